@@ -1,0 +1,1 @@
+"""Backbones turn embeddings into logits. Each module here names one, as `BACKBONE`."""

@@ -1,0 +1,36 @@
+"""What every backbone offers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dib_model.batch import Layout
+from dib_model.settings import Settings
+
+# Each embedding is cut into blocks, such as z and r. A pass names the blocks that are not zeroed.
+Pass = tuple[int, ...]
+
+
+class Backbone(nn.Module):
+    def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
+        """`blocks` holds each block's share of an embedding's dimensions."""
+        super().__init__()
+
+    def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
+        """[rows, fields, block's dim] for each block, to logits [passes, rows]."""
+        raise NotImplementedError
+
+
+def weights(fan_in: int, shapes: Sequence[tuple[int, ...]]) -> nn.ParameterList:
+    """The pieces of one linear map, initialised as `nn.Linear` would initialise the whole."""
+    bound = fan_in**-0.5
+    return nn.ParameterList(torch.empty(shape).uniform_(-bound, bound) for shape in shapes)
+
+
+def tower(widths: Sequence[int]) -> nn.Sequential:
+    """An MLP from its first layer's pre-activation, of `widths[0]`, to one logit."""
+    layers: list[nn.Module] = []
+    for width, following in zip(widths, [*widths[1:], 1], strict=True):
+        layers += [nn.ReLU(), nn.Linear(width, following)]
+    return nn.Sequential(*layers)

@@ -1,0 +1,116 @@
+"""DCN-V2 (Wang et al., 2021) in block form.
+
+A cross layer is x0 ⊙ (W x + b) + x, so a block that is zero in x0 stays zero, and a pass skips it.
+Writing x = x0 ⊙ gate turns the layer into gate += W x + b. Products of x0 alone are computed
+once for all passes. In the parallel structure the last layer folds into the output weights w:
+w · (x0 ⊙ W x) = ((x0 ⊙ w) Wᵀ) · x. All of this is exact.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, reduce
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import vecdot
+
+from dib_model.backbones.base import Backbone, Pass, tower, weights
+from dib_model.batch import Layout
+from dib_model.settings import Settings
+
+Blocks = dict[int, Tensor]  # [rows, fields * block's dim] for each block of a pass
+Product = Callable[[Tensor, Tensor], Tensor]  # matrix product that remembers its results
+
+
+def total(terms: Iterable[Tensor]) -> Tensor:
+    return reduce(operator.add, terms)
+
+
+class LowRankCross(nn.Module):
+    """W = down @ up."""
+
+    def __init__(self, widths: Sequence[int], rank: int) -> None:
+        super().__init__()
+        self.down = weights(sum(widths), [(width, rank) for width in widths])
+        self.up = weights(rank, [(rank, width) for width in widths])
+        self.bias = nn.ParameterList(torch.zeros(width) for width in widths)
+
+    def forward(self, x: Blocks, gate: Blocks, product: Product) -> Blocks:
+        """gate + W x, for each block."""
+        low = total(product(x[a], self.down[a]) for a in x)
+        return {b: torch.addmm(gate[b], low, self.up[b]) for b in x}
+
+    def folded(self, x0: Blocks, w: nn.ParameterList) -> Callable[[Blocks, Product], Tensor]:
+        """The map from a pass's x to w · (x0 ⊙ W x)."""
+        readout = {b: x0[b] @ (self.up[b] * w[b]).T for b in x0}
+        return lambda x, product: vecdot(
+            total(readout[b] for b in x), total(product(x[a], self.down[a]) for a in x)
+        )
+
+
+class FullRankCross(nn.Module):
+    """`weight[a][b]` maps block a to block b."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.weight = nn.ParameterList(
+            weights(sum(widths), [(source, target) for target in widths]) for source in widths
+        )
+        self.bias = nn.ParameterList(torch.zeros(width) for width in widths)
+
+    def forward(self, x: Blocks, gate: Blocks, product: Product) -> Blocks:
+        return {b: gate[b] + total(product(x[a], self.weight[a][b]) for a in x) for b in x}
+
+    def folded(self, x0: Blocks, w: nn.ParameterList) -> Callable[[Blocks, Product], Tensor]:
+        weighted = {b: x0[b] * w[b] for b in x0}
+        readout = cache(lambda a, b: weighted[b] @ self.weight[a][b].T)
+        return lambda x, _: total(vecdot(total(readout(a, b) for b in x), x[a]) for a in x)
+
+
+class DcnV2(Backbone):
+    def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
+        super().__init__(settings, layout, blocks)
+        widths = [len(layout.sizes) * dim for dim in blocks]
+        rank = settings.cross_rank
+        self.parallel = settings.structure == "parallel"
+        self.cross = nn.ParameterList(
+            LowRankCross(widths, rank) if rank else FullRankCross(widths)
+            for _ in range(settings.cross_layers)
+        )
+        self.deep = weights(sum(widths), [(width, settings.mlp[0]) for width in widths])
+        self.deep_bias = nn.Parameter(torch.zeros(settings.mlp[0]))
+        self.tower = tower(settings.mlp)
+        self.out = weights(sum(widths), [(width,) for width in widths if self.parallel])
+
+    def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
+        x0 = {b: blocks[b].flatten(1) for b in sorted(set().union(*passes))}
+        product = cache(torch.matmul)
+        *inner, last = self.cross
+        if not self.parallel:
+            crossed = [self._crossed(self.cross, x0, kept, product) for kept in passes]
+            return self._deep(crossed, product)
+
+        # The last layer's bias acts on x0 alone, so it too is shared.
+        linear = {b: x0[b] @ (self.out[b] * last.bias[b]) for b in x0}
+        folded = last.folded(x0, self.out)
+        logits = []
+        for kept in passes:
+            x = self._crossed(inner, x0, kept, product)
+            logits.append(folded(x, product) + total(linear[b] + x[b] @ self.out[b] for b in x))
+        return torch.stack(logits) + self._deep([{b: x0[b] for b in p} for p in passes], product)
+
+    @staticmethod
+    def _crossed(layers: Iterable[nn.Module], x0: Blocks, kept: Pass, product: Product) -> Blocks:
+        x = {b: x0[b] for b in kept}
+        gate = {b: x0[b].new_ones(()) for b in kept}
+        for layer in layers:
+            gate = layer(x, {b: gate[b] + layer.bias[b] for b in kept}, product)
+            x = {b: x0[b] * gate[b] for b in kept}
+        return x
+
+    def _deep(self, inputs: Sequence[Blocks], product: Product) -> Tensor:
+        first = torch.stack([total(product(x[b], self.deep[b]) for b in x) for x in inputs])
+        return self.tower(first + self.deep_bias).squeeze(-1)
+
+
+BACKBONE = DcnV2

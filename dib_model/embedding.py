@@ -1,0 +1,100 @@
+"""One embedding table for all fields, read and updated by row."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
+
+from dib_model.batch import PADDING, RESERVED_ROWS, UNSEEN, Layout
+
+INITIAL_SCALE = 0.01
+
+
+def sum_by_id(ids: Tensor, source: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct `ids` [n], and for each the sum of its rows `values[source]`, in a fixed order."""
+    ids, order = ids.sort(stable=True)
+    distinct, counts = ids.unique_consecutive(return_counts=True)
+    return distinct, embedding_bag(source[order], values, counts.cumsum(0) - counts, mode="sum")
+
+
+class EmbeddingTable(nn.Module):
+    """Autograd never sees the table, so a step costs the same whatever its length."""
+
+    weight: Tensor  # [table rows, dim]
+    field_of_slot: Tensor  # [slots]
+    first_slot: Tensor  # [fields]
+
+    def __init__(self, layout: Layout, weight: Tensor) -> None:
+        super().__init__()
+        self.layout = layout
+        self.has_lists = max(layout.widths) > 1
+        widths = torch.tensor(layout.widths)
+        self.register_buffer("weight", weight)
+        self.register_buffer("field_of_slot", torch.repeat_interleave(widths), persistent=False)
+        self.register_buffer("first_slot", (widths.cumsum(0) - widths).int(), persistent=False)
+
+    @staticmethod
+    def initial_weight(layout: Layout, dim: int) -> Tensor:
+        weight = torch.empty(layout.offsets[-1], dim).normal_(std=INITIAL_SCALE)
+        weight[PADDING] = 0
+        return weight
+
+    def lookup(self, ids: Tensor) -> Tensor:
+        """[rows, slots] to [rows, fields, dim]. A list's embedding is the mean of its values'."""
+        rows, slots = ids.shape
+        shape = (rows, len(self.first_slot), self.weight.shape[1])
+        if not self.has_lists:
+            return self.weight.index_select(0, ids.flatten()).view(shape)
+        starts = torch.arange(rows, dtype=torch.int32, device=ids.device)[:, None] * slots
+        bags = (starts + self.first_slot).flatten()
+        sums = embedding_bag(ids.flatten(), self.weight, bags, mode="sum")
+        return sums.view(shape).div_(self._lengths(ids))
+
+    def row_gradients(self, ids: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The transpose of `lookup`: the touched table rows, and the gradient of each."""
+        rows, fields, dim = gradient.shape
+        if self.has_lists:
+            gradient = gradient / self._lengths(ids)
+        source = torch.arange(rows, device=ids.device)[:, None] * fields + self.field_of_slot
+        touched, sums = sum_by_id(ids.flatten(), source.flatten(), gradient.view(-1, dim))
+        real = touched != PADDING
+        return touched[real], sums[real]
+
+    def update(self, touched: Tensor, change: Tensor) -> None:
+        self.weight[touched] += change
+
+    def fill_untrained(self, use: Tensor) -> None:
+        """Give sensible values to rows that training never touched: those whose `use` is zero.
+
+        A null or unseen row gets its field's mean, weighted by use. Any other gets the unseen row.
+        """
+        for start, stop in pairwise(self.layout.offsets):
+            used, rows = use[start:stop], self.weight[start:stop]
+            untrained = used == 0
+            rows[:RESERVED_ROWS][untrained[:RESERVED_ROWS]] = (
+                used / used.sum()
+            ).nan_to_num() @ rows
+            rows[RESERVED_ROWS:][untrained[RESERVED_ROWS:]] = rows[UNSEEN].clone()
+
+    def _lengths(self, ids: Tensor) -> Tensor:
+        """[rows, fields, 1]: the values in each list. A field always has at least its null."""
+        lengths = self.weight.new_zeros(len(ids), len(self.first_slot))
+        return lengths.index_add_(1, self.field_of_slot, (ids != PADDING).to(lengths))[..., None]
+
+
+class RowAdagrad:
+    """Adagrad with one accumulator per table row.
+
+    `damping` is added to each accumulator, so that one sighting of a rare id moves it little.
+    """
+
+    def __init__(self, table: EmbeddingTable, learning_rate: float, damping: float) -> None:
+        self.table, self.learning_rate, self.damping = table, learning_rate, damping
+        self.squares = table.weight.new_zeros(len(table.weight))
+
+    def step(self, touched: Tensor, gradient: Tensor) -> None:
+        squares = self.squares[touched] + gradient.square().mean(1)
+        self.squares[touched] = squares
+        rate = self.learning_rate * (squares + self.damping).rsqrt()
+        self.table.update(touched, gradient * -rate[:, None])

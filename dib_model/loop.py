@@ -1,0 +1,94 @@
+"""The one training loop: epochs, early stopping and calibration."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+
+from dib_model.batch import Batch
+from dib_model.collectives import Collectives
+from dib_model.model import Model
+from dib_model.step import DivergedError, Stepper
+from dib_model.validation import Validation, validate
+
+
+class Rows(Protocol):
+    """A rank's view of a data set. `len` counts the rows of all ranks."""
+
+    def __len__(self) -> int: ...
+
+    def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
+        """This rank's part, perhaps empty, of each global batch, and the global batch's length."""
+
+
+class Progress(NamedTuple):
+    epoch: int
+    rows: int  # done in this epoch
+    logloss: float | None  # the best on validation so far
+
+
+@dataclass(frozen=True)
+class Epoch:
+    rows: int
+    terms: dict[str, float]  # each loss term's mean over the epoch
+    validation_logloss: float
+    validation_auc: float | None
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two that gives a small log a hundred or two steps an epoch."""
+    return min(max(2 ** int(math.log2(max(rows / 100, 1))), 64), 4096)
+
+
+def fit(
+    model: Model,
+    training: Rows,
+    validation: Rows,
+    collectives: Collectives,
+    report: Callable[[Progress], None] = lambda _: None,
+) -> list[Epoch]:
+    """Train in place, leaving the best epoch's weights."""
+    settings = model.settings
+    size = settings.batch_size or default_batch_size(len(training))
+    stepper = Stepper(model, collectives)
+    history: list[Epoch] = []
+    best_logloss, best_epoch, best_state = math.inf, 0, {}
+
+    def train(rows: Rows, epoch: int) -> dict[str, float]:
+        sums, done = torch.zeros(len(stepper.weights), dtype=torch.float64), 0
+        for batch, global_rows in rows.batches(size, settings.seed, epoch):
+            sums += stepper.step(batch, global_rows)
+            done += global_rows
+            report(Progress(epoch, done, best_logloss if history else None))
+        model.table.fill_untrained(stepper.sparse.squares)
+        return dict(zip(stepper.weights, (sums / done).tolist(), strict=True))
+
+    for epoch in range(1, settings.epochs + 1):
+        terms = train(training, epoch)
+        result = evaluate(model, validation, collectives)
+        history.append(Epoch(len(training), terms, result.logloss, result.auc))
+        if result.logloss < best_logloss:
+            model.calibration.copy_(result.calibration)
+            best_logloss, best_epoch = result.logloss, epoch
+            best_state = {name: value.clone() for name, value in model.state_dict().items()}
+        elif epoch - best_epoch >= settings.patience:
+            break
+    model.load_state_dict(best_state)
+    if settings.refit:
+        train(validation, len(history) + 1)
+    return history
+
+
+@torch.no_grad()
+def evaluate(model: Model, rows: Rows, collectives: Collectives) -> Validation:
+    """Metrics of the served component as shown, over the rows of all ranks."""
+    pairs = [
+        torch.stack([model.as_shown(model.relevance(batch.ids), batch), batch.label], 1)
+        for batch, _ in rows.batches(2**16, seed=0, epoch=0)
+    ]
+    logit, label = collectives.gather("validation", torch.cat(pairs)).T
+    if not logit.isfinite().all():
+        raise DivergedError("validation scores are not finite")
+    return validate(logit, label)

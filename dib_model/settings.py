@@ -1,0 +1,56 @@
+"""What can be set about a model and its training. Imports no torch, so configs validate quickly."""
+
+import pkgutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+
+def bounded(default: Any, **bounds: float) -> Any:
+    """A dataclass field whose bounds pydantic enforces when it reads a config."""
+    return field(default=default, metadata=bounds)
+
+
+def modules_in(package: str) -> list[str]:
+    """The names of the backbones or of the methods: each is a module of its package."""
+    modules = pkgutil.iter_modules([str(Path(__file__).parent / package)])
+    return [module.name for module in modules if module.name != "base"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """docs/configuration.md describes each setting."""
+
+    backbone: str = "dcn_v2"
+    method: str = "dib"
+    seed: int = bounded(0, ge=0, lt=2**32)
+
+    dim: int = bounded(16, ge=2, le=1024)
+    cross_layers: int = bounded(2, ge=1, le=16)
+    cross_rank: int | None = bounded(32, ge=1, le=4096)
+    structure: Literal["parallel", "stacked"] = "parallel"
+    mlp: tuple[int, ...] = (128, 64)
+
+    position_term: bool = True
+    z_share: float = bounded(0.5, gt=0, lt=1)
+    gamma: float = bounded(0.1, gt=0, lt=1)
+    alpha: float = bounded(0.09, gt=0, lt=1)
+    beta: float = bounded(1e-3, ge=0)
+
+    learning_rate: float = bounded(1e-3, gt=0)
+    embedding_learning_rate: float = bounded(0.02, gt=0)
+    embedding_damping: float = bounded(1.0, gt=0)
+    batch_size: int | None = bounded(None, ge=1, le=2**20)
+    epochs: int = bounded(20, ge=1)
+    patience: int = bounded(2, ge=1)
+    refit: bool = True
+
+    def __post_init__(self) -> None:
+        for setting, name in (("backbone", self.backbone), ("method", self.method)):
+            known = modules_in(f"{setting}s")
+            if name not in known:
+                raise ValueError(f"{setting} must be one of {', '.join(known)}, not {name!r}")
+        if self.alpha >= self.gamma:
+            raise ValueError(f"alpha ({self.alpha}) must be below gamma ({self.gamma})")
+        if min(self.mlp, default=0) < 1:
+            raise ValueError("mlp must list at least one layer, each of width 1 or more")

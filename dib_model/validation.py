@@ -1,0 +1,50 @@
+"""Exact metrics and calibration over all validation rows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dib_model.methods.base import cross_entropy
+
+
+class Validation(NamedTuple):
+    logloss: float  # after calibration
+    auc: float | None  # None where the labels are of one class
+    calibration: Tensor
+
+
+def auc(score: Tensor, label: Tensor) -> float | None:
+    """The chance that a positive outscores a negative, with a tie counted as half."""
+    _, group, counts = score.unique(return_inverse=True, return_counts=True)
+    positives = torch.bincount(group, weights=label.double())
+    negatives = counts - positives
+    pairs = positives.sum() * negatives.sum()
+    wins = positives @ (negatives.cumsum(0) - negatives / 2)
+    return float(wins / pairs) if pairs else None
+
+
+def platt(logit: Tensor, label: Tensor) -> Tensor:
+    """The slope and intercept that best fit the labels, by damped Newton steps.
+
+    A unit normal prior around the identity keeps few or one-sided labels from giving extremes.
+    """
+    inputs = torch.stack([logit, torch.ones_like(logit)], 1)
+    identity = fit = logit.new_tensor([1.0, 0.0])
+    for _ in range(100):
+        chance = (inputs @ fit).sigmoid()
+        gradient = inputs.T @ (chance - label) + fit - identity
+        hessian = (inputs.T * (chance * (1 - chance))) @ inputs + torch.eye(2).to(logit)
+        change = torch.linalg.solve(hessian, gradient)
+        largest = (inputs @ change).abs().max()
+        fit = fit - change * (largest.log1p() / largest).nan_to_num()
+        if largest < 1e-9:
+            break
+    return fit
+
+
+def validate(logit: Tensor, label: Tensor) -> Validation:
+    logit, label = logit.double(), label.double()
+    slope, intercept = calibration = platt(logit, label)
+    logloss = cross_entropy(slope * logit + intercept, label).mean()
+    return Validation(float(logloss), auc(logit, label), calibration)

@@ -1,0 +1,92 @@
+"""From a YAML file and `--set` overrides to a validated config, or to one clear line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from pipelines.config.schema import Config
+from pipelines.errors import DibError, suggest
+
+MAX_BYTES = 2**20
+
+
+class StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, where YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
+    """Each override reads `train.seed=1`; its value is YAML."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise DibError(f"{path}: a config may be 1 MiB at most")
+        document = parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise DibError(f"cannot read the config {path}: {error.strerror}") from None
+    if not isinstance(document, dict):
+        raise DibError(f"{path}: expected keys such as `warehouse` and `log`")
+    for override in overrides:
+        apply(override, document)
+    # A section whose keys are all commented out reads as null.
+    document = {key: value for key, value in document.items() if value is not None}
+    try:
+        return Config.model_validate(document, context={"folder": path.parent})
+    except ValidationError as error:
+        raise DibError(f"{path}: {'; '.join(map(explain, error.errors()[:5]))}") from None
+
+
+def parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise DibError(f"{origin}, line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise DibError(f"{origin}: not a text file; save it as UTF-8") from None
+
+
+def apply(override: str, document: Any) -> None:
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise DibError(f"--set {override}: expected KEY=VALUE, such as train.seed=1")
+    # Spark's own keys hold dots.
+    *parents, last = key.split(".", 1 if key.startswith("spark.") else -1)
+    try:
+        for parent in parents:
+            step = int(parent) if isinstance(document, list) else parent
+            if isinstance(document, dict) and document.get(step) is None:
+                document[step] = {}
+            document = document[step]
+        document[int(last) if isinstance(document, list) else last] = parse(value, f"--set {key}")
+    except (TypeError, ValueError, IndexError):
+        raise DibError(f"--set {override}: the config has no section {'.'.join(parents)}") from None
+
+
+def explain(error: ErrorDetails) -> str:
+    *parents, last = error["loc"] or ("config",)
+    key = ".".join(map(str, [*parents, last]))
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"unknown key {key}; {suggest(str(last), keys_under(parents))}"
+    if error["type"] == "missing":
+        return f"{key} is required"
+    return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+
+
+def keys_under(parents: Sequence[str | int]) -> list[str]:
+    """Each section's class is named for its key: `dimensions` holds `Dimension`s."""
+    schema = Config.model_json_schema()
+    if names := [parent.capitalize() for parent in parents if isinstance(parent, str)]:
+        schema = schema["$defs"].get(names[-1]) or schema["$defs"][names[-1].removesuffix("s")]
+    return list(schema["properties"])

@@ -1,0 +1,67 @@
+"""Delta's jars, fetched once into the user's cache."""
+
+import os
+import subprocess
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pyspark
+
+from pipelines.console import say
+from pipelines.errors import DibError
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dib")
+# Where Debian and Red Hat keep the certificates that the machine trusts, a company proxy's among
+# them. A Java from conda does not look there.
+TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
+SHIPPED_WITH_SPARK = (
+    "com.fasterxml.jackson.core:jackson-core",
+    "com.fasterxml.jackson.core:jackson-databind",
+    "com.fasterxml.jackson.datatype:jackson-datatype-jdk8",
+    "org.apache.hadoop:hadoop-client-api",
+    "org.apache.hadoop:hadoop-client-runtime",
+    "org.apache.logging.log4j:log4j-api",
+    "org.apache.logging.log4j:log4j-slf4j2-impl",
+    "org.apache.parquet:parquet-hadoop",
+    "org.roaringbitmap:RoaringBitmap",
+    "org.slf4j:slf4j-api",
+)
+
+
+def coordinate() -> str:
+    spark = ".".join(version("pyspark").split(".")[:2])
+    return f"io.delta:delta-spark_{spark}_2.13:{version('delta-spark')}"
+
+
+def delta_jars() -> list[Path]:
+    folder = CACHE / coordinate().replace(":", "-")
+    if not folder.exists():
+        say(f"Fetching {coordinate()} (once)")
+        fetch(folder)
+    return sorted(folder.glob("io.*.jar"))
+
+
+def fetch(folder: Path) -> None:
+    """Let Spark resolve the package for an empty job, so that its Ivy settings apply."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    trust = [f"-Djavax.net.ssl.trustStore={store}" for store in TRUST_STORES if store.exists()]
+    java_options = " ".join([*trust[:1], os.environ.get("JAVA_TOOL_OPTIONS", "")])
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        job = Path(scratch, "empty.py")
+        job.touch()
+        command = [
+            str(Path(pyspark.__file__).with_name("bin") / "spark-submit"),
+            *("--packages", coordinate()),
+            *("--exclude-packages", ",".join(SHIPPED_WITH_SPARK)),
+            *("--conf", f"spark.jars.ivy={scratch}"),
+            str(job),
+        ]
+        environment = os.environ | {"JAVA_TOOL_OPTIONS": java_options}
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if result.returncode:
+            log = CACHE / "fetch.log"
+            log.write_text(result.stdout + result.stderr)
+            raise DibError(f"could not fetch {coordinate()} from Maven; see {log}")
+        if not folder.exists():
+            Path(scratch, "jars").rename(folder)

@@ -1,0 +1,28 @@
+"""Errors that the user can mend."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DibError(Exception):
+    """Its message is one line that names the cause and, where there is one, the fix."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else some of them."""
+    names = sorted(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"known: {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
+
+
+def describe(error: BaseException) -> str:
+    """One line for any failure. Spark wraps what goes wrong on an executor in pages of trace."""
+    text = str(error)
+    if not isinstance(error, DibError):
+        raised = re.findall(r"^[\w.]*(?:DibError|DivergedError): (.+)", text, re.MULTILINE)
+        causes = re.findall(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception): .+)", text, re.M)
+        first = text.strip().partition("\n")[0]
+        text = raised[0] if raised else causes[-1] if causes else f"{type(error).__name__}: {first}"
+    return " ".join(text.split())[:1000]

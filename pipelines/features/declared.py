@@ -1,0 +1,112 @@
+"""The fields that a config declares, by their column names in `features`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from pipelines.config import Config
+from pipelines.errors import DibError
+from pipelines.names import mentioned, slug, stored
+
+MAX_FIELDS = 1000
+RECENT_CLICKS = "recent_clicks"
+IDS = ("user_id", "item_id")
+
+Kind = Literal["categorical", "numeric", "multi"]
+
+
+class Field(NamedTuple):
+    name: str
+    kind: Kind
+
+
+def resolve(config: Config, name: str) -> str:
+    """The column that a name in the config means. `user` and `item` mean the roles."""
+    for role, source in (("user", config.log.user), ("item", config.log.item)):
+        if source and slug(name) in (role, slug(source)):
+            return f"{role}_id"
+    return stored(name)
+
+
+def joined_name(columns: Sequence[str]) -> str:
+    return "_x_".join(name.removesuffix("_id") if name in IDS else name for name in columns)
+
+
+def column_fields(config: Config) -> list[Field]:
+    """The fields that are columns of the log or of a dimension."""
+    kinds: tuple[Kind, ...] = ("categorical", "numeric", "multi")
+    named = (
+        Field(resolve(config, n), kind) for kind in kinds for n in getattr(config.fields, kind)
+    )
+    return list(dict.fromkeys(field for field in named if field.name not in IDS))
+
+
+def crosses(config: Config) -> dict[str, list[str]]:
+    keys = ([resolve(config, name) for name in cross] for cross in config.fields.crosses)
+    return {joined_name(key): key for key in keys}
+
+
+def counter_keys(config: Config) -> dict[str, list[str]]:
+    """User and item, and any others named. A log with no time has no history to count."""
+    if not (config.log.time and config.fields.counter_windows):
+        return {}
+    keys = [[resolve(config, name) for name in key] for key in config.fields.counters]
+    return {joined_name(key): key for key in [*([name] for name in id_fields(config)), *keys]}
+
+
+def counter_names(key_name: str, days: int) -> tuple[str, str]:
+    """Impressions, and clicks over expected clicks."""
+    return f"{key_name}_impressions_{days}d", f"{key_name}_coec_{days}d"
+
+
+def id_fields(config: Config) -> tuple[str, ...]:
+    return IDS if config.log.user else IDS[1:]
+
+
+def time_fields(config: Config) -> list[str]:
+    """One that the config also names as a column is the log's own."""
+    taken = {field.name for field in column_fields(config)}
+    return [name for name in config.fields.time if config.log.time and name not in taken]
+
+
+def has_recent_clicks(config: Config) -> bool:
+    return bool(config.log.time and config.log.user and config.fields.recent_clicks)
+
+
+def source_columns(config: Config) -> set[str]:
+    """The columns of the log and the dimensions that fields are made from."""
+    keys = [*crosses(config).values(), *counter_keys(config).values()]
+    named = {field.name for field in column_fields(config)}.union(*keys)
+    return named - set(time_fields(config))
+
+
+def declared_fields(config: Config) -> list[Field]:
+    """Every field, in the model's order."""
+    windows = sorted(set(config.fields.counter_windows))
+    counters = (n for key in counter_keys(config) for w in windows for n in counter_names(key, w))
+    fields = [
+        *(Field(name, "categorical") for name in id_fields(config)),
+        *column_fields(config),
+        *(Field(name, "categorical") for name in [*time_fields(config), *crosses(config)]),
+        *(Field(name, "numeric") for name in counters),
+        *[Field(RECENT_CLICKS, "multi")] * has_recent_clicks(config),
+    ]
+    if len(fields) > MAX_FIELDS:
+        raise DibError(f"fields: {len(fields):,} are declared, and the limit is {MAX_FIELDS:,}")
+    for name, count in Counter(field.name for field in fields).items():
+        if count > 1:
+            raise DibError(f"fields: two different fields are named {name}")
+    refuse_leaks(config)
+    return fields
+
+
+def refuse_leaks(config: Config) -> None:
+    harms = {
+        "label": "the model would be shown the answer",
+        "position": "scores would carry the position's bias; it is modelled on its own",
+    }
+    used = source_columns(config)
+    for role, harm in harms.items():
+        for name in mentioned(getattr(config.log, role) or ""):
+            if stored(name) in used:
+                raise DibError(f"fields: {name} is part of log.{role}, so as a field {harm}")

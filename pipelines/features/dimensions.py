@@ -1,0 +1,148 @@
+"""Dimension tables, joined as of each event's day."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date
+
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.config.schema import Dimension
+from pipelines.errors import DibError, suggest
+from pipelines.features.declared import resolve, source_columns
+from pipelines.names import slug, stored
+from pipelines.sources.listing import list_files
+from pipelines.sources.reading import FILE, MALFORMED, read_tables, union
+from pipelines.sources.roles import with_role
+from pipelines.sources.values import identifier, moment
+
+# Where no source has a column of such a name, the name means the role.
+ROLE_ALIASES = {"log_user_id": "user_id", "log_item_id": "item_id"}
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """`frame` has `_key_0`..., `_from` (the first day that a row holds for) and `columns`."""
+
+    settings: Dimension
+    frame: DataFrame
+    log_key: list[str]
+    columns: list[str]
+
+    @property
+    def key(self) -> list[str]:
+        return [f"_key_{i}" for i in range(len(self.log_key))]
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.settings.snapshot_date or self.settings.valid_from)
+
+
+def open_dimensions(
+    spark: SparkSession, config: Config, log_columns: Collection[str]
+) -> list[Lookup]:
+    """The dimensions in order, each with the columns that fields or later dimensions need.
+
+    Refuses a name that no source has, or that two have.
+    """
+    log_keys = [[resolve(config, n) for n in d.log_key or d.key] for d in config.dimensions]
+    wanted = source_columns(config).union(*log_keys)
+    origins = dict.fromkeys([*log_columns, "user_id", "item_id"], "the log")
+    lookups = []
+    for number, (dimension, log_key) in enumerate(zip(config.dimensions, log_keys, strict=True)):
+        where = f"dimensions.{number}"
+        require(log_key, origins, f"{where}: the log has no column", "; or set log_key")
+        frame = read_dimension(spark, dimension, where, wanted)
+        offered = [name for name in frame.columns if name[0] != "_"]
+        for name in wanted.intersection(offered, origins):
+            raise DibError(
+                f"{name} is a column of both {origins[name]} and {dimension.path}; "
+                f"set {where}.prefix to tell them apart"
+            )
+        origins |= dict.fromkeys(offered, dimension.path)
+        lookups.append(Lookup(dimension, frame, log_key, sorted(wanted.intersection(offered))))
+    require(source_columns(config), origins, "fields: no log or dimension has the column")
+    return lookups
+
+
+def require(names: Collection[str], known: Collection[str], problem: str, fix: str = "") -> None:
+    for name in sorted(set(names) - {*known, *ROLE_ALIASES}):
+        raise DibError(f"{problem} {name!r}; {suggest(name, known)}{fix}")
+
+
+def read_dimension(
+    spark: SparkSession, dimension: Dimension, where: str, wanted: Collection[str]
+) -> DataFrame:
+    dated_by = dimension.snapshot_date or dimension.valid_from
+    own = {slug(name) for name in [*dimension.key, dated_by or ""]}
+    frames = []
+    for table in read_tables(spark, dimension, list_files(dimension, where), {*own, *wanted}):
+        working = {"_from": F.lit(date(1900, 1, 1))}
+        for number, name in enumerate(dimension.key):
+            table, text = with_role(table, f"{where}.key.{number}", name)
+            working[f"_key_{number}"] = identifier(text)
+        if dated_by:
+            table, text = with_role(table, f"{where}.date", dated_by)
+            at = moment(text, dimension.time_format)
+            # A snapshot may hold what happened on its own day, and so may a change made during one.
+            later = F.lit(bool(dimension.snapshot_date)) | (at > F.date_trunc("day", at))
+            working |= {
+                "_from": F.date_add(F.to_date(at), later.cast("int")),
+                "_at": at,
+                "_date": text,
+            }
+        theirs = {stored(dimension.prefix + n): t for n, t in table.text.items() if n not in own}
+        named = (value.alias(name) for name, value in (working | theirs).items())
+        frames.append(table.frame.select(*named, FILE, MALFORMED))
+    if not frames:
+        raise DibError(f"{where}.path: {dimension.path} has no rows")
+    return union(frames)
+
+
+def versions(lookup: Lookup) -> DataFrame:
+    """One row for each key and span of days, `_from` included and `_until` not."""
+    frame, path = lookup.frame, lookup.settings.path
+    if not lookup.is_dated:
+        frame = frame.withColumns({"_at": F.lit(0), "_date": F.lit("")})
+    for row in frame.where(F.col(MALFORMED).isNotNull() | F.col("_from").isNull()).take(1):
+        if row[MALFORMED]:
+            raise DibError(f"{row[FILE]} has a malformed row: {row[MALFORMED][:200]}")
+        raise DibError(
+            f"{row[FILE]}: {row._date!r} is not a date with its year first; set time_format"
+        )
+
+    # A row that is merely repeated is harmless. Two that disagree are not.
+    rows = frame.dropna(subset=lookup.key).select(*lookup.key, "_from", "_at", *lookup.columns)
+    rows = rows.distinct()
+    for row in rows.groupBy(*lookup.key, "_at").count().where("count > 1").take(1):
+        key = ", ".join(
+            f"{name} {value}" for name, value in zip(lookup.settings.key, row, strict=False)
+        )
+        fix = "" if lookup.is_dated else "; if they are versions, set snapshot_date or valid_from"
+        raise DibError(f"{path} has rows that disagree for {key}{fix}")
+    if not lookup.is_dated:
+        return rows.drop("_from", "_at")
+    following = F.lead("_from", 1, "9999-01-01").over(
+        Window.partitionBy(*lookup.key).orderBy("_at")
+    )
+    return rows.withColumn("_until", following).drop("_at")
+
+
+def join_dimension(events: DataFrame, lookup: Lookup) -> DataFrame:
+    rows = versions(lookup)
+    matches = [
+        identifier(F.col(a)) == F.col(b) for a, b in zip(lookup.log_key, lookup.key, strict=True)
+    ]
+    if (
+        events.join(rows.select(lookup.key), matches, "left_semi").isEmpty()
+        and not events.isEmpty()
+    ):
+        ours, theirs = events.select(lookup.log_key).first(), rows.select(lookup.key).first()
+        raise DibError(
+            f"{lookup.settings.path} matches no event: the log has keys like {list(ours or [])}, "
+            f"and it has {list(theirs or [])}"
+        )
+    if lookup.is_dated:
+        matches += [F.col("event_date") >= F.col("_from"), F.col("event_date") < F.col("_until")]
+    return events.join(rows, matches, "left").drop(*lookup.key, "_from", "_until")

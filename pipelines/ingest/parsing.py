@@ -1,0 +1,172 @@
+"""A log's rows with their roles read, and for each bad row the reason."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pipelines.config.schema import Log, Source
+from pipelines.errors import DibError
+from pipelines.names import mentioned, stored
+from pipelines.sources.listing import File
+from pipelines.sources.reading import FILE, MALFORMED, Table, read_tables
+from pipelines.sources.roles import with_role
+from pipelines.sources.values import flag, identifier, is_missing, moment, number
+
+IMPRESSIONS, CLICKS = "impressions", "clicks"
+ROLES = ("id", "user", "item", "label", "time", "position", "propensity", "uniform")
+NUMERIC_ROLES = ("label", "position", "propensity", "uniform")
+MAX_COLUMNS = 2000
+TIME_FORMAT_HINT = "time is not readable; if its year is not first, set time_format, as dd/MM/yyyy"
+
+
+def click_keys(log: Log) -> dict[str, str]:
+    """What a click is matched on: for each role or column of the log, the click log's."""
+    key = log.clicks.key if log.clicks else {}
+    if key is None:
+        key = [role for role in (log.user, log.item) if role]
+    return key if isinstance(key, dict) else {name: name for name in key}
+
+
+def source_of(log: Log, side: str) -> Source:
+    return log.clicks if side == CLICKS and log.clicks else log
+
+
+def roles_of(log: Log, side: str) -> dict[str, str]:
+    if side == CLICKS and log.clicks:
+        named = {"time": log.clicks.time or log.time}
+        keys = list(click_keys(log).values())
+    else:
+        named = {name: getattr(log, name) for name in ROLES}
+        keys = list(click_keys(log))
+    return {n: r for n, r in named.items() if r} | {f"key_{i}": key for i, key in enumerate(keys)}
+
+
+def open_log(spark: SparkSession, log: Log, side: str, files: Sequence[File]) -> list[Table]:
+    expected = set().union(*map(mentioned, roles_of(log, side).values()))
+    tables = read_tables(spark, source_of(log, side), files, expected)
+    for table in tables:
+        if len(table.text) > MAX_COLUMNS:
+            raise DibError(f"{table.files[0].url} has more than {MAX_COLUMNS} columns, the limit")
+    return tables
+
+
+def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
+    """The event columns but `event_id`, the source's own as text, and these working columns:
+
+    `_id` (log.id), `_key` (what clicks match on), `_context` and `_row` (hashes of the row without
+    and with its label), `_reason` (null for a good row), `_raw` and `_file`.
+    """
+    roles = roles_of(log, side)
+    texts = {}
+    for name, role in roles.items():
+        key = f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
+        table, texts[name] = with_role(table, key, role, name in NUMERIC_ROLES)
+    columns = {stored(name): text for name, text in sorted(table.text.items())}
+    nothing = F.lit(None).cast("string")
+    rows = table.frame.select(
+        *(text.alias(name) for name, text in columns.items()),
+        *(
+            texts.get(name, nothing).alias(f"_{name}_text")
+            for name in dict.fromkeys([*ROLES, *texts])
+        ),
+        FILE,
+        MALFORMED,
+    )
+
+    keys = [identifier(F.col(f"_{name}_text")) for name in roles if name.startswith("key_")]
+    time_format = source_of(log, side).time_format or log.time_format
+    labelling = {stored(name) for name in mentioned(roles.get("label", ""))} & set(columns)
+    rows = rows.withColumns(
+        {
+            "event_time": moment(F.col("_time_text"), time_format),
+            "user_id": identifier(F.col("_user_text")),
+            "item_id": identifier(F.col("_item_text")),
+            "label": flag(F.col("_label_text")).cast("int"),
+            "position": number(F.col("_position_text")),
+            "propensity": number(F.col("_propensity_text")),
+            "uniform": flag(F.col("_uniform_text")),
+            "_id": identifier(F.col("_id_text")),
+            "_key": F.array(*keys).cast("array<string>"),
+            "_context": content_hash(name for name in columns if name not in labelling),
+        }
+    )
+    rows = rows.withColumns(
+        {
+            "event_date": day_of(log, run_date),
+            "_row": F.xxhash64("_context", content_hash(sorted(labelling))),
+            "_raw": F.coalesce(
+                MALFORMED,
+                F.to_json(
+                    F.struct(
+                        *(
+                            F.col(n).alias(s)
+                            for n, s in zip(columns, sorted(table.text), strict=True)
+                        )
+                    )
+                ),
+            ),
+        }
+    )
+    rows = rows.withColumn("_reason", reason(roles))
+    finished = {
+        "position": F.col("position").cast("int"),
+        "uniform": F.col("uniform").eqNullSafe(True),
+    }
+    return rows.withColumns(finished).drop(
+        MALFORMED, *(c for c in rows.columns if c[0] == "_" and c.endswith("_text"))
+    )
+
+
+def content_hash(names: Iterable[str]) -> Column:
+    """The same whether a column is empty or absent, and different if a value changes column."""
+    parts = (
+        part
+        for name in names
+        for part in (F.when(F.col(name).isNotNull(), zlib.crc32(name.encode())), F.col(name))
+    )
+    return F.xxhash64(F.lit(0), *parts)
+
+
+def day_of(log: Log, run_date: date) -> Column:
+    """A log with no time is split: test rows fall on `run_date`, and the rest on the day before."""
+    if log.time:
+        return F.when(F.year("event_time").between(1971, 2199), F.to_date("event_time"))
+    drawn = F.pmod(F.xxhash64("_context"), F.lit(10**6)) < log.test_share * 10**6
+    is_test = F.col("uniform") if log.uniform else drawn
+    return F.when(is_test, run_date).otherwise(run_date - timedelta(1))
+
+
+def reason(roles: dict[str, str]) -> Column:
+    """Why a row cannot be used: the first rule that it breaks."""
+
+    def given(role: str) -> Column:
+        return ~is_missing(F.col(f"_{role}_text"))
+
+    position, propensity = F.col("position"), F.col("propensity")
+    is_rank = (position == F.floor(position)) & position.between(0, 2**31 - 1)
+    is_chance = (propensity > 0) & (propensity <= 1)
+    garbled = F.concat_ws("", "user_id", "item_id").contains("\ufffd")
+    rules = [
+        ("time", ~given("time"), "time is missing"),
+        ("time", F.col("event_date").isNull(), TIME_FORMAT_HINT),
+        ("id", F.col("_id").isNull(), "id is missing"),
+        ("item", F.col("item_id").isNull(), "item is missing"),
+        ("item", garbled, "user or item is not UTF-8 text; name the encoding under options"),
+        ("label", F.col("label").isNull(), "label is not 1/0, true/false or yes/no"),
+        ("position", given("position") & ~is_rank.eqNullSafe(True), "position is not 0, 1, 2, ..."),
+        (
+            "propensity",
+            given("propensity") & ~is_chance.eqNullSafe(True),
+            "propensity is not in (0, 1]",
+        ),
+        ("uniform", given("uniform") & F.col("uniform").isNull(), "uniform is not true or false"),
+    ]
+    malformed = F.when(
+        F.col(MALFORMED).isNotNull(), "malformed: too many or too few values, or bad quoting"
+    )
+    return F.coalesce(
+        malformed, *(F.when(broken, why) for role, broken, why in rules if role in roles)
+    )

@@ -1,0 +1,183 @@
+"""The nightly run: find what day D needs and lacks, and build it stage by stage."""
+
+import time
+from collections.abc import Mapping
+from datetime import date
+
+from pipelines.config import Config
+from pipelines.console import activity, say
+from pipelines.errors import DibError, describe
+from pipelines.evaluate import job as evaluate
+from pipelines.features import job as features
+from pipelines.features.declared import declared_fields
+from pipelines.ingest import job as ingest
+from pipelines.ingest.index import LogIndex, index_log, list_log
+from pipelines.ledger import DROPPED, FAILED, INVALIDATED, Ledger, Outcome
+from pipelines.plan import Plan
+from pipelines.score import job as score
+from pipelines.session import prepare, start_spark
+from pipelines.stage import Job, Stage, listed
+from pipelines.stats import job as stats
+from pipelines.tables import Warehouse
+from pipelines.train import job as train
+from pipelines.train.launcher import check_slots
+
+STAGES = (
+    Stage(
+        "ingest",
+        writes=("events", "rejected"),
+        reads=lambda config: {},
+        depends_on=lambda config: None,  # the log's index covers its settings
+        follows_events=True,
+        build=ingest.build,
+    ),
+    Stage(
+        "stats",
+        writes=("item_stats", "position_stats"),
+        reads=lambda config: {"ingest": (-stats.lookback(config), -1)},
+        depends_on=lambda config: config.stats,
+        follows_events=False,
+        build=stats.build,
+    ),
+    Stage(
+        "features",
+        writes=("features",),
+        reads=features.reads,
+        depends_on=features.depends_on,
+        follows_events=True,
+        build=features.build,
+    ),
+    Stage(
+        "train",
+        writes=("models",),
+        reads=lambda config: {"features": (-config.train.window_days, -1), "stats": (0, 0)},
+        depends_on=lambda config: config.train,
+        follows_events=False,
+        build=train.build,
+    ),
+    Stage(
+        "score",
+        writes=("predictions",),
+        reads=lambda config: {"features": (0, 0), "train": (0, 0)},
+        depends_on=lambda config: None,
+        follows_events=True,
+        build=score.build,
+    ),
+    Stage(
+        "evaluate",
+        writes=("metrics",),
+        reads=lambda config: {"score": (0, 0)},
+        depends_on=lambda config: None,
+        follows_events=True,
+        build=evaluate.build,
+    ),
+)
+
+
+def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Warehouse:
+    """Build `day` up to and including the stage `until`. `force` rebuilds what is fresh too."""
+    stages = STAGES[: [stage.name for stage in STAGES].index(until) + 1]
+    names = [stage.name for stage in stages]
+    declared_fields(config)
+    features.depends_on(config)
+    files = list_log(config)
+
+    with activity("Reading the log"):
+        spark = start_spark(config.spark, config.train.workers)
+        prepare(spark, config.timezone)
+        if "train" in names:
+            check_slots(spark, config.train.workers)
+        warehouse = Warehouse(spark, config.warehouse)
+        ledger = Ledger(warehouse)
+        try:
+            index = index_log(warehouse, config, day, files)
+            undated = ingest.undated_parts(index)
+            features.check_columns(spark, config, index.columns)
+            forget_missing_tables(warehouse, ledger)
+            events, kept = event_days(index, ledger, force)
+            plan = Plan(stages, config, events, day)
+            require_rows(plan, day)
+        except DibError as error:
+            if ledger.built:  # a first attempt with a wrong config leaves no warehouse behind
+                ledger.mark("ingest", [day], FAILED, error=describe(error))
+            raise
+        ingest.reject_undated(warehouse, index, undated)
+        if bad := sum(part.bad for part in undated if part.side == "impressions"):
+            ledger.succeed("ingest", {None: Outcome(bad, 0, 0, bad)}, {}, 0)
+            say(f"{bad:,} rows have no readable time; see the table `rejected`")
+        index.save()
+
+    for stage in stages:
+        stale = {
+            other: fingerprint
+            for other, fingerprint in sorted(plan.needed[stage.name].items())
+            if force or not ledger.is_fresh(stage.name, other, fingerprint)
+            if stage.name != "ingest" or other not in kept
+        }
+        if stale:
+            build(stage, stale, plan, warehouse, index, ledger)
+        else:
+            say(f"{stage.name}: up to date")
+    return warehouse
+
+
+def build(
+    stage: Stage,
+    days: Mapping[date, str],
+    plan: Plan,
+    warehouse: Warehouse,
+    index: LogIndex,
+    ledger: Ledger,
+) -> None:
+    started = time.monotonic()
+    with activity(f"{stage.name} {listed(days)}") as report:
+        # If the run dies between the table's commit and the ledger's, the old entry must not count.
+        ledger.mark(stage.name, days.keys() & ledger.days(stage.name), INVALIDATED)
+        job = Job(plan.config, warehouse, index, ledger, days, plan.inputs(stage, days), report)
+        try:
+            outcomes = stage.build(job)
+        except Exception as error:
+            seconds = (time.monotonic() - started) / len(days)
+            ledger.mark(stage.name, days, FAILED, error=describe(error), seconds=seconds)
+            raise
+        ledger.succeed(stage.name, outcomes, days, time.monotonic() - started)
+    if stage.name == "ingest":
+        rows, kept, duplicates, rejected = (sum(o[i] for o in outcomes.values()) for i in range(4))  # type: ignore[misc]
+        say(f"  {rows:,} rows = {kept:,} kept + {duplicates:,} duplicates + {rejected:,} rejected")
+
+
+def forget_missing_tables(warehouse: Warehouse, ledger: Ledger) -> None:
+    for stage in STAGES:
+        if (days := ledger.days(stage.name)) and not all(map(warehouse.exists, stage.writes)):
+            is_gone = not warehouse.exists(stage.writes[0])
+            ledger.mark(stage.name, days, DROPPED if is_gone else INVALIDATED)
+
+
+def event_days(index: LogIndex, ledger: Ledger, force: bool) -> tuple[dict[date, str], set[date]]:
+    """The fingerprint of each day that has events, and the days to keep as they are.
+
+    Logs get rotated away. A day is kept when the log has none of its rows any more or, unless
+    forced, when some of its files are gone and rows went with them.
+    """
+    events = {day: index.fingerprint(day) for day in index.days}
+    present = {file.name for files in index.files.values() for file in files}
+    kept = set()
+    for day, built in ledger.days("ingest").items() if index.config.log.time else ():
+        assert built.sources
+        shrank = ingest.sources_of(index, day).rows < built.sources.rows
+        if day not in events or (shrank and not force and not present >= set(built.sources.files)):
+            if day in events:
+                say(f"Keeping {day} as it is: some of its log files are gone (--force restates it)")
+            events[day] = built.fingerprint
+            kept.add(day)
+    return events, kept
+
+
+def require_rows(plan: Plan, day: date) -> None:
+    covered = f"the log covers {listed(plan.events)}" if plan.events else "the log has no rows"
+    *_, last = plan.stages.values()
+    if last.follows_events and day not in plan.events:
+        raise DibError(f"no rows are dated {day} in {plan.config.timezone}; {covered}")
+    if (train := plan.stages.get("train")) and not plan.inputs(train, [day])["features"]:
+        window = plan.config.train.window_days
+        raise DibError(f"nothing to train on in the {window} days before {day}; {covered}")

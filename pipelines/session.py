@@ -1,0 +1,106 @@
+"""The Spark session, whether `dib` or `spark-submit` started the process."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from pipelines.console import SPARK_LOG
+from pipelines.delta_jars import delta_jars
+
+# Results depend on these. A value that does not parse must become null, to be rejected by row.
+REQUIRED = {
+    "spark.sql.ansi.enabled": "false",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.csv.parser.columnPruning.enabled": "false",
+    "spark.sql.csv.filterPushdown.enabled": "false",
+    "spark.sql.json.filterPushdown.enabled": "false",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+}
+DEFAULTS = {
+    "spark.app.name": "dib",
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.databricks.delta.snapshotPartitions": "1",
+    # Every read is by day, so statistics on other columns would only slow the writes.
+    "spark.databricks.delta.stats.collect": "false",
+    "spark.databricks.delta.writeChecksumFile.enabled": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "1000",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.ui.showConsoleProgress": "false",
+}
+LOCAL_DEFAULTS = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+}
+
+
+def start_spark(settings: Mapping[str, str], workers: int) -> SparkSession:
+    """`spark-submit`'s flags win over the config's `settings`, and those over our defaults."""
+    if running := SparkSession.getActiveSession():
+        return running
+    wanted = {f"spark.{key.removeprefix('spark.')}": value for key, value in settings.items()}
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        slots = max(len(os.sched_getaffinity(0)), workers)
+        launch = {"spark.master": f"local[{slots}]", "spark.driver.memory": "4g"} | wanted
+        with stderr_to_log():
+            SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
+    SparkContext._ensure_initialized()
+
+    given = wanted | dict(SparkConf().getAll())
+    is_local = given.get("spark.master", "local").startswith("local")
+    conf = DEFAULTS | (LOCAL_DEFAULTS if is_local else {}) | given
+    if (jars := load_delta()) and not is_local:
+        conf["spark.jars"] = ",".join(filter(None, [conf.get("spark.jars"), *jars]))
+    spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
+    spark.sparkContext.setLogLevel(conf.get("spark.log.level", "WARN"))
+    return spark
+
+
+def prepare(spark: SparkSession, timezone: str) -> None:
+    """Apply the settings that results depend on."""
+    for key, value in (REQUIRED | {"spark.sql.session.timeZone": timezone}).items():
+        spark.conf.set(key, value)
+    # These print analysis errors that we catch and explain.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+
+
+def load_delta() -> list[str]:
+    """Put Delta on the driver's class path, unless it is there. Returns the jars that it added."""
+    jvm = SparkContext._jvm
+    assert jvm is not None
+    loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
+    try:
+        loader.loadClass(DEFAULTS["spark.sql.extensions"])
+    except Py4JJavaError:
+        jars = [jar.as_uri() for jar in delta_jars()]
+        for jar in jars:
+            loader.addURL(jvm.java.net.URL(jar))
+        return jars
+    return []
+
+
+@contextmanager
+def stderr_to_log() -> Iterator[None]:
+    """A JVM started in this block keeps the log file as its standard error."""
+    terminal = os.dup(2)
+    with SPARK_LOG.open("ab") as log:
+        os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

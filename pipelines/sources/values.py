@@ -1,0 +1,90 @@
+"""Text as logs spell it, to values. Whatever cannot be read for certain becomes null."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+
+
+def as_text(value: Column, kind: T.DataType) -> Column:
+    """One spelling for a value, whatever type a file gave it."""
+    if isinstance(kind, T.StringType):
+        return value
+    if isinstance(kind, T.FractionalType):
+        whole = value.try_cast("bigint")
+        spelled = F.when(whole == value, whole.cast("string")).otherwise(value.cast("string"))
+        return F.when(~F.isnan(value), spelled)
+    if isinstance(kind, T.TimestampType):
+        # With its offset: in the hour that repeats each autumn, the local time alone is ambiguous.
+        return F.date_format(value, "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX")
+    if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
+        return F.to_json(value)
+    if isinstance(kind, T.BinaryType):
+        return F.hex(value)
+    return value.cast("string")
+
+
+def identifier(text: Column) -> Column:
+    """`7.0` is the id `7`: that is how pandas saves a column of ids that has a null in it."""
+    text = F.trim(text)
+    whole = F.regexp_replace(text, r"^(-?\d+)\.0$", "$1")
+    return F.when(text.endswith(".0"), whole).when(text != "", text)
+
+
+def is_missing(text: Column) -> Column:
+    return text.isNull() | F.lower(F.trim(text)).isin(*MISSING)
+
+
+def number(text: Column) -> Column:
+    """Takes decimal commas and grouped digits, except `1,234`, which could be either."""
+    text = F.trim(text)
+    decimal_comma = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
+    respelled = (
+        F.when(text.rlike(r"^-?[1-9]\d{0,2},\d{3}$"), None)
+        .when(text.rlike(decimal_comma), F.translate(text, ",.", "."))
+        .when(text.rlike(r"^-?\d{1,3}(,\d{3})+(\.\d+)?$"), F.translate(text, ",", ""))
+    )
+    value = F.coalesce(text.try_cast("double"), respelled.try_cast("double"))
+    return F.nanvl(value, F.lit(None).cast("double"))
+
+
+def flag(text: Column) -> Column:
+    word, value = F.lower(F.trim(text)), number(text)
+    return (
+        F.when(word.isin("1", *TRUE), True)
+        .when(word.isin("0", *FALSE), False)
+        .when(value.isin(0, 1), value == 1)
+    )
+
+
+def items(text: Column) -> Column:
+    """A JSON array, or a comma-separated list."""
+    listed = F.when(F.ltrim(text).startswith("["), F.from_json(text, "array<string>"))
+    values = F.transform(F.coalesce(listed, F.split(text, ",")), identifier)
+    return F.array_compact(values)
+
+
+def moment(text: Column, pattern: str | None) -> Column:
+    """Year-first dates, or epoch times, whose unit shows in their length. Else give a `pattern`."""
+    if pattern:
+        parsed = F.try_to_timestamp(identifier(text), F.lit(pattern))
+    else:
+        text = identifier(text)
+        year_first = F.regexp_replace(text, r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
+        epoch = F.when(text.rlike(r"^[\d.]+(E\d+)?$"), text.try_cast("decimal(38,9)"))
+        micros = (
+            F.when(epoch < 1e8, None)
+            .when(epoch < 1e11, epoch * 1_000_000)
+            .when(epoch < 1e14, epoch * 1000)
+            .when(epoch < 1e17, epoch)
+            .otherwise(epoch / 1000)
+        )
+        parsed = (
+            F.when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.try_cast("timestamp"))
+            .when(text.rlike(r"^\d{8}$"), F.try_to_timestamp(text, F.lit("yyyyMMdd")))
+            .when(text.rlike(r"^\d{14}$"), F.try_to_timestamp(text, F.lit("yyyyMMddHHmmss")))
+            .otherwise(F.timestamp_micros(micros.try_cast("bigint")))
+        )
+    return parsed

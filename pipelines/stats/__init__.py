@@ -1,0 +1,1 @@
+"""Events to `item_stats` and `position_stats`. A row dated D sums up the days before D."""

@@ -1,0 +1,132 @@
+"""Examination by position: how much attention each gets, relative to the first.
+
+Click rate by position overstates the fall, because rankers put good items first. So positions are
+compared only within strata whose rows are equally relevant, by the Mantel-Haenszel method. If a
+stratum has n_p rows and c_p clicks at position p, and n rows in all, then
+
+    flow[p, q] = Σ over strata of c_p n_q / n
+
+has the expectation examination[p] · S[p, q] with S symmetric, however small the strata are.
+"""
+
+from collections.abc import Collection
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from pipelines.config.schema import Stats
+from pipelines.stats.windows import looking_back
+
+Array = NDArray[np.float64]
+
+SCHEMA = pa.schema(
+    {
+        "event_date": pa.date32(),
+        "position": pa.int32(),
+        "impressions": pa.int64(),
+        "clicks": pa.int64(),
+        "examination": pa.float64(),
+        "examination_ranked": pa.float64(),
+    }
+)
+# Evidence, in clicks per position, that a coarser estimate lends to a finer one.
+PRIOR_CLICKS = 2.0
+
+
+def capped(settings: Stats) -> Column:
+    """Positions beyond the limit share the last estimate."""
+    position = F.col("position")
+    return F.when(position > settings.max_position, settings.max_position).otherwise(position)
+
+
+def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -> list[dict]:
+    """Only a matrix of positions by positions for each day comes to the driver."""
+    rows = events.where(F.col("position").isNotNull()).withColumn("position", capped(settings))
+    ranked = rows.where(~F.col("uniform"))
+    pair = Window.partitionBy("user_id", "item_id")
+    has_moved = F.min("position").over(pair) < F.max("position").over(pair)
+    known = ranked.where(F.col("user_id").isNotNull())
+    moved = known.withColumn("moved", has_moved).where("moved")
+
+    def strata(kind: str, rows: DataFrame, *key: str) -> DataFrame:
+        stratum = F.xxhash64(F.lit(kind), *key).alias("stratum")
+        return rows.select(F.lit(kind).alias("kind"), stratum, "event_date", "position", "label")
+
+    stratified = (
+        strata("pooled", rows, "uniform")
+        .union(strata("ranked", ranked))
+        .union(strata("item", ranked, "item_id"))
+        .union(strata("pair", moved, "user_id", "item_id"))
+        .union(strata("uniform", rows.where("uniform"), "event_date"))
+    )
+    found = flows(stratified, days, settings.window_days).toArrow().to_pandas()
+    return [row for day, of_day in found.groupby("event_date") for row in estimate(day, of_day)]
+
+
+def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFrame:
+    cell = ["event_date", "kind", "stratum", "position"]
+    daily = stratified.groupBy(*cell).agg(F.count("*").alias("n"), F.sum("label").alias("c"))
+    cells = (
+        looking_back(daily, days, window)
+        .groupBy(*cell)
+        .agg(F.sum("n").alias("n"), F.sum("c").alias("c"))
+    )
+    strata = cells.groupBy(*cell[:3]).agg(
+        F.collect_list(F.struct("position", "n", "c")).alias("cells"), F.sum("n").alias("size")
+    )
+    pairs = strata.withColumn("p", F.explode("cells")).withColumn("q", F.explode("cells"))
+    # Decimals add up the same in any order.
+    flow = (F.col("p.c") / F.col("size") * F.col("q.n")).cast("decimal(28,9)")
+    return pairs.groupBy(
+        "event_date", "kind", F.col("p.position").alias("p"), F.col("q.position").alias("q")
+    ).agg(
+        F.sum(flow).cast("double").alias("flow"), F.sum("p.n").alias("n"), F.sum("p.c").alias("c")
+    )
+
+
+def estimate(day: date, found: pd.DataFrame) -> list[dict]:
+    diagonal = found[found.p == found.q]
+    totals = diagonal[diagonal.kind == "pooled"].set_index("p").sort_index()
+    positions = totals.index
+
+    def matrix(kind: str) -> Array:
+        flow = found[found.kind == kind].pivot(index="p", columns="q", values="flow")
+        flow = flow.reindex(index=positions, columns=positions).fillna(0).to_numpy(float)
+        return flow * (1 - np.eye(len(positions)))
+
+    by_rate = balance(matrix("ranked"), np.ones(len(positions)))
+    by_item = balance(matrix("item"), by_rate)
+    ranked = corrected(by_item, matrix("pair"))
+    best = corrected(by_item, matrix("pair") + matrix("uniform"))
+    columns = ([day] * len(positions), positions, totals.n, totals.c, best, ranked)
+    return [dict(zip(SCHEMA.names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def balance(flow: Array, prior: Array) -> Array:
+    """Solve Σ_q flow[p, q] e[q] = e[p] Σ_q flow[q, p] for e, with e[0] = 1.
+
+    A little flow that agrees with `prior` settles the positions that the strata leave open.
+    """
+    flow = flow + 2 * PRIOR_CLICKS / len(prior) * prior[:, None] / np.add.outer(prior, prior)
+    system = flow - np.diag(flow.sum(0))
+    return np.concatenate([[1.0], np.linalg.solve(system[1:, 1:], -system[1:, 0])])
+
+
+def corrected(estimate: Array, flow: Array) -> Array:
+    """Move `estimate` towards what scarcer but cleaner strata say, as far as they contradict it.
+
+    Comparing an item with itself still mixes users where the ranker is personal. Uniform rows, and
+    one user's repeated sights of one item, do not. The weight is James and Stein's.
+    """
+    clean = balance(flow, estimate)
+    gap = np.log(clean / estimate)
+    precision = flow * estimate / np.add.outer(estimate, estimate)
+    chi_square = float((precision * np.subtract.outer(gap, gap) ** 2).sum()) / 2
+    freedom = len(estimate) - 1
+    weight = 1 - freedom / chi_square if chi_square > freedom else 0
+    return estimate * np.exp(weight * gap)

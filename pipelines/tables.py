@@ -1,0 +1,109 @@
+"""The one module that reads and writes the warehouse's Delta tables."""
+
+from collections.abc import Collection
+from datetime import date
+
+import pyarrow as pa
+from delta.tables import DeltaTable
+from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import functions as F
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from pipelines import storage
+from pipelines.errors import DibError
+
+# Kept in the metadata of each table's `event_date` column, so that it commits with the data.
+FORMAT_KEY, FORMAT = "dib.format", 1
+CONFLICTS = ("DELTA_CONCURRENT", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED")
+
+retry_conflicts = retry(
+    retry=retry_if_exception(lambda error: any(kind in str(error) for kind in CONFLICTS)),
+    wait=wait_random_exponential(max=20),
+    stop=stop_after_attempt(8),
+    reraise=True,
+)
+
+
+def sql_text(value: str) -> str:
+    """A string literal, in a spelling that no character can break out of."""
+    return f"CAST(X'{value.encode().hex()}' AS STRING)"
+
+
+def on_days(days: Collection[date]) -> str:
+    listed = ", ".join(f"DATE'{day.isoformat()}'" for day in sorted(days))
+    return f"event_date IN ({listed})" if days else "false"
+
+
+class Warehouse:
+    def __init__(self, spark: SparkSession, root: str) -> None:
+        self.spark, self.root = spark, root
+
+    def path(self, *parts: str) -> str:
+        return "/".join([self.root, *parts])
+
+    def exists(self, table: str) -> bool:
+        return (
+            DeltaTable.isDeltaTable(self.spark, self.path(table)) if self._begun(table) else False
+        )
+
+    def version(self, table: str) -> int:
+        return DeltaTable.forPath(self.spark, self.path(table)).history(1).collect()[0].version
+
+    def read(self, table: str, version: int | None = None) -> DataFrame:
+        reader = self.spark.read.format("delta")
+        if version is not None:
+            reader = reader.option("versionAsOf", version)
+        frame = reader.load(self.path(table))
+        found = next(
+            (f.metadata.get(FORMAT_KEY) for f in frame.schema if f.name == "event_date"), 0
+        )
+        if not found:
+            raise DibError(f"{self.path(table)} was not written by dib; choose another warehouse")
+        if found > FORMAT:
+            raise DibError(
+                f"table {table} has format {found}, and this dib reads up to {FORMAT}; upgrade dib"
+            )
+        return frame
+
+    def frame(self, rows: list[dict], schema: pa.Schema) -> DataFrame:
+        """A few rows from the driver, to be written as one file."""
+        return self.spark.createDataFrame(pa.Table.from_pylist(rows, schema)).coalesce(1)
+
+    def count_by_day(self, table: str, days: Collection[date]) -> dict[date, int]:
+        counts = self.read(table).where(on_days(days)).groupBy("event_date").count().collect()
+        return dict.fromkeys(days, 0) | {day: count for day, count in counts}
+
+    @retry_conflicts
+    def replace(self, table: str, frame: DataFrame, where: str) -> None:
+        """In one commit, replace the rows that match `where`. A row outside it is an error."""
+        writer = self._writer(table, frame).partitionBy("event_date").option("replaceWhere", where)
+        writer.save(self.path(table), mode="overwrite")
+
+    @retry_conflicts
+    def append(self, table: str, frame: DataFrame) -> None:
+        self._writer(table, frame).save(self.path(table), mode="append")
+
+    def retyped_columns(self, table: str, frame: DataFrame) -> list[str]:
+        """The columns that the table holds with another type than `frame`."""
+        held = dict(self.read(table).dtypes) if self.exists(table) else {}
+        return [name for name, kind in frame.dtypes if held.get(name, kind) != kind]
+
+    @retry_conflicts
+    def replace_all(self, table: str, frame: DataFrame) -> None:
+        """Replace every row, and the schema."""
+        writer = self._writer(table, frame).partitionBy("event_date")
+        writer.save(self.path(table), mode="overwrite", mergeSchema=False, overwriteSchema=True)
+
+    def _begun(self, table: str) -> bool:
+        return storage.exists(self.path(table, "_delta_log"))
+
+    def _writer(self, table: str, frame: DataFrame) -> DataFrameWriter:
+        if self.exists(table):
+            self.read(table)  # refuses a table that is not ours to write
+        stamped = frame.withMetadata("event_date", {FORMAT_KEY: FORMAT})
+        return stamped.write.format("delta").option("mergeSchema", True)
+
+
+def column(name: str) -> Column:
+    """The column of exactly this name: a dot in it is not a path."""
+    return F.col("`" + name.replace("`", "``") + "`")

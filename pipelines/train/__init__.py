@@ -1,0 +1,1 @@
+"""Features to a model: vocabulary, export, Petastorm, Horovod ranks on Spark's executors."""

@@ -1,0 +1,97 @@
+"""Encoded, shuffled, equal shards in Parquet, for Petastorm.
+
+A hash of each row's id puts it in a chunk and orders it there. Row j of a chunk goes to rank
+(j + chunk) mod ranks. So the chunks do not depend on the number of ranks, and each rank's share of
+a chunk is the same to within one row.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from pipelines import storage
+from pipelines.train.encoder import Encoder
+from pipelines.train.store import load_encoder
+
+CHUNK_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: str
+    ranks: int
+    chunks: dict[int, int]  # each chunk's rows
+
+    def file(self, chunk: int, rank: int) -> str:
+        return f"{self.folder}/rank{rank}/chunk{chunk}.parquet"
+
+    def rows_of(self, chunk: int, rank: int) -> np.ndarray:
+        """The places in the chunk of this rank's rows."""
+        return np.arange((rank - chunk) % self.ranks, self.chunks[chunk], self.ranks)
+
+
+def export(
+    splits: DataFrame,
+    counts: dict[str, int],
+    encoder: Encoder,
+    model_folder: str,
+    folder: str,
+    ranks: int,
+) -> dict[str, Export]:
+    """One export for each value of `_split`. `counts` has their rows; the encoder is in `model_folder`."""
+    order = F.xxhash64("event_date", "event_id")
+    chunks = F.create_map(
+        *(F.lit(x) for split, rows in counts.items() for x in (split, math.ceil(rows / CHUNK_ROWS)))
+    )
+    rows = splits.select(
+        "_split",
+        F.pmod(order, chunks[F.col("_split")]).alias("_chunk"),
+        order.alias("_order"),
+        "label",
+        "position",
+        *encoder.columns(),
+    )
+    write = partial(write_chunk, model_folder, folder, ranks)
+    written = rows.groupBy("_split", "_chunk").applyInArrow(
+        lambda table: write(table), "split string, chunk long, rows long"
+    )
+    found = sorted(written.collect())
+    return {
+        split: Export(f"{folder}/{split}", ranks, {c: n for s, c, n in found if s == split})
+        for split in counts
+    }
+
+
+def write_chunk(model_folder: str, folder: str, ranks: int, table: pa.Table) -> pa.Table:
+    encoder = load_encoder(model_folder)
+    split, chunk = table["_split"][0].as_py(), table["_chunk"][0].as_py()
+    order = np.argsort(np.asarray(table["_order"]))
+    ids, position = encoder.ids(table), encoder.position_codes(table["position"])
+    label = np.asarray(table["label"], np.float32)
+    target = Export(f"{folder}/{split}", ranks, {chunk: len(table)})
+    for rank in range(ranks):
+        if len(rows := order[target.rows_of(chunk, rank)]):
+            # A row's ids as one binary value: Petastorm reads that far faster than a list.
+            kind = pa.binary(ids.shape[1] * ids.itemsize)
+            packed = pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(ids[rows])])
+            shard = {
+                "ids": packed.cast(pa.binary()),
+                "label": label[rows],
+                "position": position[rows],
+            }
+            fs, path = storage.filesystem(target.file(chunk, rank))
+            with fs.open(path, "wb") as file:
+                pq.write_table(
+                    pa.table(shard),
+                    file,
+                    row_group_size=len(rows),
+                    use_dictionary=False,
+                    write_statistics=False,
+                )
+    return pa.table({"split": [split], "chunk": [chunk], "rows": [len(table)]})

@@ -1,0 +1,56 @@
+"""What each rank does."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from dib_model.settings import Settings
+from pipelines.train.export import Export
+from pipelines.train.launcher import Send
+from pipelines.train.store import load_encoder, save_part
+
+if TYPE_CHECKING:
+    from dib_model.collectives import Collectives
+
+NEWS_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Training:
+    """Built on the driver, which need not import torch, and called on each rank."""
+
+    settings: Settings
+    training: Export
+    validation: Export
+    folder: str  # holds the encoder, and receives the weights
+    clicks: int
+    shown: list[int]  # by position code
+    examination: list[float]  # likewise
+
+    def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
+        import torch
+
+        from dib_model import checkpoint
+        from dib_model.loop import Progress, fit
+        from dib_model.model import Model
+        from pipelines.train.reader import Shard
+
+        layout = load_encoder(self.folder).layout
+        model = Model(self.settings, layout)
+        model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
+        training, validation = (
+            Shard(export, collectives.rank, sum(layout.widths))
+            for export in (self.training, self.validation)
+        )
+        sent = 0.0
+
+        def report(progress: Progress) -> None:
+            nonlocal sent
+            if collectives.rank == 0 and time.monotonic() - sent > NEWS_SECONDS:
+                send(progress._asdict())
+                sent = time.monotonic()
+
+        history = fit(model, training, validation, collectives, report)
+        if collectives.rank == 0:
+            save_part(self.folder, "model", *checkpoint.dumps(model))
+        return [asdict(epoch) for epoch in history]

@@ -1,0 +1,58 @@
+"""A rank's shard of an export, as batches."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from dib_model.batch import Batch
+from pipelines.errors import DibError
+from pipelines.train.export import Export
+from pipelines.train.petastorm_bridge import read_in_order
+
+
+class Shard:
+    """Every rank draws the same shuffle of each chunk and keeps the rows that it holds. So all
+    take the same number of steps, and the global batches are the same for any number of ranks."""
+
+    def __init__(self, export: Export, rank: int, slots: int) -> None:
+        self.export, self.rank, self.slots = export, rank, slots
+
+    def __len__(self) -> int:
+        return sum(self.export.chunks.values())
+
+    def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
+        export, rng = self.export, np.random.default_rng([seed, epoch])
+        chunks = rng.permutation(sorted(export.chunks)).tolist()
+        held = {chunk: export.rows_of(chunk, self.rank) for chunk in chunks}
+        files = [export.file(chunk, self.rank) for chunk in chunks if len(held[chunk])]
+        with read_in_order(files) if files else nullcontext(iter([])) as reader:
+            for chunk in chunks:
+                rows = self._as_batch(next(reader, None) if len(held[chunk]) else None)
+                if len(rows) != len(held[chunk]):
+                    raise DibError(
+                        f"{export.file(chunk, self.rank)}: {len(held[chunk])} rows were written "
+                        f"and {len(rows)} were read"
+                    )
+                total = export.chunks[chunk]
+                step_of_row = rng.permutation(total) * math.ceil(total / size) // total
+                global_rows = np.bincount(step_of_row)
+                own = step_of_row[held[chunk]]
+                ends = np.bincount(own, minlength=len(global_rows)).cumsum()
+                steps = np.split(np.argsort(own, kind="stable"), ends[:-1])
+                for step, count in zip(steps, global_rows.tolist(), strict=True):
+                    yield rows[torch.from_numpy(step)], count
+
+    def _as_batch(self, group: Any) -> Batch:
+        packed, label, position = (
+            (group.ids, group.label, group.position) if group else ([], [], [])
+        )
+        ids = np.frombuffer(bytearray().join(packed), np.int32).reshape(-1, self.slots)
+        return Batch(
+            torch.from_numpy(ids),
+            torch.tensor(label, dtype=torch.float32),
+            torch.tensor(position, dtype=torch.int64),
+        )

@@ -1,0 +1,44 @@
+"""A model's folder: its encoder and its weights, each as JSON and safetensors."""
+
+import json
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from pipelines import storage
+from pipelines.errors import DibError
+from pipelines.train.encoder import Encoder
+
+if TYPE_CHECKING:
+    from dib_model.model import Model
+
+FORMAT = 1
+
+
+def save_part(folder: str, name: str, description: str, arrays: bytes) -> None:
+    storage.write(f"{folder}/{name}.safetensors", arrays)
+    stamped = {"format": FORMAT} | json.loads(description)
+    storage.write(f"{folder}/{name}.json", json.dumps(stamped, indent=1).encode())
+
+
+def load_part(folder: str, name: str) -> tuple[str, bytes]:
+    if not storage.exists(f"{folder}/{name}.json"):
+        raise DibError(f"the model's files are missing from {folder}; rerun with --force")
+    description = storage.read(f"{folder}/{name}.json").decode()
+    if (found := json.loads(description)["format"]) > FORMAT:
+        raise DibError(
+            f"{folder} has format {found}, and this dib reads up to {FORMAT}; upgrade dib"
+        )
+    return description, storage.read(f"{folder}/{name}.safetensors")
+
+
+@lru_cache(maxsize=1)
+def load_encoder(folder: str) -> Encoder:
+    """Cached, so an executor's Python worker loads it once. A folder's content never changes."""
+    return Encoder.loads(*load_part(folder, "encoder"))
+
+
+@lru_cache(maxsize=1)
+def load_model(folder: str) -> "Model":
+    from dib_model import checkpoint
+
+    return checkpoint.loads(*load_part(folder, "model"))
