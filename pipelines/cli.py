@@ -62,7 +62,7 @@ for name, summary in COMMANDS.items():
 @app.command()
 def demo(
     folder: Annotated[Path, typer.Option(help="Where the log and the tables go.")] = Path("demo"),
-    rows: Annotated[int, typer.Option(min=10_000, help="Impressions to simulate.")] = 200_000,
+    rows: Annotated[int, typer.Option(min=10_000, help="Impressions to simulate.")] = 100_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate a biased log, train a plain and a debiased model, and compare them with the truth."""

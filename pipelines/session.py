@@ -34,14 +34,21 @@ DEFAULTS = {
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.constraintPropagation.enabled": "false",
+    # The JVM never compiles a longer method, and wide rows make long ones.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
     "spark.sql.codegen.cache.maxEntries": "1000",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.ui.showConsoleProgress": "false",
+}
+LAUNCH_DEFAULTS = {
+    "spark.driver.memory": "4g",
+    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -Xms2g",
 }
 LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
+    "spark.python.daemon.module": "pipelines.worker_daemon",
     "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
 }
 
@@ -54,7 +61,7 @@ def start_spark(settings: Mapping[str, str], workers: int) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         slots = max(len(os.sched_getaffinity(0)), workers)
-        launch = {"spark.master": f"local[{slots}]", "spark.driver.memory": "4g"} | wanted
+        launch = {"spark.master": f"local[{slots}]"} | LAUNCH_DEFAULTS | wanted
         with stderr_to_log():
             SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
     SparkContext._ensure_initialized()

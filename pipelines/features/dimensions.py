@@ -84,7 +84,7 @@ def read_dimension(
             working[f"_key_{number}"] = identifier(text)
         if dated_by:
             table, text = with_role(table, f"{where}.date", dated_by)
-            at = moment(text, dimension.time_format)
+            at = moment(identifier(text), dimension.time_format)
             # A snapshot may hold what happened on its own day, and so may a change made during one.
             later = F.lit(bool(dimension.snapshot_date)) | (at > F.date_trunc("day", at))
             working |= {

@@ -64,60 +64,47 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
     for name, role in roles.items():
         key = f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
         table, texts[name] = with_role(table, key, role, name in NUMERIC_ROLES)
-    columns = {stored(name): text for name, text in sorted(table.text.items())}
-    nothing = F.lit(None).cast("string")
-    rows = table.frame.select(
-        *(text.alias(name) for name, text in columns.items()),
-        *(
-            texts.get(name, nothing).alias(f"_{name}_text")
-            for name in dict.fromkeys([*ROLES, *texts])
-        ),
-        FILE,
-        MALFORMED,
-    )
+    columns = {stored(name): text.alias(stored(name)) for name, text in sorted(table.text.items())}
+    rows = table.frame.select(*columns.values(), FILE, MALFORMED, *(t.alias(f"_{n}_text") for n, t in texts.items()))
 
-    keys = [identifier(F.col(f"_{name}_text")) for name in roles if name.startswith("key_")]
-    time_format = source_of(log, side).time_format or log.time_format
+    def text(role: str) -> Column:
+        return F.col(f"_{role}_text") if role in roles else F.lit(None).cast("string")
+
+    rows = settled(rows, {f"_{role}": identifier(text(role)) for role in ("id", "time")})
+    rows = settled(
+        rows,
+        {
+            "event_time": moment(F.col("_time"), source_of(log, side).time_format or log.time_format),
+            "user_id": identifier(text("user")),
+            "item_id": identifier(text("item")),
+            "label": flag(text("label")).cast("int"),
+            "position": number(text("position")),
+            "propensity": number(text("propensity")),
+            "uniform": flag(text("uniform")),
+        },
+    )
     labelling = {stored(name) for name in mentioned(roles.get("label", ""))} & set(columns)
-    rows = rows.withColumns(
+    rows = rows.withColumn("_context", content_hash(n for n in columns if n not in labelling))
+    rows = rows.withColumn("event_date", day_of(log, run_date))
+    as_written = F.struct(*(F.col(stored(name)).alias(name) for name in table.text))
+    keys = (identifier(text(role)) for role in roles if role.startswith("key_"))
+    rows = settled(rows, {"_reason": reason(roles)}).withColumns(
         {
-            "event_time": moment(F.col("_time_text"), time_format),
-            "user_id": identifier(F.col("_user_text")),
-            "item_id": identifier(F.col("_item_text")),
-            "label": flag(F.col("_label_text")).cast("int"),
-            "position": number(F.col("_position_text")),
-            "propensity": number(F.col("_propensity_text")),
-            "uniform": flag(F.col("_uniform_text")),
-            "_id": identifier(F.col("_id_text")),
+            "position": F.col("position").cast("int"),
+            "uniform": F.col("uniform").eqNullSafe(True),
             "_key": F.array(*keys).cast("array<string>"),
-            "_context": content_hash(name for name in columns if name not in labelling),
-        }
-    )
-    rows = rows.withColumns(
-        {
-            "event_date": day_of(log, run_date),
             "_row": F.xxhash64("_context", content_hash(sorted(labelling))),
-            "_raw": F.coalesce(
-                MALFORMED,
-                F.to_json(
-                    F.struct(
-                        *(
-                            F.col(n).alias(s)
-                            for n, s in zip(columns, sorted(table.text), strict=True)
-                        )
-                    )
-                ),
-            ),
+            "_raw": F.coalesce(MALFORMED, F.to_json(as_written)),
         }
     )
-    rows = rows.withColumn("_reason", reason(roles))
-    finished = {
-        "position": F.col("position").cast("int"),
-        "uniform": F.col("uniform").eqNullSafe(True),
-    }
-    return rows.withColumns(finished).drop(
-        MALFORMED, *(c for c in rows.columns if c[0] == "_" and c.endswith("_text"))
-    )
+    return rows.drop(MALFORMED, "_time", *(f"_{role}_text" for role in roles))
+
+
+def settled(rows: DataFrame, columns: dict[str, Column]) -> DataFrame:
+    """Add columns that are computed once a row. Spark would copy a plain column's expression into
+    every filter and column that uses it, but it cannot see through a generator."""
+    named = F.struct(*(value.alias(name) for name, value in columns.items()))
+    return rows.select("*", F.inline(F.array(named)))
 
 
 def content_hash(names: Iterable[str]) -> Column:

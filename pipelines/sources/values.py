@@ -67,24 +67,22 @@ def items(text: Column) -> Column:
 
 
 def moment(text: Column, pattern: str | None) -> Column:
-    """Year-first dates, or epoch times, whose unit shows in their length. Else give a `pattern`."""
+    """Year-first dates, or epoch times, whose unit shows in their size. Else give a `pattern`."""
     if pattern:
-        parsed = F.try_to_timestamp(identifier(text), F.lit(pattern))
-    else:
-        text = identifier(text)
-        year_first = F.regexp_replace(text, r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
-        epoch = F.when(text.rlike(r"^[\d.]+(E\d+)?$"), text.try_cast("decimal(38,9)"))
-        micros = (
-            F.when(epoch < 1e8, None)
-            .when(epoch < 1e11, epoch * 1_000_000)
-            .when(epoch < 1e14, epoch * 1000)
-            .when(epoch < 1e17, epoch)
-            .otherwise(epoch / 1000)
-        )
-        parsed = (
-            F.when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.try_cast("timestamp"))
-            .when(text.rlike(r"^\d{8}$"), F.try_to_timestamp(text, F.lit("yyyyMMdd")))
-            .when(text.rlike(r"^\d{14}$"), F.try_to_timestamp(text, F.lit("yyyyMMddHHmmss")))
-            .otherwise(F.timestamp_micros(micros.try_cast("bigint")))
-        )
-    return parsed
+        return F.try_to_timestamp(text, F.lit(pattern))
+    year_first = F.regexp_replace(text, r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
+    epoch = text.try_cast("decimal(28,6)")
+    micros = (
+        F.when(epoch < 10**8, None)
+        .when(epoch < 10**11, epoch * 1_000_000)
+        .when(epoch < 10**14, epoch * 1000)
+        .when(epoch < 10**17, epoch)
+        .otherwise(epoch / 1000)
+    )
+    return (
+        F.when(text.like("____-__-__%"), text.try_cast("timestamp"))
+        .when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.try_cast("timestamp"))
+        .when(text.rlike(r"^\d{8}$"), F.try_to_timestamp(text, F.lit("yyyyMMdd")))
+        .when(text.rlike(r"^\d{14}$"), F.try_to_timestamp(text, F.lit("yyyyMMddHHmmss")))
+        .otherwise(F.timestamp_micros(micros.try_cast("bigint")))
+    )

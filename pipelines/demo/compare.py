@@ -1,0 +1,67 @@
+"""The demo: a plain and a debiased model beside the truth."""
+
+from datetime import date
+from pathlib import Path
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from rich.table import Table
+
+from pipelines import nightly
+from pipelines.config import load_config
+from pipelines.console import activity, say
+from pipelines.demo.simulate import simulate
+from pipelines.demo.world import World
+from pipelines.errors import DibError
+from pipelines.evaluate.job import read_metrics
+from pipelines.evaluate.metrics import auc
+from pipelines.session import start_spark
+from pipelines.tables import Warehouse, on_days
+
+RECIPES = {"plain": ["train.method=plain", "train.position_term=false"], "debiased": []}
+MARKER = ".dib-demo"
+
+
+def run_demo(folder: Path, rows: int, seed: int) -> Table:
+    if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
+        raise DibError(f"{folder} holds other files; choose an empty --folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    world = World(rows=rows, seed=seed)
+    with activity(f"Simulating {rows:,} impressions of 100 fields"):
+        path = simulate(start_spark({}, workers=2), world, folder)
+
+    results = {}
+    for name, overrides in RECIPES.items():
+        say(f"\nThe {name} model")
+        warehouse = nightly.run(load_config(path, overrides), world.last_day)
+        judged, metrics = with_truth(warehouse, world.last_day), read_metrics(warehouse, world.last_day)
+        results[name] = top_pick(judged), metrics["uniform", "auc"]
+    truth = judged.withColumn("score", F.col("relevance")).where("uniform")
+    results["best possible"] = 1.0, auc(truth.withColumn("slice", F.lit("")))["", "auc"]
+
+    plain, debiased = results["plain"][0], results["debiased"][0]
+    table = Table("", *results, title=f"The last day, {world.last_day}, which neither model saw")
+    measures = ("True relevance of the top pick (0 is random)", "AUC on rows shown at random")
+    for measure, values in zip(measures, zip(*results.values(), strict=True), strict=True):
+        table.add_row(measure, *(f"{value:.3f}" for value in values))
+    table.caption = f"Debiasing closes {(debiased - plain) / (1 - plain):.0%} of the top pick's gap."
+    say(f"\nThe log, its config and the tables are in {folder}")
+    return table
+
+
+def with_truth(warehouse: Warehouse, day: date) -> DataFrame:
+    events = warehouse.read("events").where(on_days([day]))
+    truth = events.select("event_id", "slate_id", F.col("relevance").cast("double"))
+    return warehouse.read("predictions").where(on_days([day])).join(truth, "event_id", "inner")
+
+
+def top_pick(judged: DataFrame) -> float:
+    """The true relevance of each slate's highest score, from 0 (a random pick) to 1 (the best)."""
+    slates = judged.groupBy("slate_id").agg(
+        F.max_by("relevance", "score").alias("pick"),
+        F.avg("relevance").alias("random"),
+        F.max("relevance").alias("best"),
+    )
+    pick, random, best = slates.agg(*map(F.avg, ("pick", "random", "best"))).collect()[0]
+    return (pick - random) / (best - random)
