@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.torchrec_peer import TorchRecStepper
-from dib_model.batch import Batch, Layout
+from dib_model.batch import ITEM_ID, USER_ID, Batch, Layout
 from dib_model.collectives import Collectives
 from dib_model.model import Model
 from dib_model.settings import Settings
@@ -38,8 +38,8 @@ def measure(fields: int, cross_rank: int | None, steps: int) -> dict[str, float]
     torch.set_num_threads(1)
     settings = Settings(dim=16, cross_layers=3, cross_rank=cross_rank, mlp=(256, 128))
     sizes = (1_000_000, 100_000, *np.geomspace(10, 10_000, fields - 2).astype(int).tolist())
-    layout = Layout(sizes, (1,) * fields)
-    ours = Stepper(Model(settings, layout), Collectives())
+    layout = Layout(sizes, (1,) * fields, (USER_ID, ITEM_ID, *["other"] * (fields - 2)))
+    ours = Stepper(Model(settings, layout), Collectives(), epoch_rows=10**6)
     peer = TorchRecStepper(settings, layout)
     rng = np.random.default_rng(0)
     timings = []

@@ -10,6 +10,7 @@ NULL, UNSEEN = 0, 1
 RESERVED_ROWS = 2
 # Table row 0 belongs to no field. It fills the unused slots of a list.
 PADDING = 0
+USER_ID, ITEM_ID = "user_id", "item_id"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Layout:
 
     sizes: tuple[int, ...]  # table rows of each field, the reserved ones included
     widths: tuple[int, ...]  # slots of each field in a row of ids: more than one for a list
+    sides: tuple[str, ...]  # of each field: USER_ID, ITEM_ID or anything else
     positions: int = 1  # distinct position codes; code 0 is "not known"
 
     @property

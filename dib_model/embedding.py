@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
 from dib_model.batch import PADDING, RESERVED_ROWS, UNSEEN, Layout
+from dib_model.settings import Settings
 
-INITIAL_SCALE = 0.01
+INITIAL_SCALE = 0.05
 
 
 def sum_by_id(ids: Tensor, source: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,8 +62,8 @@ class EmbeddingTable(nn.Module):
         real = touched != PADDING
         return touched[real], sums[real]
 
-    def update(self, touched: Tensor, change: Tensor) -> None:
-        self.weight[touched] += change
+    def update(self, touched: Tensor, change: Tensor, scale: Tensor) -> None:
+        self.weight[touched] = (self.weight[touched] + change) * scale
 
     def fill_untrained(self, use: Tensor) -> None:
         """Give sensible values to rows that training never touched: those whose `use` is zero.
@@ -84,17 +85,24 @@ class EmbeddingTable(nn.Module):
 
 
 class RowAdagrad:
-    """Adagrad with one accumulator per table row.
+    """Adagrad with one accumulator per table row, and a Gaussian prior on every row.
 
-    `damping` is added to each accumulator, so that one sighting of a rare id moves it little.
+    The prior costs `embedding_prior` ‖e‖² / 2 once an epoch, however often the row occurs, so a
+    rare id stays near zero and a common one is free. A row pays what it owes when next touched.
     """
 
-    def __init__(self, table: EmbeddingTable, learning_rate: float, damping: float) -> None:
-        self.table, self.learning_rate, self.damping = table, learning_rate, damping
+    def __init__(self, table: EmbeddingTable, settings: Settings) -> None:
+        self.table, self.settings = table, settings
         self.squares = table.weight.new_zeros(len(table.weight))
+        self.paid_until = torch.zeros_like(self.squares)
 
-    def step(self, touched: Tensor, gradient: Tensor) -> None:
+    def step(self, touched: Tensor, gradient: Tensor, epochs: float) -> None:
+        """`gradient` is of the summed loss. `epochs` is how far training has come."""
         squares = self.squares[touched] + gradient.square().mean(1)
-        self.squares[touched] = squares
-        rate = self.learning_rate * (squares + self.damping).rsqrt()
-        self.table.update(touched, gradient * -rate[:, None])
+        owed = self.settings.embedding_prior * (epochs - self.paid_until[touched])
+        self.squares[touched], self.paid_until[touched] = squares, epochs
+        rate = (
+            self.settings.embedding_learning_rate
+            * (squares + self.settings.embedding_damping).rsqrt()
+        )
+        self.table.update(touched, gradient * -rate[:, None], 1 / (1 + rate * owed)[:, None])

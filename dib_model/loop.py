@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import torch
+from torch import Tensor
 
+from dib_model.averaging import Average
 from dib_model.batch import Batch
 from dib_model.collectives import Collectives
 from dib_model.model import Model
 from dib_model.step import DivergedError, Stepper
-from dib_model.validation import Validation, validate
+from dib_model.validation import platt, validate
+
+MIN_GAIN = 5e-4  # an epoch that lowers the log loss by a smaller share counts against `patience`
 
 
 class Rows(Protocol):
@@ -39,7 +43,7 @@ class Epoch:
 
 def default_batch_size(rows: int) -> int:
     """A power of two that gives a small log a hundred or two steps an epoch."""
-    return min(max(2 ** int(math.log2(max(rows / 100, 1))), 64), 4096)
+    return min(max(2 ** int(math.log2(max(rows / 100, 1))), 16), 4096)
 
 
 def fit(
@@ -52,38 +56,47 @@ def fit(
     """Train in place, leaving the best epoch's weights."""
     settings = model.settings
     size = settings.batch_size or default_batch_size(len(training))
-    stepper = Stepper(model, collectives)
-    history: list[Epoch] = []
-    best_logloss, best_epoch, best_state = math.inf, 0, {}
+    stepper = Stepper(model, collectives, len(training))
+    average = Average(model, len(training))
 
     def train(rows: Rows, epoch: int) -> dict[str, float]:
         sums, done = torch.zeros(len(stepper.weights), dtype=torch.float64), 0
         for batch, global_rows in rows.batches(size, settings.seed, epoch):
             sums += stepper.step(batch, global_rows)
             done += global_rows
+            average.follow(stepper.rows_done, now=done == len(rows))
             report(Progress(epoch, done, best_logloss if history else None))
-        model.table.fill_untrained(stepper.sparse.squares)
+        average.model.table.fill_untrained(stepper.sparse.squares)
         return dict(zip(stepper.weights, (sums / done).tolist(), strict=True))
 
+    history: list[Epoch] = []
+    best_logloss, best_state, stalled = math.inf, {}, 0
     for epoch in range(1, settings.epochs + 1):
         terms = train(training, epoch)
-        result = evaluate(model, validation, collectives)
+        result = validate(*logits_and_labels(average.model, validation, collectives))
         history.append(Epoch(len(training), terms, result.logloss, result.auc))
+        stalled = 0 if result.logloss < best_logloss * (1 - MIN_GAIN) else stalled + 1
         if result.logloss < best_logloss:
-            model.calibration.copy_(result.calibration)
-            best_logloss, best_epoch = result.logloss, epoch
-            best_state = {name: value.clone() for name, value in model.state_dict().items()}
-        elif epoch - best_epoch >= settings.patience:
+            best_logloss, calibration = result.logloss, result.calibration
+            best_state = {name: value.clone() for name, value in average.model.state_dict().items()}
+        if stalled == settings.patience:
             break
     model.load_state_dict(best_state)
+
     if settings.refit:
+        average.model.load_state_dict(best_state)
         train(validation, len(history) + 1)
+        model.load_state_dict(average.model.state_dict())
+        # The validation rows are now known to the model: good for the level, not for the slope.
+        logit, label = logits_and_labels(model, validation, collectives)
+        calibration[1] = platt(calibration[0] * logit, label, fixed_slope=True)[1]
+    model.calibration.copy_(calibration)
     return history
 
 
 @torch.no_grad()
-def evaluate(model: Model, rows: Rows, collectives: Collectives) -> Validation:
-    """Metrics of the served component as shown, over the rows of all ranks."""
+def logits_and_labels(model: Model, rows: Rows, collectives: Collectives) -> tuple[Tensor, Tensor]:
+    """Of the served component as shown, over the rows of all ranks."""
     pairs = [
         torch.stack([model.as_shown(model.relevance(batch.ids), batch), batch.label], 1)
         for batch, _ in rows.batches(2**16, seed=0, epoch=0)
@@ -91,4 +104,4 @@ def evaluate(model: Model, rows: Rows, collectives: Collectives) -> Validation:
     logit, label = collectives.gather("validation", torch.cat(pairs)).T
     if not logit.isfinite().all():
         raise DivergedError("validation scores are not finite")
-    return validate(logit, label)
+    return logit, label

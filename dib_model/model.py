@@ -46,6 +46,7 @@ class Model(nn.Module):
         if self.position_term is None:
             examination = torch.ones_like(examination)
         else:
+            examination = examination / examination.max()
             self.position_term.start_from(examination)
         rate = (clicks + 0.5) / (shown @ examination + 1)
         self.base_logit.copy_(rate.clamp(max=0.95).logit())

@@ -26,22 +26,24 @@ class Settings:
     seed: int = bounded(0, ge=0, lt=2**32)
 
     dim: int = bounded(16, ge=2, le=1024)
-    cross_layers: int = bounded(2, ge=1, le=16)
+    cross_layers: int = bounded(1, ge=1, le=16)
     cross_rank: int | None = bounded(32, ge=1, le=4096)
     structure: Literal["parallel", "stacked"] = "parallel"
-    mlp: tuple[int, ...] = (128, 64)
+    mlp: tuple[int, ...] = (64, 32)
 
     position_term: bool = True
     z_share: float = bounded(0.5, gt=0, lt=1)
     gamma: float = bounded(0.1, gt=0, lt=1)
     alpha: float = bounded(0.09, gt=0, lt=1)
-    beta: float = bounded(1e-3, ge=0)
+    beta: float = bounded(1e-4, ge=0)
 
-    learning_rate: float = bounded(1e-3, gt=0)
-    embedding_learning_rate: float = bounded(0.02, gt=0)
+    learning_rate: float = bounded(3e-3, gt=0)
+    embedding_learning_rate: float = bounded(0.5, gt=0)
     embedding_damping: float = bounded(1.0, gt=0)
+    embedding_prior: float = bounded(10.0, ge=0)
+    dense_prior: float = bounded(5.0, ge=0)
     batch_size: int | None = bounded(None, ge=1, le=2**20)
-    epochs: int = bounded(20, ge=1)
+    epochs: int = bounded(12, ge=1)
     patience: int = bounded(2, ge=1)
     refit: bool = True
 

@@ -9,7 +9,7 @@ from dib_model.embedding import RowAdagrad, sum_by_id
 from dib_model.model import Model
 
 # The position term has few parameters and must settle before the embeddings absorb its effect.
-POSITION_SPEEDUP = 10
+POSITION_SPEEDUP = 5
 
 
 class DivergedError(ArithmeticError):
@@ -17,18 +17,22 @@ class DivergedError(ArithmeticError):
 
 
 class Stepper:
-    def __init__(self, model: Model, collectives: Collectives) -> None:
+    def __init__(self, model: Model, collectives: Collectives, epoch_rows: int) -> None:
         self.model, self.collectives = model, collectives
+        self.epoch_rows, self.rows_done = epoch_rows, 0
         settings = model.settings
         self.weights = model.method.weights | {"‖z‖²": settings.beta}
-        groups: list[dict] = [{"params": list(model.backbone.parameters())}]
+        groups: list[dict] = [
+            {
+                "params": list(model.backbone.parameters()),
+                "weight_decay": settings.dense_prior / epoch_rows,
+            }
+        ]
         if model.position_term is not None:
             rate = settings.learning_rate * POSITION_SPEEDUP
             groups.append({"params": list(model.position_term.parameters()), "lr": rate})
         self.dense = torch.optim.Adam(groups, lr=settings.learning_rate, fused=True)
-        self.sparse = RowAdagrad(
-            model.table, settings.embedding_learning_rate, settings.embedding_damping
-        )
+        self.sparse = RowAdagrad(model.table, settings)
 
         # The loss terms and all dense gradients are views of one buffer: one allreduce a step.
         parameters = list(model.parameters())
@@ -76,5 +80,6 @@ class Stepper:
             raise DivergedError("the loss is not finite")
         self.buffer /= global_rows
         self.dense.step()
-        self.sparse.step(touched, gradient)
+        self.rows_done += global_rows
+        self.sparse.step(touched, gradient, self.rows_done / self.epoch_rows)
         return terms

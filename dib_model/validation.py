@@ -24,15 +24,16 @@ def auc(score: Tensor, label: Tensor) -> float | None:
     return float(wins / pairs) if pairs else None
 
 
-def platt(logit: Tensor, label: Tensor) -> Tensor:
+def platt(logit: Tensor, label: Tensor, fixed_slope: bool = False) -> Tensor:
     """The slope and intercept that best fit the labels, by damped Newton steps.
 
     A unit normal prior around the identity keeps few or one-sided labels from giving extremes.
     """
-    inputs = torch.stack([logit, torch.ones_like(logit)], 1)
+    logit, label = logit.double(), label.double()
+    inputs = torch.stack([logit * (not fixed_slope), torch.ones_like(logit)], 1)
     identity = fit = logit.new_tensor([1.0, 0.0])
     for _ in range(100):
-        chance = (inputs @ fit).sigmoid()
+        chance = (fit[0] * logit + fit[1]).sigmoid()
         gradient = inputs.T @ (chance - label) + fit - identity
         hessian = (inputs.T * (chance * (1 - chance))) @ inputs + torch.eye(2).to(logit)
         change = torch.linalg.solve(hessian, gradient)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.linalg import vecdot
 
 from dib_model.backbones.base import Backbone, Pass, tower, weights
-from dib_model.batch import Layout
+from dib_model.batch import ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
 Blocks = dict[int, Tensor]  # [rows, fields * block's dim] for each block of a pass
@@ -34,6 +34,12 @@ class LowRankCross(nn.Module):
         self.down = weights(sum(widths), [(width, rank) for width in widths])
         self.up = weights(rank, [(rank, width) for width in widths])
         self.bias = nn.ParameterList(torch.zeros(width) for width in widths)
+
+    def start_with(self, block: int, down: Tensor, up: Tensor) -> None:
+        """Let W's diagonal block start with down @ up in it. Blocks use opposite ends of the rank."""
+        count = min(len(up), len(self.up[block]))
+        used = slice(-count, None) if block else slice(count)
+        self.down[block][:, used], self.up[block][used] = down[:, :count], up[:count]
 
     def forward(self, x: Blocks, gate: Blocks, product: Product) -> Blocks:
         """gate + W x, for each block."""
@@ -58,6 +64,9 @@ class FullRankCross(nn.Module):
         )
         self.bias = nn.ParameterList(torch.zeros(width) for width in widths)
 
+    def start_with(self, block: int, down: Tensor, up: Tensor) -> None:
+        self.weight[block][block] += down @ up
+
     def forward(self, x: Blocks, gate: Blocks, product: Product) -> Blocks:
         return {b: gate[b] + total(product(x[a], self.weight[a][b]) for a in x) for b in x}
 
@@ -81,6 +90,24 @@ class DcnV2(Backbone):
         self.deep_bias = nn.Parameter(torch.zeros(settings.mlp[0]))
         self.tower = tower(settings.mlp)
         self.out = weights(sum(widths), [(width,) for width in widths if self.parallel])
+        if self.parallel:
+            self._start_as_factorisation(layout, blocks)
+
+    @torch.no_grad()
+    def _start_as_factorisation(self, layout: Layout, blocks: Sequence[int]) -> None:
+        """Start the last cross layer at user · item, plus faint products of all other fields.
+
+        From random weights, a small log is memorised before any such product is found.
+        """
+        is_user, is_item = (
+            torch.tensor([side == own for side in layout.sides]) for own in (USER_ID, ITEM_ID)
+        )
+        strength = torch.where(is_user | is_item, 1, 0.25 / len(layout.sides) ** 0.5)
+        for block, dim in enumerate(blocks):
+            down = torch.kron(2 * (strength * ~is_item)[:, None], torch.eye(dim))
+            up = torch.kron(2.0 * ~is_user[None], torch.eye(dim))
+            self.cross[-1].start_with(block, down, up)
+            self.out[block].copy_(strength.repeat_interleave(dim) / 2)
 
     def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         x0 = {b: blocks[b].flatten(1) for b in sorted(set().union(*passes))}

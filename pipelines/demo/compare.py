@@ -35,7 +35,10 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
     for name, overrides in RECIPES.items():
         say(f"\nThe {name} model")
         warehouse = nightly.run(load_config(path, overrides), world.last_day)
-        judged, metrics = with_truth(warehouse, world.last_day), read_metrics(warehouse, world.last_day)
+        judged, metrics = (
+            with_truth(warehouse, world.last_day),
+            read_metrics(warehouse, world.last_day),
+        )
         results[name] = top_pick(judged), metrics["uniform", "auc"]
     truth = judged.withColumn("score", F.col("relevance")).where("uniform")
     results["best possible"] = 1.0, auc(truth.withColumn("slice", F.lit("")))["", "auc"]
@@ -45,7 +48,9 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
     measures = ("True relevance of the top pick (0 is random)", "AUC on rows shown at random")
     for measure, values in zip(measures, zip(*results.values(), strict=True), strict=True):
         table.add_row(measure, *(f"{value:.3f}" for value in values))
-    table.caption = f"Debiasing closes {(debiased - plain) / (1 - plain):.0%} of the top pick's gap."
+    table.caption = (
+        f"Debiasing closes {(debiased - plain) / (1 - plain):.0%} of the top pick's gap."
+    )
     say(f"\nThe log, its config and the tables are in {folder}")
     return table
 

@@ -65,7 +65,9 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
         key = f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
         table, texts[name] = with_role(table, key, role, name in NUMERIC_ROLES)
     columns = {stored(name): text.alias(stored(name)) for name, text in sorted(table.text.items())}
-    rows = table.frame.select(*columns.values(), FILE, MALFORMED, *(t.alias(f"_{n}_text") for n, t in texts.items()))
+    rows = table.frame.select(
+        *columns.values(), FILE, MALFORMED, *(t.alias(f"_{n}_text") for n, t in texts.items())
+    )
 
     def text(role: str) -> Column:
         return F.col(f"_{role}_text") if role in roles else F.lit(None).cast("string")
@@ -74,7 +76,9 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
     rows = settled(
         rows,
         {
-            "event_time": moment(F.col("_time"), source_of(log, side).time_format or log.time_format),
+            "event_time": moment(
+                F.col("_time"), source_of(log, side).time_format or log.time_format
+            ),
             "user_id": identifier(text("user")),
             "item_id": identifier(text("item")),
             "label": flag(text("label")).cast("int"),

@@ -7,6 +7,8 @@ stratum has n_p rows and c_p clicks at position p, and n rows in all, then
     flow[p, q] = Σ over strata of c_p n_q / n
 
 has the expectation examination[p] · S[p, q] with S symmetric, however small the strata are.
+Comparing an item with itself still mixes users where the ranker is personal. One user's repeated
+sights of one item do not, and nor do uniform rows, so those correct the estimate by item.
 """
 
 from collections.abc import Collection
@@ -34,8 +36,7 @@ SCHEMA = pa.schema(
         "examination_ranked": pa.float64(),
     }
 )
-# Evidence, in clicks per position, that a coarser estimate lends to a finer one.
-PRIOR_CLICKS = 2.0
+TREND_SPREAD = 0.3
 
 
 def capped(settings: Stats) -> Column:
@@ -99,34 +100,42 @@ def estimate(day: date, found: pd.DataFrame) -> list[dict]:
         flow = flow.reindex(index=positions, columns=positions).fillna(0).to_numpy(float)
         return flow * (1 - np.eye(len(positions)))
 
-    by_rate = balance(matrix("ranked"), np.ones(len(positions)))
-    by_item = balance(matrix("item"), by_rate)
-    ranked = corrected(by_item, matrix("pair"))
-    best = corrected(by_item, matrix("pair") + matrix("uniform"))
+    # Each estimate is the prior of the next, whose strata are cleaner and scarcer.
+    free, trend = covariances(len(positions))
+    by_rate = refine(np.ones(len(positions)), matrix("ranked"), 16 * free + 100 * trend)
+    by_item = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
+    ranked = refine(by_item, matrix("pair"), free / 2500 + trend)
+    best = refine(by_item, matrix("pair") + matrix("uniform"), free / 2500 + trend)
     columns = ([day] * len(positions), positions, totals.n, totals.c, best, ranked)
     return [dict(zip(SCHEMA.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def balance(flow: Array, prior: Array) -> Array:
-    """Solve Σ_q flow[p, q] e[q] = e[p] Σ_q flow[q, p] for e, with e[0] = 1.
+def covariances(count: int) -> tuple[Array, Array]:
+    """Of errors in log examination: independent ones, and ones that grow down the page.
 
-    A little flow that agrees with `prior` settles the positions that the strata leave open.
+    A ranker's distortion is of the second kind, so little clean evidence is needed to remove it.
     """
-    flow = flow + 2 * PRIOR_CLICKS / len(prior) * prior[:, None] / np.add.outer(prior, prior)
-    system = flow - np.diag(flow.sum(0))
-    return np.concatenate([[1.0], np.linalg.solve(system[1:, 1:], -system[1:, 0])])
+    rank = np.arange(count)
+    shapes = np.stack([rank / max(count - 1, 1), np.log1p(rank) / np.log(max(count, 2))], 1)
+    return np.eye(count), TREND_SPREAD**2 * shapes @ shapes.T
 
 
-def corrected(estimate: Array, flow: Array) -> Array:
-    """Move `estimate` towards what scarcer but cleaner strata say, as far as they contradict it.
+def refine(prior: Array, flow: Array, covariance: Array) -> Array:
+    """The most probable examination, with the first position's at 1, by Newton's method.
 
-    Comparing an item with itself still mixes users where the ranker is personal. Uniform rows, and
-    one user's repeated sights of one item, do not. The weight is James and Stein's.
+    `flow[p, q]` counts p's wins over q in a Bradley-Terry model, doubled since a stratum of two
+    rows gives its click half a flow. The log of the result is normal around the log of `prior`.
     """
-    clean = balance(flow, estimate)
-    gap = np.log(clean / estimate)
-    precision = flow * estimate / np.add.outer(estimate, estimate)
-    chi_square = float((precision * np.subtract.outer(gap, gap) ** 2).sum()) / 2
-    freedom = len(estimate) - 1
-    weight = 1 - freedom / chi_square if chi_square > freedom else 0
-    return estimate * np.exp(weight * gap)
+    wins, games = 2 * flow, 2 * (flow + flow.T)
+    gap = np.zeros(len(prior))
+    for _ in range(100):
+        estimate = prior * np.exp(gap)
+        chance = estimate[:, None] / np.add.outer(estimate, estimate)
+        information = games * chance * chance.T
+        hessian = np.diag(information.sum(1)) - information
+        pull = hessian @ gap + (wins - games * chance).sum(1)
+        change = covariance @ np.linalg.solve(np.eye(len(prior)) + hessian @ covariance, pull) - gap
+        gap += change / max(np.abs(change).max(), 1)
+        if np.abs(change).max() < 1e-9:
+            break
+    return estimate / estimate[0]

@@ -48,7 +48,8 @@ class Encoder:
             RESERVED_ROWS + len(values) + (field.kind == "numeric")
             for field, values in zip(self.fields, self.values, strict=True)
         )
-        return Layout(tuple(sizes), tuple(self.widths), len(self.positions) + 1)
+        sides = tuple(field.name for field in self.fields)
+        return Layout(tuple(sizes), tuple(self.widths), sides, len(self.positions) + 1)
 
     @cached_property
     def _indexes(self) -> list[pd.Index]:

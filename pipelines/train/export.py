@@ -40,11 +40,10 @@ def export(
     splits: DataFrame,
     counts: dict[str, int],
     encoder: Encoder,
-    model_folder: str,
     folder: str,
     ranks: int,
 ) -> dict[str, Export]:
-    """One export for each value of `_split`. `counts` has their rows; the encoder is in `model_folder`."""
+    """One export for each value of `_split`. `counts` has their rows; the encoder is in `folder`."""
     order = F.xxhash64("event_date", "event_id")
     chunks = F.create_map(
         *(F.lit(x) for split, rows in counts.items() for x in (split, math.ceil(rows / CHUNK_ROWS)))
@@ -57,7 +56,7 @@ def export(
         "position",
         *encoder.columns(),
     )
-    write = partial(write_chunk, model_folder, folder, ranks)
+    write = partial(write_chunk, folder, ranks)
     written = rows.groupBy("_split", "_chunk").applyInArrow(
         lambda table: write(table), "split string, chunk long, rows long"
     )
@@ -68,8 +67,8 @@ def export(
     }
 
 
-def write_chunk(model_folder: str, folder: str, ranks: int, table: pa.Table) -> pa.Table:
-    encoder = load_encoder(model_folder)
+def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
+    encoder = load_encoder(folder)
     split, chunk = table["_split"][0].as_py(), table["_chunk"][0].as_py()
     order = np.argsort(np.asarray(table["_order"]))
     ids, position = encoder.ids(table), encoder.position_codes(table["position"])

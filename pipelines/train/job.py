@@ -19,7 +19,7 @@ from pipelines.train.export import export
 from pipelines.train.launcher import run_ranks
 from pipelines.train.rank import Training
 from pipelines.train.split import TRAINING, VALIDATION, with_split
-from pipelines.train.store import FORMAT, save_part
+from pipelines.train.store import FORMAT, publish, save_part
 from pipelines.train.vocabulary import fit_encoder
 
 MODELS = pa.schema(
@@ -69,7 +69,7 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
     folder = warehouse.path("model_files", name)
     versions = {table: warehouse.version(table) for table in ("features", "position_stats")}
     job.report("encoding", 0)
-    training = prepare(job, day, versions, folder, scratch)
+    training = prepare(job, day, versions, scratch)
     rows = sum(training.training.chunks.values())
 
     def show(news: dict) -> None:
@@ -83,6 +83,7 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
             raise
         raise DibError(f"training failed: {describe(error)}; lower the learning rates") from None
 
+    publish(scratch, folder)
     best = min(history, key=lambda epoch: epoch["validation_logloss"])
     row = {
         **asdict(settings),
@@ -102,8 +103,8 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
     return Outcome(sum(training.shown), 1)
 
 
-def prepare(job: Job, day: date, versions: dict[str, int], folder: str, scratch: str) -> Training:
-    """Fit the encoder into `folder`, and export the window's ranked rows into `scratch`."""
+def prepare(job: Job, day: date, versions: dict[str, int], folder: str) -> Training:
+    """Fit the encoder, and export the window's ranked rows, both into `folder`."""
     settings = job.config.train
     window = span(day, -settings.window_days, -1)
     rows = job.read("features", "features", versions["features"])
@@ -129,7 +130,7 @@ def prepare(job: Job, day: date, versions: dict[str, int], folder: str, scratch:
     save_part(folder, "encoder", *encoder.dumps())
     splits = with_split(rows, sorted({cell[0] for cell in cells}), settings.validation_share)
     counts = dict(splits.groupBy("_split").count().collect())
-    exports = export(splits, counts, encoder, folder, scratch, settings.workers)
+    exports = export(splits, counts, encoder, folder, settings.workers)
 
     shown: Counter[int] = Counter()
     codes = encoder.position_codes(pa.array([cell.place for cell in cells], pa.int64()))

@@ -20,6 +20,12 @@ def save_part(folder: str, name: str, description: str, arrays: bytes) -> None:
     storage.write(f"{folder}/{name}.json", json.dumps(stamped, indent=1).encode())
 
 
+def publish(draft: str, folder: str) -> None:
+    """Copy a finished model to its own folder, so that a failed training leaves nothing there."""
+    for name in ("encoder", "model"):
+        save_part(folder, name, *load_part(draft, name))
+
+
 def load_part(folder: str, name: str) -> tuple[str, bytes]:
     if not storage.exists(f"{folder}/{name}.json"):
         raise DibError(f"the model's files are missing from {folder}; rerun with --force")

@@ -1,0 +1,34 @@
+"""Small models and data, with no Spark."""
+
+import torch
+
+from dib_model.batch import ITEM_ID, PADDING, RESERVED_ROWS, USER_ID, Batch, Layout
+
+LAYOUT = Layout((22, 14, 6, 8), (1, 1, 1, 3), (USER_ID, ITEM_ID, "device", "tags"), positions=4)
+
+
+def random_batch(rows, seed=0, layout=LAYOUT):
+    """Even items are liked, and attention falls with the position."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        fields = []
+        for start, size, width in zip(layout.offsets, layout.sizes, layout.widths, strict=False):
+            ids = start + torch.randint(RESERVED_ROWS, size, (rows, width))
+            ids[torch.arange(width) > torch.randint(width, (rows, 1))] = PADDING
+            fields.append(ids)
+        ids, position = torch.cat(fields, 1).int(), torch.randint(1, layout.positions, (rows,))
+        label = torch.rand(rows) < torch.where(ids[:, 1] % 2 == 0, 0.9, 0.1) / position
+    return Batch(ids, label.float(), position)
+
+
+class InMemory:
+    def __init__(self, rows, rank=0, ranks=1):
+        self.rows, self.rank, self.ranks = rows, rank, ranks
+
+    def __len__(self):
+        return len(self.rows)
+
+    def batches(self, size, seed, epoch):
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed + epoch))
+        for step in order.split(size):
+            yield self.rows[step[self.rank :: self.ranks]], len(step)

@@ -1,0 +1,103 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from dib_model import checkpoint
+from dib_model.batch import NULL, UNSEEN
+from dib_model.collectives import Collectives
+from dib_model.loop import fit, logits_and_labels
+from dib_model.model import Model
+from dib_model.settings import Settings
+from dib_model.step import DivergedError, Stepper
+from dib_model.validation import auc, platt, validate
+from tests.model.cases import LAYOUT, InMemory, random_batch
+
+
+def trained(collectives=None, rows=1500, **settings):
+    collectives = collectives or Collectives()
+    model = Model(Settings(**{"epochs": 3, "batch_size": 64} | settings), LAYOUT)
+    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
+    data = (InMemory(random_batch(rows, s), collectives.rank, collectives.size) for s in (1, 2))
+    return model, fit(model, *data, collectives)
+
+
+def test_a_step_changes_only_the_rows_that_it_touches():
+    model, batch = Model(Settings(), LAYOUT), random_batch(3)
+    before = model.table.weight.clone()
+    Stepper(model, Collectives(), epoch_rows=3).step(batch, 3)
+    changed = (model.table.weight != before).any(1).nonzero().flatten()
+    assert changed.tolist() == batch.ids.unique().tolist()[1:]  # less the padding
+
+
+def test_the_served_score_ignores_r_and_the_position():
+    (model, _), batch = trained(), random_batch(100)
+    score, chance = model.predict(batch)
+    model.table.weight[1:, model.method.blocks[0] :] = 9
+    moved_score, moved_chance = model.predict(replace(batch, position=batch.position * 0 + 3))
+    assert torch.equal(score, moved_score)
+    assert (moved_chance < chance)[batch.position < 3].all()
+
+
+def test_null_and_unseen_values_score_like_an_average_one():
+    (model, _), batch = trained(), random_batch(500)
+    score, liked = model.predict(batch)[0], batch.ids[:, 1] % 2 == 0
+    for row in (NULL, UNSEEN):
+        batch.ids[:, 1] = LAYOUT.offsets[1] + row
+        assert (
+            score[~liked].mean() + 0.1 < model.predict(batch)[0].mean() < score[liked].mean() - 0.1
+        )
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    model, history = trained(rows=150, epochs=50, refit=False, embedding_prior=0, batch_size=16)
+    losses = [epoch.validation_logloss for epoch in history]
+    assert len(losses) < 50 and losses[-1] > min(losses)
+    found = logits_and_labels(model, InMemory(random_batch(150, 2)), Collectives())
+    assert validate(*found).logloss == pytest.approx(min(losses))
+
+
+def test_the_maximised_term_stays_bounded():
+    _, history = trained(rows=300, epochs=30, patience=30, gamma=0.6, alpha=0.01)
+    assert max(epoch.terms["H(y|r)"] for epoch in history) < 0.8
+
+
+def test_a_loss_that_is_not_finite_fails():
+    with pytest.raises(DivergedError):
+        trained(learning_rate=1e30)
+
+
+def test_a_loaded_model_scores_a_row_alike_in_any_company():
+    (model, _), batch = trained(cross_rank=None), random_batch(77)
+    loaded = checkpoint.loads(*checkpoint.dumps(model))
+    for rows in (slice(0), slice(5, 6), slice(13, 70)):
+        for ours, theirs in zip(model.predict(batch), loaded.predict(batch[rows]), strict=True):
+            assert torch.equal(ours[rows], theirs)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1))
+def test_auc_equals_scikit_learn(pairs):
+    score, label = torch.tensor(pairs).T
+    expected = roc_auc_score(label, score) if len(label.unique()) == 2 else None
+    assert auc(score, label) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scale", [0.2, 30])
+def test_calibration_equals_logistic_regression(scale):
+    torch.manual_seed(0)
+    truth = torch.randn(50_000)
+    label, logit = torch.rand(50_000) < (truth - 2).sigmoid(), truth * scale
+    oracle = LogisticRegression(C=1e9, tol=1e-9).fit(logit[:, None].double(), label)
+    expected = [oracle.coef_.item(), oracle.intercept_.item()]
+    assert platt(logit, label).tolist() == pytest.approx(expected, rel=0.01)
+
+
+def test_the_package_needs_no_spark():
+    program = "import sys, dib_model.loop; assert not {'pyspark', 'pydantic', 'pipelines'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -1,0 +1,95 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pipelines.config import Config, load_config
+from pipelines.errors import DibError
+from pipelines.features.declared import declared_fields
+from tests.pipeline.logs import make_config, write_config
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("warehose=x", "unknown key warehose; did you mean 'warehouse'"),
+        ("train.methd=dib", "unknown key train.methd; did you mean 'method'"),
+        ("log.clicks={path: c, windw_hours: 1}", "did you mean 'window_hours'"),
+        ("dimensions=[{path: u, kye: id}]", "unknown key dimensions.0.kye; did you mean 'key'"),
+        ("train.method=dub", "method must be one of"),
+        ("train.workers=0", "train.workers: Input should be greater"),
+        ("train.alpha=0.5", "must be below gamma"),
+        ("train.learning_rate=.nan", "train.learning_rate"),
+        ("timezone=Asia/Shanghi", "did you mean 'Asia/Shanghai'"),
+        ("log.label=null", "give either `label`"),
+        ("log.item.x=1", "no section log.item"),
+        ("seed", "expected KEY=VALUE"),
+    ],
+)
+def test_a_mistake_is_named_in_one_line(tmp_path, override, message):
+    with pytest.raises(DibError, match=re.escape(message)) as error:
+        load_config(write_config(tmp_path), [override])
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "expected keys"),
+        ("log: [", "not valid YAML"),
+        ("warehouse: a\nwarehouse: b", "line 2: not valid YAML: 'warehouse' is repeated"),
+        ("#" * 2**21, "1 MiB"),
+    ],
+    ids=["empty", "broken", "repeated", "huge"],
+)
+def test_a_file_that_is_no_config(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(DibError, match=message):
+        load_config(tmp_path / "c.yaml")
+
+
+def test_paths_start_at_the_config_and_urls_stay(tmp_path):
+    config = load_config(write_config(tmp_path), ["warehouse=s3a://b/w/", "spark.ui.port=1"])
+    assert (config.log.path, config.warehouse) == (str(tmp_path / "log.csv"), "s3a://b/w")
+    assert config.spark == {"ui.port": "1"}
+
+
+@pytest.mark.parametrize(
+    ("log", "fields"),
+    [
+        ({"label": "Rating > 3"}, {"numeric": ["rating"]}),
+        ({}, {"crosses": [["user", "click"]]}),
+        ({"position": "slot"}, {"categorical": ["slot"]}),
+    ],
+)
+def test_the_label_and_the_position_cannot_be_fields(tmp_path, log, fields):
+    with pytest.raises(DibError, match="is part of log"):
+        declared_fields(make_config(tmp_path, log, fields=fields))
+
+
+def test_a_config_error_starts_neither_spark_nor_torch(tmp_path):
+    program = (
+        "import atexit, sys; from pipelines.cli import main;"
+        "atexit.register(lambda: print({'pyspark', 'torch'} & set(sys.modules))); main()"
+    )
+    arguments = ["run", "--conf", write_config(tmp_path, trian={}), "--date", "2026-03-04"]
+    result = subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout) == (1, "set()\n")
+    assert re.fullmatch("error: .*unknown key trian; did you mean 'train'\\?\n", result.stderr)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("conf/*.yaml")), ids=lambda path: path.name)
+def test_example_configs_load(path):
+    assert "item_id" in [field.name for field in declared_fields(load_config(path))]
+
+
+def test_every_key_is_documented():
+    schema, page = Config.model_json_schema(), (ROOT / "docs/configuration.md").read_text()
+    keys = {key for part in [schema, *schema["$defs"].values()] for key in part["properties"]}
+    assert {key for key in keys if f"`{key}`" not in page} == set()

@@ -1,0 +1,129 @@
+from datetime import timedelta
+
+import pandas as pd
+import pytest
+
+from pipelines import nightly
+from pipelines.errors import DibError
+from pipelines.features.dimensions import join_dimension, open_dimensions
+from tests.pipeline.logs import DAY, click_log, make_config, table, versions
+
+LOG = {"position": "slot", "uniform": "random"}
+FIELDS = {
+    "categorical": ["device", "Maker", "country"],
+    "numeric": ["price"],
+    "multi": ["tags"],
+    "crosses": [["device", "maker"]],
+    "time": ["hour_of_day", "day_of_week"],
+    "counters": [["user", "maker"]],
+    "counter_windows": [1, 2],
+    "recent_clicks": 3,
+    "recent_days": 2,
+}
+DIMENSIONS = [{"path": "items.csv", "key": "item"}, {"path": "makers.csv", "key": "maker"}]
+
+
+@pytest.fixture(scope="module")
+def folder(shared_spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("features")
+    click_log(600).to_csv(folder / "log.csv", index=False)
+    pd.DataFrame({"item": range(19), "maker": [f"m{i % 3}" for i in range(19)]}).to_csv(
+        folder / "items.csv"
+    )
+    (folder / "makers.csv").write_text("maker;country\nm0;SE\nm1;NA\nm1;NA\n")
+    config = make_config(folder, LOG, fields=FIELDS, dimensions=DIMENSIONS, timezone="UTC")
+    nightly.run(config, DAY - timedelta(1), "features")
+    nightly.run(config, DAY, "features")
+    return folder
+
+
+def test_a_rows_own_fields(folder):
+    rows = table(folder, "features", "event_time")
+    log = click_log(600).sort_values("time").tail(len(rows)).reset_index()
+    assert list(rows.event_time.dt.tz_localize(None)) == list(log.time)
+    makers = [f"m{item % 3}" if item < 19 else None for item in log.item]
+    assert list(rows.maker) == makers
+    assert list(rows.country) == [{"m0": "SE", "m1": "NA"}.get(maker) for maker in makers]
+    assert list(rows.price) == list(log.price)
+    assert [",".join(() if tags is None else tags) for tags in rows.tags] == list(log.tags)
+    assert list(rows.hour_of_day.astype(int)) == list(log.time.dt.hour)
+    assert list(rows.day_of_week.astype(int)) == list(log.time.dt.isocalendar().day)
+    assert rows.device_x_maker.nunique() == len(set(zip(log.device, makers, strict=True)))
+
+
+def test_history_counts_only_ranked_rows_of_earlier_days(folder):
+    events = table(folder, "events", "event_time").query("not uniform")
+    events["maker"] = [f"m{int(item) % 3}" if item != "19" else None for item in events.item_id]
+    seen = table(folder, "position_stats").set_index(["event_date", "position"]).examination_ranked
+    events["seen"] = [
+        seen.get((e.event_date + timedelta(1), e.position)) for e in events.itertuples()
+    ]
+    by_day = events.groupby("event_date")
+    events["expected"] = events.seen * by_day.label.transform("sum") / by_day.seen.transform("sum")
+
+    keys = {"user": ["user_id"], "item": ["item_id"], "user_x_maker": ["user_id", "maker"]}
+    for row in table(folder, "features").dropna(subset="maker").to_dict("records")[::5]:
+        age = (row["event_date"] - events.event_date).map(lambda gap: gap.days)
+        for name, key in keys.items():
+            for days in (1, 2):
+                past = events[
+                    age.between(1, days) & (events[key] == [row[k] for k in key]).all(axis=1)
+                ]
+                coec = (past.label.sum() + 2) / (past.expected.sum() + 2)
+                assert row[f"{name}_impressions_{days}d"] == len(past)
+                assert row[f"{name}_coec_{days}d"] == pytest.approx(coec)
+        clicked = events[
+            age.between(1, 2) & (events.user_id == row["user_id"]) & (events.label == 1)
+        ]
+        assert list(row["recent_clicks"]) == list(clicked.item_id[::-1][:3])
+
+
+def test_a_field_that_changes_kind_rebuilds_features_and_not_events(folder):
+    before = versions(folder)
+    fields = {"categorical": ["price"], "counter_windows": [], "recent_clicks": 0}
+    nightly.run(make_config(folder, LOG, fields=fields), DAY, "features")
+    assert versions(folder)["events"] == before["events"]
+    assert set(table(folder, "features").price.map(type)) == {str}
+
+    with pytest.raises(
+        DibError, match="values of device, such as 'phone', are not clearly numbers"
+    ):
+        nightly.run(
+            make_config(folder, LOG, fields=fields | {"numeric": ["device"]}), DAY, "features"
+        )
+
+
+def looked_up(spark, folder, text, **dimension):
+    (folder / "users.csv").write_text(text)
+    dimensions = [{"path": "users.csv", "key": "user_id", **dimension}]
+    config = make_config(folder, dimensions=dimensions, fields={"categorical": ["plan"]})
+    days = [(DAY + timedelta(offset), "7", "7") for offset in range(-2, 2)]
+    events = spark.createDataFrame(days, "event_date date, user_id string, log_user_id string")
+    (lookup,) = open_dimensions(spark, config, ["user", "item"])
+    return [row.plan for row in join_dimension(events, lookup).orderBy("event_date").collect()]
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("valid_from", [None, "free", "paid", "gone"]),
+        ("snapshot_date", [None, None, "free", "gone"]),
+    ],
+)
+def test_a_dated_dimension_is_read_as_of_the_day(spark, tmp_path, setting, expected):
+    text = "user_id,at,plan\n7,2026-03-03,free\n7,2026-03-04,paid\n7,2026-03-04 15:00,gone\n"
+    assert looked_up(spark, tmp_path, text, **{setting: "at"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user_id,plan\n7,free\n7,paid\n", "rows that disagree for user_id 7"),
+        ("user_id,plan\nu7,free\n", "matches no event"),
+        ("user_id,plans\n7,free\n", "the column 'plan'; did you mean 'plans'"),
+        ("user_id,plan\n7,free,extra\n", "malformed row"),
+    ],
+)
+def test_a_dimension_that_cannot_be_joined_is_refused(spark, tmp_path, text, message):
+    with pytest.raises(DibError, match=message):
+        looked_up(spark, tmp_path, text)

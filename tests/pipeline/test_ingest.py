@@ -1,0 +1,117 @@
+from datetime import date
+
+import pytest
+
+from pipelines import nightly
+from pipelines.errors import DibError
+from tests.pipeline.logs import DAY, make_config, table, versions
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+
+def ingest(folder, text, log=None, day=DAY, **sections):
+    if text:
+        (folder / "log.csv").write_text(text)
+    nightly.run(make_config(folder, log, **sections), day, "ingest")
+    return table(folder, "events", "event_time", "item_id")
+
+
+def test_every_row_is_kept_a_duplicate_or_rejected(tmp_path):
+    events = ingest(
+        tmp_path,
+        """user,item,click,time,p,note
+u,a,1,2026-03-04 10:00:00,0.5,x
+u,a,1,2026-03-04 10:00:00,0.5,x
+u,a,1,2026-03-04 10:00:00,0.5,y
+,b,0,2026-03-04 00:00:00,,
+,b,0,2026-03-04 00:00:00,,
+u,c,0,2026-03-03,1,no time of day
+u,c,0,2026-03-03,1,no time of day
+u,,0,2026-03-04 11:00:00,0.5,
+u,d,2,2026-03-04 11:00:00,0.5,
+u,e,0,2026-03-04 11:00:00,0,
+u,f,0,2026-03-04 11:00:00,0.5,one,too many
+u,g,0,yesterday,0.5,
+""",
+        {"propensity": "p", "max_rejected_share": 0.5},
+    )
+    assert list(events.item_id) == ["c", "c", "b", "a", "a"]
+    assert events.event_id.is_unique
+    rejected = table(tmp_path, "rejected", "reason")
+    causes = [reason.split()[0] for reason in rejected.reason]
+    assert causes == ["item", "label", "malformed:", "propensity", "time"]
+    assert set(rejected.file) == {str(tmp_path / "log.csv")}
+    assert "too many" in rejected.raw[2] and "yesterday" in rejected.raw[4]
+    counts = table(tmp_path, "runs")[["rows_in", "rows_out", "duplicates", "rejected"]]
+    assert list(counts.sum()) == [12, 5, 2, 5]
+
+
+def test_ids_decide_what_is_redelivered_and_days_follow_the_zone(tmp_path):
+    # New York's 8 March 2026 has 23 hours.
+    events = ingest(
+        tmp_path,
+        """id,user,item,click,time
+1,u,a,1,2026-03-08T04:59:59Z
+1,u,a,1,2026-03-08T05:00:01Z
+2,u,b,0,2026-03-08T05:00:00Z
+3,u,b,0,2026-03-08T05:00:00Z
+4,u,c,0,2026-03-09T03:59:59Z
+5,u,d,0,2026-03-09T04:00:00Z
+""",
+        {"id": "id"},
+        date(2026, 3, 8),
+        timezone="America/New_York",
+    )
+    days = {event.event_id: event.event_date.day for event in events.itertuples()}
+    assert (days, len(events)) == ({"1": 7, "2": 8, "3": 8, "4": 8}, 4)
+
+
+def test_clicks_cross_midnight_and_late_ones_restate_their_day(tmp_path):
+    (tmp_path / "clicks").mkdir()
+    (tmp_path / "clicks/1.csv").write_text("""item,user,at
+a,u,2026-03-04 00:10:00
+a,u,2026-03-04 00:11:00
+b,u,2026-03-04 02:00:01
+c,u,2026-03-04 00:30:00
+d,u,2026-03-04 08:59:59
+e,someone else,2026-03-04 23:56:00
+""")
+    impressions = """user,item,time
+u,a,2026-03-03 23:50:00
+u,c,2026-03-03 23:55:00
+u,b,2026-03-04 00:00:00
+u,c,2026-03-04 00:05:00
+u,d,2026-03-04 09:00:00
+u,e,2026-03-04 23:55:00
+"""
+    log = {"label": None, "clicks": {"path": "clicks", "time": "at", "window_hours": 2}}
+    assert list(ingest(tmp_path, impressions, log).label) == [1, 0, 0, 1, 0, 0]
+    (tmp_path / "clicks/2.csv").write_text("item,user,at\ne,u,2026-03-05 00:01:00\n")
+    assert list(ingest(tmp_path, None, log).label) == [1, 0, 0, 1, 0, 1]
+
+
+def test_too_many_bad_rows_fail_and_rotated_files_lose_nothing(tmp_path):
+    logs, header = tmp_path / "logs", "user,item,click,time\n"
+    logs.mkdir()
+    (logs / "1.csv").write_text(header + "u,a,1,2026-03-02 10:00\nu,b,1,2026-03-03 01:00\n")
+    (logs / "2.csv").write_text(header + "u,c,1,2026-03-03 10:00\nu,d,1,2026-03-04 10:00\n")
+    assert list(ingest(tmp_path, None, {"path": "logs"}).item_id) == ["a", "b", "c", "d"]
+
+    (logs / "1.csv").unlink()
+    (logs / "3.csv").write_text(header + "u,e,maybe,2026-03-04 11:00\n")
+    before = versions(tmp_path)
+    with pytest.raises(DibError, match=r"1 of 2 rows on 2026-03-04 are bad.*3\.csv, label .*maybe"):
+        ingest(tmp_path, None, {"path": "logs"})
+    assert versions(tmp_path) | {"runs": 0} == before | {"runs": 0}
+    assert table(tmp_path, "runs", "recorded_at").status.iloc[-1] == "failed"
+
+    (logs / "3.csv").write_text(header + "u,e,0,2026-03-04 11:00\n")
+    assert list(ingest(tmp_path, None, {"path": "logs"}).item_id) == ["a", "b", "c", "d", "e"]
+
+
+def test_a_date_that_could_be_swapped_asks_for_the_pattern(tmp_path):
+    text = "user,item,click,time\nu,a,1,04/03/2026 10:00\n"
+    with pytest.raises(DibError, match="set time_format"):
+        ingest(tmp_path, text)
+    assert not (tmp_path / "warehouse").exists()
+    assert list(ingest(tmp_path, text, {"time_format": "dd/MM/yyyy HH:mm"}).event_date) == [DAY]

@@ -1,0 +1,162 @@
+"""The whole run, on two Horovod ranks."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from pipelines import nightly
+from pipelines.cli import main
+from pipelines.config import load_config
+from pipelines.errors import DibError
+from pipelines.names import EVENT_COLUMNS
+from pipelines.tables import FORMAT_KEY, Warehouse
+from pipelines.train.store import load_part
+from tests.pipeline.logs import DAY, click_log, make_config, table, versions, write_config
+
+LOG = {"position": "slot", "uniform": "random"}
+SECTIONS = {
+    "fields": {"categorical": ["device"], "numeric": ["price"], "multi": ["tags"]},
+    "train": {"workers": 2, "epochs": 3},
+    "spark": {"hadoop.fs.s3a.secret.key": "not-for-tables"},
+}
+
+
+def run(folder, *overrides, force=False):
+    nightly.run(load_config(folder / "dib.yaml", overrides), DAY, force=force)
+    return table(folder, "predictions", "event_id")
+
+
+def build(folder, log):
+    write_config(folder, LOG, **SECTIONS)
+    log.to_csv(folder / "log.csv", index=False)
+    return run(folder)
+
+
+@pytest.fixture(scope="module")
+def built(shared_spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nightly") / "it's a folder"
+    build(folder, click_log())
+    return folder
+
+
+@pytest.fixture
+def copy(built, tmp_path):
+    return Path(shutil.copytree(built, tmp_path / "copy"))
+
+
+def test_the_tables_hold_what_they_promise(built):
+    events = table(built, "events", "event_id").query("event_date == @DAY").reset_index()
+    predictions = table(built, "predictions", "event_id")
+    pd.testing.assert_frame_equal(predictions[list(EVENT_COLUMNS)], events[list(EVENT_COLUMNS)])
+
+    (model,) = table(built, "models").itertuples()
+    assert set(predictions.model_id) == {model.model_id}
+    assert json.loads(model.table_versions) == {"features": 0, "position_stats": 0}
+    assert "not-for-tables" not in model.config
+    ranked = table(built, "events").query("event_date < @DAY and not uniform")
+    assert model.training_rows + model.validation_rows == len(ranked)
+    assert model.validation_rows == (ranked.event_date == ranked.event_date.max()).sum()
+
+    metrics = table(built, "metrics").set_index(["slice", "metric"]).value
+    uniform = predictions.query("uniform")
+    assert metrics["uniform", "auc"] == pytest.approx(roc_auc_score(uniform.label, uniform.score))
+    runs = table(built, "runs")
+    assert set(runs.stage) == {stage.name for stage in nightly.STAGES}
+    assert set(runs.status) == {"succeeded"}
+    assert not any((built / "warehouse/_exports").iterdir())
+
+
+def test_score_follows_liking_and_probability_follows_position_too(built):
+    rows = table(built, "predictions")
+    assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.99
+    by_slot = rows.groupby("position")[["score", "probability", "label"]].mean()
+    assert by_slot.score.max() / by_slot.score.min() < 1.2
+    assert list(by_slot.probability) == pytest.approx(list(by_slot.label), abs=0.07)
+
+
+def test_a_second_run_writes_nothing(built):
+    before = versions(built)
+    main_exit(built, expected=0)
+    assert versions(built) == before
+
+
+def test_the_days_own_labels_change_no_score_and_a_seed_repeats_exactly(built, tmp_path):
+    log = click_log().sample(frac=1, random_state=0)
+    log.loc[log.time.dt.date == DAY, "click"] ^= 1
+    flipped, original = build(tmp_path, log), table(built, "predictions", "event_id")
+    assert (flipped.label != original.label).all()
+    pd.testing.assert_frame_equal(
+        flipped.drop(columns="label"), original.drop(columns="label"), check_exact=True
+    )
+
+
+def test_two_ranks_equal_one_and_another_seed_differs(copy):
+    two = table(copy, "predictions", "event_id")
+    assert list(run(copy, "train.workers=1").score) == pytest.approx(list(two.score), abs=1e-4)
+    assert (run(copy, "train.seed=1").score - two.score).abs().max() > 1e-3
+    assert table(copy, "metrics").model_id.nunique() == len(table(copy, "models")) == 3
+
+
+def main_exit(folder, *arguments, expected=1):
+    with pytest.raises(SystemExit) as exit:
+        main(["run", "--conf", str(folder / "dib.yaml"), "--date", str(DAY), *arguments])
+    assert exit.value.code == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "log.path=missing.csv"], "log.path: no file"),
+        (["--set", "log.item=itme"], "did you mean 'item'"),
+        (["--set", "fields.numeric=[prise]"], "did you mean 'price'"),
+        (["--set", "train.workers=3"], "train.workers is 3, but Spark (local[2]) has 2"),
+        (["--date", "2026-03-09"], "the log covers 2026-03-01 to 2026-03-04"),
+        (["--date", "2026-03-01"], "nothing to train on"),
+        (["--set", "train.learning_rate=1e30"], "not finite"),
+    ],
+)
+def test_a_failure_gets_one_line_and_harms_no_table(built, capsys, arguments, message):
+    before, model_files = versions(built), sorted((built / "warehouse/model_files").iterdir())
+    main_exit(built, *arguments)
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("error: ") and message in last
+    assert versions(built) | {"runs": 0} == before | {"runs": 0}
+    assert sorted((built / "warehouse/model_files").iterdir()) == model_files
+
+
+def test_spark_submit_rebuilds_a_table_that_was_deleted(copy):
+    expected = table(copy, "metrics", "slice", "metric")
+    shutil.rmtree(copy / "warehouse/metrics")
+    job = Path(__file__).parents[2] / "jobs/evaluate.py"
+    submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]", job]
+    arguments = ["--conf", copy / "dib.yaml", "--date", str(DAY)]
+    result = subprocess.run([*submit, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    pd.testing.assert_frame_equal(table(copy, "metrics", "slice", "metric"), expected)
+
+
+def test_only_item_and_label_are_needed(spark, tmp_path):
+    click_log(400)[["item", "click", "price"]].to_csv(tmp_path / "log.csv", index=False)
+    nightly.run(make_config(tmp_path, {"user": None, "time": None}), DAY)
+    assert len(table(tmp_path, "events")) == 400
+    rows = table(tmp_path, "predictions")
+    assert 50 < len(rows) < 110
+    assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.9
+
+
+def test_newer_formats_are_refused_by_name(spark, tmp_path):
+    frame = spark.createDataFrame([(DAY,)], "event_date date").withMetadata(
+        "event_date", {FORMAT_KEY: 99}
+    )
+    frame.write.format("delta").save(str(tmp_path / "events"))
+    with pytest.raises(DibError, match="table events has format 99"):
+        Warehouse(spark, str(tmp_path)).append("events", frame)
+    (tmp_path / "model.json").write_text('{"format": 99}')
+    with pytest.raises(DibError, match="has format 99"):
+        load_part(str(tmp_path), "model")

@@ -1,0 +1,131 @@
+"""From features to batches: vocabulary, split, export and Petastorm."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyspark.sql import functions as F
+
+from dib_model.batch import NULL, PADDING, UNSEEN
+from pipelines.config.schema import Train
+from pipelines.errors import DibError
+from pipelines.features.declared import Field
+from pipelines.train import export as exporting
+from pipelines.train.encoder import NULL_HASH, Encoder, hashed
+from pipelines.train.reader import Shard
+from pipelines.train.split import VALIDATION, with_split
+from pipelines.train.store import save_part
+from pipelines.train.vocabulary import bin_edges, fit_encoder
+from tests.pipeline.logs import DAY
+
+FIELDS = [Field("word", "categorical"), Field("size", "numeric"), Field("tags", "multi")]
+SCHEMA = "event_id string, word string, size double, tags array<string>"
+
+
+def test_the_hash_is_xxhash64_with_seed_42(spark):
+    words = spark.createDataFrame([("Spark",), (None,)], "word string")
+    assert [row[0] for row in words.select(hashed(FIELDS[:1], 1)).collect()] == [
+        -4294468057691064905,
+        NULL_HASH,
+    ]
+
+
+def test_rare_capped_unseen_and_null_values(spark):
+    words = ["a"] * 5 + ["b"] * 4 + ["capped"] * 3 + ["rare"] + [None] * 6
+    rows = [
+        (str(n), word, float(n % 2), ["x", "y"] if n else ["once"]) for n, word in enumerate(words)
+    ]
+    settings = Train(min_count=2, max_vocabulary=2)
+    fitted = fit_encoder(spark.createDataFrame(rows, SCHEMA), len(rows), FIELDS, [], settings)
+    encoder = Encoder.loads(*fitted.dumps())
+    assert (encoder.layout.sizes, encoder.layout.widths) == ((4, 4, 4), (1, 1, 2))
+
+    cases = [
+        ("a", -9.0, ["x", "y", "x"]),
+        ("b", 0.0, ["y"]),
+        ("capped", 1.0, ["once", "x"]),
+        ("new", 9.0, []),
+        (None, None, None),
+    ]
+    frame = spark.createDataFrame([("", *case) for case in cases], SCHEMA).select(encoder.columns())
+    ids = encoder.ids(frame.toArrow())
+    word, size, first = (ids[:, :3] - encoder.layout.offsets[:3]).T.tolist()
+    assert sorted(word[:2]) == [2, 3] and word[2:] == [UNSEEN, UNSEEN, NULL]
+    assert size == [2, 2, 3, 3, NULL]
+    assert first[2:] == [UNSEEN, NULL, NULL]
+    assert ids[:, 3].tolist() == [ids[1, 2], PADDING, ids[0, 2], PADDING, PADDING]
+
+
+@given(st.lists(st.floats() | st.sampled_from([0.0, 1.0])), st.integers(2, 8))
+def test_no_bin_is_empty(values, bins):
+    sample = np.array(values, float)
+    edges, known = bin_edges(sample, bins), sample[~np.isnan(sample)]
+    assert len(edges) < bins
+    assert len(set(np.searchsorted(edges, known))) == (len(edges) + 1 if len(known) else 0)
+
+
+def test_a_share_of_each_users_rows_validates(spark):
+    rows = spark.range(500).select(
+        F.col("id").cast("string").alias("event_id"),
+        (F.col("id") % 50).cast("string").alias("user_id"),
+        F.lit(DAY).alias("event_date"),
+    )
+    held = with_split(rows, [DAY - timedelta(1), DAY], 0.2).where(F.col("_split") == VALIDATION)
+    assert [row["count"] for row in held.groupBy("user_id").count().collect()] == [2] * 50
+
+
+def exported(spark, folder, count, ranks):
+    """Each row's one id is its number."""
+    encoder = Encoder([FIELDS[1]], [np.arange(count - 1.0)], [1], np.array([], np.int64))
+    target = f"{folder}/#{ranks}?"
+    save_part(target, "encoder", *encoder.dumps())
+    rows = spark.range(count).select(
+        F.col("id").cast("string").alias("event_id"),
+        F.lit(DAY).alias("event_date"),
+        F.col("id").cast("double").alias("size"),
+        (F.col("id") % 2).alias("label"),
+        F.lit(None).cast("int").alias("position"),
+        F.lit("all").alias("_split"),
+    )
+    return exporting.export(rows, {"all": count}, encoder, target, ranks)["all"]
+
+
+def global_batches(export, epoch):
+    shards = (Shard(export, rank, 1).batches(16, 0, epoch) for rank in range(export.ranks))
+    steps = []
+    for parts in zip(*shards, strict=True):
+        rows = sorted(id - 3 for batch, _ in parts for id in batch.ids[:, 0].tolist())
+        assert {count for _, count in parts} == {len(rows)}
+        assert all(((batch.ids[:, 0] - 3) % 2 == batch.label).all() for batch, _ in parts)
+        steps.append(rows)
+    return steps
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(1, 2), (2, 3), (301, 2), (301, 4)])
+def test_every_row_is_read_once_an_epoch_in_the_same_batches(
+    spark, tmp_path, monkeypatch, count, ranks
+):
+    monkeypatch.setattr(exporting, "CHUNK_ROWS", 100)
+    export, alone = (exported(spark, tmp_path, count, n) for n in (ranks, 1))
+    epochs = [global_batches(export, epoch) for epoch in (1, 2)]
+    for epoch, steps in enumerate(epochs, 1):
+        assert sorted(row for step in steps for row in step) == list(range(count))
+        assert steps == global_batches(alone, epoch)
+    assert count < 16 or epochs[0] != epochs[1]
+    shares = [sum(len(export.rows_of(c, rank)) for c in export.chunks) for rank in range(ranks)]
+    assert max(shares) - min(shares) <= len(export.chunks)
+
+
+def test_rows_that_go_missing_are_noticed(spark, tmp_path):
+    export = exported(spark, tmp_path, 10, 1)
+    with open(export.file(0, 0), "rb") as file:
+        rows = pq.read_table(file)
+    shortened = replace(export, folder=str(tmp_path / "short"))
+    (tmp_path / "short/rank0").mkdir(parents=True)
+    pq.write_table(rows[1:], shortened.file(0, 0))
+    with pytest.raises(DibError, match="10 rows were written and 9 were read"):
+        global_batches(shortened, 1)
