@@ -1,4 +1,4 @@
-"""A moving average of the weights. It is what is validated and saved: it has less of SGD's noise."""
+"""A moving average of the weights, which is validated and saved: it has less of SGD's noise."""
 
 import copy
 import math

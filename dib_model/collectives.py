@@ -1,6 +1,11 @@
 """All that the training loop knows of other ranks."""
 
+import time
+from collections.abc import Mapping
+
 from torch import Tensor
+
+POLL_SECONDS = 1e-4
 
 
 class Collectives:
@@ -9,28 +14,27 @@ class Collectives:
     rank = 0
     size = 1
 
-    def sum(self, name: str, tensor: Tensor) -> None:
-        """Replace `tensor` with its sum over ranks."""
-
-    def gather(self, name: str, tensor: Tensor) -> Tensor:
-        """The ranks' tensors, whose lengths may differ, joined in rank order."""
-        return tensor
+    def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
+        """Sum each of `sums` over the ranks, in place, and return each of `gathers` joined in rank
+        order; their lengths may differ. The names appear in a stall's message."""
+        return list(gathers.values())
 
 
 class HorovodCollectives(Collectives):
-    """Every call is named, so that a stall's message says which one some rank never made."""
-
     def __init__(self) -> None:
         import horovod.torch as hvd
 
         hvd.init()
         self.hvd, self.rank, self.size = hvd, hvd.rank(), hvd.size()
 
-    def sum(self, name: str, tensor: Tensor) -> None:
-        self.hvd.allreduce_(tensor, name=name, op=self.hvd.Sum)
-
-    def gather(self, name: str, tensor: Tensor) -> Tensor:
-        return self.hvd.allgather(tensor, name=name)
+    def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
+        hvd = self.hvd
+        handles = [hvd.allreduce_async_(t, name=name, op=hvd.Sum) for name, t in sums.items()]
+        handles += [hvd.allgather_async(t, name=name) for name, t in gathers.items()]
+        # Horovod's own wait spins, taking the core from the thread that it waits for.
+        while not all(map(hvd.poll, handles)):
+            time.sleep(POLL_SECONDS)
+        return [hvd.synchronize(handle) for handle in handles][len(sums) :]
 
     def close(self) -> None:
         self.hvd.shutdown()

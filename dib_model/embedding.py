@@ -13,7 +13,7 @@ INITIAL_SCALE = 0.05
 
 
 def sum_by_id(ids: Tensor, source: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct `ids` [n], and for each the sum of its rows `values[source]`, in a fixed order."""
+    """The distinct `ids` [n], and for each the sum of its rows `values[source]`, repeatably."""
     ids, order = ids.sort(stable=True)
     distinct, counts = ids.unique_consecutive(return_counts=True)
     return distinct, embedding_bag(source[order], values, counts.cumsum(0) - counts, mode="sum")

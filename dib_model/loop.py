@@ -15,7 +15,7 @@ from dib_model.model import Model
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import platt, validate
 
-MIN_GAIN = 5e-4  # an epoch that lowers the log loss by a smaller share counts against `patience`
+MIN_GAIN = 1e-4  # an epoch that lowers the log loss by a smaller share counts against `patience`
 
 
 class Rows(Protocol):
@@ -42,8 +42,8 @@ class Epoch:
 
 
 def default_batch_size(rows: int) -> int:
-    """A power of two that gives a small log a hundred or two steps an epoch."""
-    return min(max(2 ** int(math.log2(max(rows / 100, 1))), 16), 4096)
+    """A power of two that gives a small log 50 to 100 steps an epoch."""
+    return min(max(2 ** int(math.log2(max(rows / 50, 1))), 16), 4096)
 
 
 def fit(
@@ -101,7 +101,7 @@ def logits_and_labels(model: Model, rows: Rows, collectives: Collectives) -> tup
         torch.stack([model.as_shown(model.relevance(batch.ids), batch), batch.label], 1)
         for batch, _ in rows.batches(2**16, seed=0, epoch=0)
     ]
-    logit, label = collectives.gather("validation", torch.cat(pairs)).T
+    logit, label = collectives.exchange({}, {"validation": torch.cat(pairs)})[0].T
     if not logit.isfinite().all():
         raise DivergedError("validation scores are not finite")
     return logit, label

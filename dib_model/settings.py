@@ -37,13 +37,13 @@ class Settings:
     alpha: float = bounded(0.09, gt=0, lt=1)
     beta: float = bounded(1e-4, ge=0)
 
-    learning_rate: float = bounded(3e-3, gt=0)
+    learning_rate: float = bounded(4e-3, gt=0)
     embedding_learning_rate: float = bounded(0.5, gt=0)
     embedding_damping: float = bounded(1.0, gt=0)
     embedding_prior: float = bounded(10.0, ge=0)
     dense_prior: float = bounded(5.0, ge=0)
     batch_size: int | None = bounded(None, ge=1, le=2**20)
-    epochs: int = bounded(12, ge=1)
+    epochs: int = bounded(10, ge=1)
     patience: int = bounded(2, ge=1)
     refit: bool = True
 

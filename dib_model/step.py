@@ -69,10 +69,10 @@ class Stepper:
     def step(self, batch: Batch, global_rows: int) -> Tensor:
         """Train on this rank's part of a global batch. Returns each term's sum over all of it."""
         touched, gradient = self.backward(batch)
-        self.collectives.sum("dense", self.buffer)
+        touched, gradient = self.collectives.exchange(
+            {"dense": self.buffer}, {"touched": touched, "row gradients": gradient}
+        )
         if self.collectives.size > 1:
-            touched = self.collectives.gather("touched", touched)
-            gradient = self.collectives.gather("row gradients", gradient)
             source = torch.arange(len(touched), device=touched.device)
             touched, gradient = sum_by_id(touched, source, gradient)
         terms = self.terms.clone()

@@ -65,7 +65,7 @@ def demo(
     rows: Annotated[int, typer.Option(min=10_000, help="Impressions to simulate.")] = 100_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Simulate a biased log, train a plain and a debiased model, and compare them with the truth."""
+    """Simulate a biased log, and compare a plain and a debiased model with the truth."""
     from pipelines.demo.compare import run_demo
 
     show(run_demo(folder, rows, seed))

@@ -1,7 +1,7 @@
 """The nightly run: find what day D needs and lacks, and build it stage by stage."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 from pipelines.config import Config
@@ -75,7 +75,7 @@ STAGES = (
 
 
 def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Warehouse:
-    """Build `day` up to and including the stage `until`. `force` rebuilds what is fresh too."""
+    """Build what `day` needs of each stage up to and including `until`; with `force`, anew."""
     stages = STAGES[: [stage.name for stage in STAGES].index(until) + 1]
     names = [stage.name for stage in stages]
     declared_fields(config)
@@ -95,8 +95,8 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
             features.check_columns(spark, config, index.columns)
             forget_missing_tables(warehouse, ledger)
             events, kept = event_days(index, ledger, force)
-            plan = Plan(stages, config, events, day)
-            require_rows(plan, day)
+            plan = Plan(STAGES, config, events, day)
+            require_rows(plan, day, stages)
         except DibError as error:
             if ledger.built:  # a first attempt with a wrong config leaves no warehouse behind
                 ledger.mark("ingest", [day], FAILED, error=describe(error))
@@ -173,11 +173,11 @@ def event_days(index: LogIndex, ledger: Ledger, force: bool) -> tuple[dict[date,
     return events, kept
 
 
-def require_rows(plan: Plan, day: date) -> None:
+def require_rows(plan: Plan, day: date, stages: Sequence[Stage]) -> None:
     covered = f"the log covers {listed(plan.events)}" if plan.events else "the log has no rows"
-    *_, last = plan.stages.values()
-    if last.follows_events and day not in plan.events:
+    if stages[-1].follows_events and day not in plan.events:
         raise DibError(f"no rows are dated {day} in {plan.config.timezone}; {covered}")
-    if (train := plan.stages.get("train")) and not plan.inputs(train, [day])["features"]:
+    train = plan.stages["train"]
+    if train in stages and not plan.inputs(train, [day])["features"]:
         window = plan.config.train.window_days
         raise DibError(f"nothing to train on in the {window} days before {day}; {covered}")

@@ -15,7 +15,7 @@ class Plan:
     def __init__(
         self, stages: Sequence[Stage], config: Config, events: Mapping[date, str], day: date
     ) -> None:
-        """`events` has the fingerprint of each day of the log. `day` is wanted of the last stage."""
+        """`events` has the fingerprint of each day of the log."""
         self.config, self.events = config, events
         self.stages = {stage.name: stage for stage in stages}
         self.settings = {stage.name: fingerprint(stage.depends_on(config)) for stage in stages}

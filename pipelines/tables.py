@@ -71,7 +71,7 @@ class Warehouse:
 
     def count_by_day(self, table: str, days: Collection[date]) -> dict[date, int]:
         counts = self.read(table).where(on_days(days)).groupBy("event_date").count().collect()
-        return dict.fromkeys(days, 0) | {day: count for day, count in counts}
+        return dict.fromkeys(days, 0) | dict(map(tuple, counts))
 
     @retry_conflicts
     def replace(self, table: str, frame: DataFrame, where: str) -> None:

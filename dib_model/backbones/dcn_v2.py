@@ -36,7 +36,7 @@ class LowRankCross(nn.Module):
         self.bias = nn.ParameterList(torch.zeros(width) for width in widths)
 
     def start_with(self, block: int, down: Tensor, up: Tensor) -> None:
-        """Let W's diagonal block start with down @ up in it. Blocks use opposite ends of the rank."""
+        """Put down @ up into a diagonal block of W. Blocks use opposite ends of the rank."""
         count = min(len(up), len(self.up[block]))
         used = slice(-count, None) if block else slice(count)
         self.down[block][:, used], self.up[block][used] = down[:, :count], up[:count]
@@ -74,6 +74,9 @@ class FullRankCross(nn.Module):
         weighted = {b: x0[b] * w[b] for b in x0}
         readout = cache(lambda a, b: weighted[b] @ self.weight[a][b].T)
         return lambda x, _: total(vecdot(total(readout(a, b) for b in x), x[a]) for a in x)
+
+
+Cross = LowRankCross | FullRankCross
 
 
 class DcnV2(Backbone):
@@ -127,7 +130,7 @@ class DcnV2(Backbone):
         return torch.stack(logits) + self._deep([{b: x0[b] for b in p} for p in passes], product)
 
     @staticmethod
-    def _crossed(layers: Iterable[nn.Module], x0: Blocks, kept: Pass, product: Product) -> Blocks:
+    def _crossed(layers: Iterable[Cross], x0: Blocks, kept: Pass, product: Product) -> Blocks:
         x = {b: x0[b] for b in kept}
         gate = {b: x0[b].new_ones(()) for b in kept}
         for layer in layers:

@@ -62,7 +62,7 @@ class Source(Section):
 class Clicks(Source):
     time: Text | None = None
     key: Key | dict[Text, Text] | None = None
-    window_hours: float = Field(24, gt=0, le=24 * 90)
+    window_hours: float = Field(default=24, gt=0, le=24 * 90)
 
 
 class Log(Source):
@@ -75,9 +75,9 @@ class Log(Source):
     propensity: Text | None = None
     uniform: Annotated[Text, BeforeValidator(spark_text)] | None = None
     clicks: Clicks | None = None
-    max_rejected_share: float = Field(0.05, ge=0, le=1)
-    redelivery_days: int = Field(1, ge=0, le=MAX_DAYS)
-    test_share: float = Field(0.2, gt=0, lt=1)
+    max_rejected_share: float = Field(default=0.05, ge=0, le=1)
+    redelivery_days: int = Field(default=1, ge=0, le=MAX_DAYS)
+    test_share: float = Field(default=0.2, gt=0, lt=1)
 
     @model_validator(mode="after")
     def _has_one_source_of_labels(self) -> Self:
@@ -112,17 +112,17 @@ class Fields(Section):
     time: list[Literal["hour_of_day", "day_of_week"]] = ["hour_of_day"]
     counters: list[Key] = []
     counter_windows: list[Days] = [3, 28]
-    recent_clicks: int = Field(10, ge=0, le=1000)
+    recent_clicks: int = Field(default=10, ge=0, le=1000)
     recent_days: Days = 28
 
 
 class Stats(Section):
     window_days: Days = 28
     period_days: Days = 1
-    trend: float = Field(0.5, ge=0)
-    propensity_power: float = Field(0.5, gt=0)
-    min_propensity: float = Field(0.01, gt=0, le=1)
-    max_position: int = Field(100, ge=1, le=1000)
+    trend: float = Field(default=0.5, ge=0)
+    propensity_power: float = Field(default=0.5, gt=0)
+    min_propensity: float = Field(default=0.01, gt=0, le=1)
+    max_position: int = Field(default=100, ge=1, le=1000)
 
 
 @dataclass(frozen=True, kw_only=True)

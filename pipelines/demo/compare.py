@@ -45,7 +45,7 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
 
     plain, debiased = results["plain"][0], results["debiased"][0]
     table = Table("", *results, title=f"The last day, {world.last_day}, which neither model saw")
-    measures = ("True relevance of the top pick (0 is random)", "AUC on rows shown at random")
+    measures = ("Top pick's true relevance", "AUC on the uniform slice")
     for measure, values in zip(measures, zip(*results.values(), strict=True), strict=True):
         table.add_row(measure, *(f"{value:.3f}" for value in values))
     table.caption = (

@@ -17,7 +17,7 @@ BLOCKS_PER_TASK = 40
 
 
 def simulate(spark: SparkSession, world: World, folder: Path) -> Path:
-    """Returns the config's path. The log's `relevance` and `slate_id` are for judging, not fields."""
+    """Returns the config's path. The log's `relevance` and `slate_id` are not fields."""
     context = spark.sparkContext
     tasks = min(world.blocks, max(context.defaultParallelism, world.blocks // BLOCKS_PER_TASK))
     blocks = context.parallelize(range(world.blocks), tasks)

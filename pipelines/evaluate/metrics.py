@@ -33,7 +33,7 @@ def pointwise(rows: DataFrame) -> Metrics:
     totals = rows.groupBy("slice").agg(
         F.count("*"), F.sum(label), exact_sum(chance), exact_sum(loss)
     )
-    metrics = {}
+    metrics: Metrics = {}
     for name, count, clicks, expected, total_loss in totals.collect():
         rate = clicks / count
         found = {"rows": count, "click_rate": rate, "logloss": total_loss / count}

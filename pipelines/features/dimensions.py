@@ -11,11 +11,12 @@ from pipelines.config import Config
 from pipelines.config.schema import Dimension
 from pipelines.errors import DibError, suggest
 from pipelines.features.declared import resolve, source_columns
+from pipelines.features.kinds import check_numbers, typed
 from pipelines.names import slug, stored
 from pipelines.sources.listing import list_files
 from pipelines.sources.reading import FILE, MALFORMED, read_tables, union
 from pipelines.sources.roles import with_role
-from pipelines.sources.values import identifier, moment
+from pipelines.sources.values import as_text, identifier, moment
 
 # Where no source has a column of such a name, the name means the role.
 ROLE_ALIASES = {"log_user_id": "user_id", "log_item_id": "item_id"}
@@ -78,7 +79,7 @@ def read_dimension(
     own = {slug(name) for name in [*dimension.key, dated_by or ""]}
     frames = []
     for table in read_tables(spark, dimension, list_files(dimension, where), {*own, *wanted}):
-        working = {"_from": F.lit(date(1900, 1, 1))}
+        working = {"_from": F.lit(date(1900, 1, 1)), "_at": F.lit(0)}
         for number, name in enumerate(dimension.key):
             table, text = with_role(table, f"{where}.key.{number}", name)
             working[f"_key_{number}"] = identifier(text)
@@ -100,39 +101,38 @@ def read_dimension(
     return union(frames)
 
 
-def versions(lookup: Lookup) -> DataFrame:
+def versions(lookup: Lookup, config: Config) -> DataFrame:
     """One row for each key and span of days, `_from` included and `_until` not."""
     frame, path = lookup.frame, lookup.settings.path
-    if not lookup.is_dated:
-        frame = frame.withColumns({"_at": F.lit(0), "_date": F.lit("")})
     for row in frame.where(F.col(MALFORMED).isNotNull() | F.col("_from").isNull()).take(1):
         if row[MALFORMED]:
             raise DibError(f"{row[FILE]} has a malformed row: {row[MALFORMED][:200]}")
-        raise DibError(
-            f"{row[FILE]}: {row._date!r} is not a date with its year first; set time_format"
-        )
+        raise DibError(f"{row[FILE]}: {row['_date']!r} is not a year-first date; set time_format")
+    rows = frame.dropna(subset=lookup.key).select(*lookup.key, "_from", "_at", *lookup.columns)
+    check_numbers(rows, lookup.columns, config)
 
     # A row that is merely repeated is harmless. Two that disagree are not.
-    rows = frame.dropna(subset=lookup.key).select(*lookup.key, "_from", "_at", *lookup.columns)
-    rows = rows.distinct()
-    for row in rows.groupBy(*lookup.key, "_at").count().where("count > 1").take(1):
-        key = ", ".join(
-            f"{name} {value}" for name, value in zip(lookup.settings.key, row, strict=False)
-        )
-        fix = "" if lookup.is_dated else "; if they are versions, set snapshot_date or valid_from"
-        raise DibError(f"{path} has rows that disagree for {key}{fix}")
+    version = [*lookup.key, "_at"]
+    contents = F.count_distinct(F.to_json(F.struct(*lookup.columns)))
+    found = rows.groupBy(*version).agg(F.count("*").alias("rows"), contents.alias("contents"))
+    for row in found.where("rows > 1").orderBy(F.desc("contents")).take(1):
+        if row.contents > 1:
+            key = ", ".join(f"{n} {v}" for n, v in zip(lookup.settings.key, row, strict=False))
+            fix = "; if they are versions, set snapshot_date or valid_from" * (not lookup.is_dated)
+            raise DibError(f"{path} has rows that disagree for {key}{fix}")
+        rows = rows.dropDuplicates(version)
+    rows = typed(rows, lookup.columns, config)
     if not lookup.is_dated:
         return rows.drop("_from", "_at")
-    following = F.lead("_from", 1, "9999-01-01").over(
-        Window.partitionBy(*lookup.key).orderBy("_at")
-    )
-    return rows.withColumn("_until", following).drop("_at")
+    in_order = Window.partitionBy(*lookup.key).orderBy("_at")
+    return rows.withColumn("_until", F.lead("_from", 1, "9999-01-01").over(in_order)).drop("_at")
 
 
-def join_dimension(events: DataFrame, lookup: Lookup) -> DataFrame:
-    rows = versions(lookup)
+def join_dimension(events: DataFrame, lookup: Lookup, config: Config) -> DataFrame:
+    rows = versions(lookup, config)
     matches = [
-        identifier(F.col(a)) == F.col(b) for a, b in zip(lookup.log_key, lookup.key, strict=True)
+        as_text(F.col(a), events.schema[a].dataType) == F.col(b)
+        for a, b in zip(lookup.log_key, lookup.key, strict=True)
     ]
     if (
         events.join(rows.select(lookup.key), matches, "left_semi").isEmpty()

@@ -77,11 +77,8 @@ def write_rejected(
     for side in index.files:
         if files := index.holding([part for part in parts if part.bad], side):
             rows = parsed(warehouse, index, side, files).where(F.col("_reason").isNotNull())
-            shown = {"log": F.lit(side), "file": FILE, "reason": "_reason", "raw": "_raw"}
-            named = (
-                F.col(c).alias(n) if isinstance(c, str) else c.alias(n) for n, c in shown.items()
-            )
-            frames.append(rows.select("event_date", *named).where(where))
+            found = rows.select("event_date", F.lit(side), FILE, "_reason", "_raw")
+            frames.append(found.toDF(*REJECTED.names).where(where))
     warehouse.replace("rejected", union(frames), where)
 
 

@@ -104,9 +104,16 @@ def estimate(day: date, found: pd.DataFrame) -> list[dict]:
     free, trend = covariances(len(positions))
     by_rate = refine(np.ones(len(positions)), matrix("ranked"), 16 * free + 100 * trend)
     by_item = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
-    ranked = refine(by_item, matrix("pair"), free / 2500 + trend)
-    best = refine(by_item, matrix("pair") + matrix("uniform"), free / 2500 + trend)
-    columns = ([day] * len(positions), positions, totals.n, totals.c, best, ranked)
+    ranked = refine(by_item, matrix("pair"), free / 1000 + trend)
+    best = refine(by_item, matrix("pair") + matrix("uniform"), free / 1000 + trend)
+    columns = (
+        [day] * len(positions),
+        positions,
+        totals.n,
+        totals.c,
+        best.tolist(),
+        ranked.tolist(),
+    )
     return [dict(zip(SCHEMA.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -115,8 +122,8 @@ def covariances(count: int) -> tuple[Array, Array]:
 
     A ranker's distortion is of the second kind, so little clean evidence is needed to remove it.
     """
-    rank = np.arange(count)
-    shapes = np.stack([rank / max(count - 1, 1), np.log1p(rank) / np.log(max(count, 2))], 1)
+    steep_at_top = np.log1p(np.arange(count)) / np.log(max(count, 2))
+    shapes = np.stack([np.linspace(0, 1, count), steep_at_top, 1 - steep_at_top[::-1]], 1)
     return np.eye(count), TREND_SPREAD**2 * shapes @ shapes.T
 
 

@@ -43,7 +43,7 @@ def export(
     folder: str,
     ranks: int,
 ) -> dict[str, Export]:
-    """One export for each value of `_split`. `counts` has their rows; the encoder is in `folder`."""
+    """One export for each value of `_split`. `counts` has their rows; `folder` the encoder."""
     order = F.xxhash64("event_date", "event_id")
     chunks = F.create_map(
         *(F.lit(x) for split, rows in counts.items() for x in (split, math.ceil(rows / CHUNK_ROWS)))

@@ -110,7 +110,9 @@ def prepare(job: Job, day: date, versions: dict[str, int], folder: str) -> Train
     rows = job.read("features", "features", versions["features"])
     rows = rows.where(on_days(window)).where(~F.col("uniform"))
     places = job.read("position_stats", "stats", versions["position_stats"]).where(on_days([day]))
-    examination = dict(sorted(places.select("position", "examination_ranked").collect()))
+    examination: dict[int, float] = dict(
+        sorted(places.select("position", "examination_ranked").collect())
+    )
 
     place = F.when(
         F.col("position").isNotNull(), F.least("position", F.lit(job.config.stats.max_position))
@@ -129,7 +131,7 @@ def prepare(job: Job, day: date, versions: dict[str, int], folder: str) -> Train
     encoder = fit_encoder(rows, count, declared_fields(job.config), list(examination), settings)
     save_part(folder, "encoder", *encoder.dumps())
     splits = with_split(rows, sorted({cell[0] for cell in cells}), settings.validation_share)
-    counts = dict(splits.groupBy("_split").count().collect())
+    counts: dict[str, int] = dict(splits.groupBy("_split").count().collect())
     exports = export(splits, counts, encoder, folder, settings.workers)
 
     shown: Counter[int] = Counter()

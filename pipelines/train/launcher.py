@@ -32,7 +32,7 @@ def check_slots(spark: SparkSession, ranks: int) -> None:
     context = spark.sparkContext
     setting = context.getConf().get
     cpus = int(setting("spark.task.cpus") or 1)
-    if context.master.startswith("local"):
+    if str(context.master).startswith("local"):
         cores: int | None = context.defaultParallelism
     elif setting("spark.executor.instances") and setting("spark.executor.cores"):
         cores = int(setting("spark.executor.instances") or 0) * int(
@@ -60,7 +60,7 @@ def run_ranks(
         (setting("spark.driver.bindAddress") or host, 0), RendezvousHandler, 0
     )
     address = host, server.server_address[1]
-    is_local = context.master.startswith("local")
+    is_local = str(context.master).startswith("local")
     threads = (
         context.defaultParallelism // ranks if is_local else int(setting("spark.task.cpus") or 1)
     )
@@ -119,6 +119,7 @@ def horovod_environment(rank: int, hosts: list[str], driver: tuple[str, int]) ->
         "GLOO_IFACE": interface_towards(driver),
         "GLOO_TIMEOUT_SECONDS": STALL_SECONDS,
         "STALL_SHUTDOWN_TIME_SECONDS": STALL_SECONDS,
+        "CYCLE_TIME": 4,  # ms. At the default of 1, negotiating takes a fifth of a core
         "HOSTNAME": hosts[rank],
         "RANK": rank,
         "SIZE": len(hosts),

@@ -19,7 +19,7 @@ def with_split(rows: DataFrame, days: list[date], share: float | None) -> DataFr
 
 
 def share_of_each_user(share: float) -> Column:
-    """Each user's count is rounded up or down at random. A row with no user is a user of its own."""
+    """Each user's count is rounded up or down at random. A row with no user stands alone."""
     user = F.coalesce("user_id", "event_id")
     rows = Window.partitionBy(user)
     shuffled = rows.orderBy(F.xxhash64("event_date", "event_id", F.lit("split")))

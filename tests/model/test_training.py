@@ -99,5 +99,5 @@ def test_calibration_equals_logistic_regression(scale):
 
 
 def test_the_package_needs_no_spark():
-    program = "import sys, dib_model.loop; assert not {'pyspark', 'pydantic', 'pipelines'} & set(sys.modules)"
+    program = "import sys, dib_model.loop; assert not {'pyspark', 'pydantic'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -47,7 +47,7 @@ def click_log(rows: int = 2400, seed: int = 0) -> pd.DataFrame:
 
 def table(folder: Path, name: str, *order: str) -> pd.DataFrame:
     """Read with the `deltalake` package, as a consumer outside Spark would."""
-    frame = DeltaTable(folder / "warehouse" / name).to_pandas()
+    frame = DeltaTable(folder / "warehouse" / name).to_pyarrow_table().to_pandas()
     return frame.sort_values(list(order)).reset_index(drop=True) if order else frame
 
 

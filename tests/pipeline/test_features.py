@@ -100,7 +100,9 @@ def looked_up(spark, folder, text, **dimension):
     days = [(DAY + timedelta(offset), "7", "7") for offset in range(-2, 2)]
     events = spark.createDataFrame(days, "event_date date, user_id string, log_user_id string")
     (lookup,) = open_dimensions(spark, config, ["user", "item"])
-    return [row.plan for row in join_dimension(events, lookup).orderBy("event_date").collect()]
+    return [
+        row.plan for row in join_dimension(events, lookup, config).orderBy("event_date").collect()
+    ]
 
 
 @pytest.mark.parametrize(

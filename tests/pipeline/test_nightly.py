@@ -113,7 +113,7 @@ def main_exit(folder, *arguments, expected=1):
     ("arguments", "message"),
     [
         (["--set", "log.path=missing.csv"], "log.path: no file"),
-        (["--set", "log.item=itme"], "did you mean 'item'"),
+        (["--set", "log.item=items"], "did you mean 'item'"),
         (["--set", "fields.numeric=[prise]"], "did you mean 'price'"),
         (["--set", "train.workers=3"], "train.workers is 3, but Spark (local[2]) has 2"),
         (["--date", "2026-03-09"], "the log covers 2026-03-01 to 2026-03-04"),
