@@ -30,3 +30,4 @@ fields:
 
 train:
   workers: 2
+  embedding_prior: 20  # chosen on 7 May

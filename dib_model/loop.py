@@ -28,8 +28,8 @@ class Rows(Protocol):
 
 
 class Progress(NamedTuple):
-    epoch: int
-    rows: int  # done in this epoch
+    epoch: int | None  # None is the refit on the validation rows
+    share: float  # of the epoch that is done
     logloss: float | None  # the best on validation so far
 
 
@@ -59,13 +59,13 @@ def fit(
     stepper = Stepper(model, collectives, len(training))
     average = Average(model, len(training))
 
-    def train(rows: Rows, epoch: int) -> dict[str, float]:
+    def train(rows: Rows, epoch: int, is_refit: bool = False) -> dict[str, float]:
         sums, done = torch.zeros(len(stepper.weights), dtype=torch.float64), 0
         for batch, global_rows in rows.batches(size, settings.seed, epoch):
             sums += stepper.step(batch, global_rows)
             done += global_rows
             average.follow(stepper.rows_done, now=done == len(rows))
-            report(Progress(epoch, done, best_logloss if history else None))
+            report(Progress(None if is_refit else epoch, done / len(rows), best_logloss if history else None))
         average.model.table.fill_untrained(stepper.sparse.squares)
         return dict(zip(stepper.weights, (sums / done).tolist(), strict=True))
 
@@ -85,7 +85,7 @@ def fit(
 
     if settings.refit:
         average.model.load_state_dict(best_state)
-        train(validation, len(history) + 1)
+        train(validation, len(history) + 1, is_refit=True)
         model.load_state_dict(average.model.state_dict())
         # The validation rows are now known to the model: good for the level, not for the slope.
         logit, label = logits_and_labels(model, validation, collectives)

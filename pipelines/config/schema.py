@@ -112,6 +112,7 @@ class Fields(Section):
     time: list[Literal["hour_of_day", "day_of_week"]] = ["hour_of_day"]
     counters: list[Key] = []
     counter_windows: list[Days] = [3, 28]
+    position_corrected: bool = True
     recent_clicks: int = Field(default=10, ge=0, le=1000)
     recent_days: Days = 28
 

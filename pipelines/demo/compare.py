@@ -18,7 +18,10 @@ from pipelines.evaluate.metrics import auc
 from pipelines.session import start_spark
 from pipelines.tables import Warehouse, on_days
 
-RECIPES = {"plain": ["train.method=plain", "train.position_term=false"], "debiased": []}
+RECIPES = {
+    "plain": ["train.method=plain", "train.position_term=false", "fields.position_corrected=false"],
+    "debiased": [],
+}
 MARKER = ".dib-demo"
 
 

@@ -20,7 +20,8 @@ from pipelines.tables import on_days
 def reads(config: Config) -> dict[str, tuple[int, int]]:
     counted = max(config.fields.counter_windows) if declared.counter_keys(config) else 0
     recent = config.fields.recent_days if declared.has_recent_clicks(config) else 0
-    examined = {"stats": (1 - counted, 0)} if counted and config.log.position else {}
+    is_corrected = counted and config.log.position and config.fields.position_corrected
+    examined = {"stats": (1 - counted, 0)} if is_corrected else {}
     return {"ingest": (-max(counted, recent), 0), **examined}
 
 

@@ -74,7 +74,8 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
 
     def show(news: dict) -> None:
         best = f", best validation log loss {news['logloss']:.4f}" if news["logloss"] else ""
-        job.report(f"epoch {news['epoch']}{best}", news["rows"] / rows)
+        doing = f"epoch {news['epoch']}" if news["epoch"] else "one pass over the validation rows"
+        job.report(doing + best, news["share"])
 
     try:
         history = run_ranks(warehouse.spark, settings.workers, training, show)[0]
