@@ -65,7 +65,11 @@ def fit(
             sums += stepper.step(batch, global_rows)
             done += global_rows
             average.follow(stepper.rows_done, now=done == len(rows))
-            report(Progress(None if is_refit else epoch, done / len(rows), best_logloss if history else None))
+            report(
+                Progress(
+                    None if is_refit else epoch, done / len(rows), best_logloss if history else None
+                )
+            )
         average.model.table.fill_untrained(stepper.sparse.squares)
         return dict(zip(stepper.weights, (sums / done).tolist(), strict=True))
 

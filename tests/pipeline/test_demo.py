@@ -1,0 +1,55 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pipelines.demo.compare import run_demo, top_pick
+from pipelines.demo.world import World
+from pipelines.errors import DibError
+from tests.pipeline.logs import table
+
+
+def test_the_simulated_log_is_biased_as_it_says():
+    world = World(rows=400_000, days=1)
+    yesterday = np.zeros(world.item_count)
+    yesterday[0] = 10**4
+    log = world.impressions(0, 0, yesterday).to_pandas()
+    by_slot = log.groupby("slot")[["click", "relevance"]].mean()
+    assert list(by_slot.click) == pytest.approx(list(by_slot.relevance / by_slot.index), abs=0.03)
+    shown = log.assign(boosted=log.item_id == 0).groupby("is_uniform").boosted.mean()
+    assert shown[False] > 2 * shown[True]
+
+
+def test_top_pick_runs_from_random_to_best(spark):
+    rows = [(1, 0.9, 0.1), (1, 0.5, 0.9), (1, 0.1, 0.2), (2, 0.8, 0.9), (2, 0.2, 0.1)]
+    judged = spark.createDataFrame(rows, "slate_id int, relevance double, score double")
+    assert top_pick(judged) == pytest.approx((0.65 - 0.5) / (0.85 - 0.5))
+
+
+def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
+    result = run_demo(tmp_path / "demo", rows=10_000, seed=0)
+    assert [column.header for column in result.columns] == [
+        "",
+        "plain",
+        "debiased",
+        "best possible",
+    ]
+    assert len(table(tmp_path / "demo", "features").columns) > 100
+
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    names = {}
+    for cell in json.loads((Path(__file__).parents[2] / "notebooks/tour.ipynb").read_text())[
+        "cells"
+    ]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    shown = [float(list(column.cells)[1]) for column in result.columns[1:3]]
+    assert list(names["auc"].uniform[["plain", "dib"]]) == pytest.approx(shown, abs=1e-3)
+
+
+def test_the_demo_leaves_other_folders_alone(tmp_path):
+    (tmp_path / "log").touch()
+    with pytest.raises(DibError, match="holds other files"):
+        run_demo(tmp_path, rows=10_000, seed=0)
