@@ -36,7 +36,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 def measure(fields: int, cross_rank: int | None, steps: int) -> dict[str, float]:
     """Median rows a second of each side, stepping in turn on the same batches and one thread."""
     torch.set_num_threads(1)
-    settings = Settings(dim=16, cross_layers=3, cross_rank=cross_rank, mlp=(256, 128))
+    settings = Settings(dim=16, z_share=0.5, cross_layers=3, cross_rank=cross_rank, mlp=(256, 128))
     sizes = (1_000_000, 100_000, *np.geomspace(10, 10_000, fields - 2).astype(int).tolist())
     layout = Layout(sizes, (1,) * fields, (USER_ID, ITEM_ID, *["other"] * (fields - 2)))
     ours = Stepper(Model(settings, layout), Collectives(), epoch_rows=10**6)

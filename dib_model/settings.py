@@ -32,7 +32,7 @@ class Settings:
     mlp: tuple[int, ...] = (64, 32)
 
     position_term: bool = True
-    z_share: float = bounded(0.5, gt=0, lt=1)
+    z_share: float = bounded(0.75, gt=0, lt=1)
     gamma: float = bounded(0.1, gt=0, lt=1)
     alpha: float = bounded(0.09, gt=0, lt=1)
     beta: float = bounded(1e-4, ge=0)

@@ -34,10 +34,10 @@ SCHEMA = pa.schema(
 
 
 class Sources(NamedTuple):
-    """The log files that a day's events came from, and how many of their rows mattered."""
+    """What a day's events came from."""
 
-    files: list[str]
-    rows: int
+    rows: dict[str, dict[str, int]]  # by log and day, then by file
+    meaning: str  # a fingerprint of the roles and the time zone
 
 
 class Outcome(NamedTuple):

@@ -10,6 +10,7 @@ EVENT_COLUMNS = (
     "user_id",
     "item_id",
     "label",
+    "click_time",
     "position",
     "propensity",
     "uniform",

@@ -12,6 +12,8 @@ from pipelines.features import job as features
 from pipelines.features.declared import declared_fields
 from pipelines.ingest import job as ingest
 from pipelines.ingest.index import LogIndex, index_log, list_log
+from pipelines.ingest.parsing import IMPRESSIONS
+from pipelines.ingest.retention import event_days
 from pipelines.ledger import DROPPED, FAILED, INVALIDATED, Ledger, Outcome
 from pipelines.plan import Plan
 from pipelines.score import job as score
@@ -77,7 +79,7 @@ STAGES = (
 def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Warehouse:
     """Build what `day` needs of each stage up to and including `until`; with `force`, anew."""
     stages = STAGES[: [stage.name for stage in STAGES].index(until) + 1]
-    names = [stage.name for stage in stages]
+    # What can be refused without Spark is refused first.
     declared_fields(config)
     features.depends_on(config)
     files = list_log(config)
@@ -85,7 +87,7 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
     with activity("Reading the log"):
         spark = start_spark(config.spark, config.train.workers)
         prepare(spark, config.timezone)
-        if "train" in names:
+        if any(stage.name == "train" for stage in stages):
             check_slots(spark, config.train.workers)
         warehouse = Warehouse(spark, config.warehouse)
         ledger = Ledger(warehouse)
@@ -93,8 +95,8 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
             index = index_log(warehouse, config, day, files)
             undated = ingest.undated_parts(index)
             features.check_columns(spark, config, index.columns)
-            forget_missing_tables(warehouse, ledger)
-            events, kept = event_days(index, ledger, force)
+            forget_what_is_gone(warehouse, ledger, day)
+            events, kept = event_days(index, ledger.days("ingest"), force)
             plan = Plan(STAGES, config, events, day)
             require_rows(plan, day, stages)
         except DibError as error:
@@ -102,7 +104,7 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
                 ledger.mark("ingest", [day], FAILED, error=describe(error))
             raise
         ingest.reject_undated(warehouse, index, undated)
-        if bad := sum(part.bad for part in undated if part.side == "impressions"):
+        if bad := sum(part.bad for part in undated if part.side == IMPRESSIONS):
             ledger.succeed("ingest", {None: Outcome(bad, 0, 0, bad)}, {}, 0)
             say(f"{bad:,} rows have no readable time; see the table `rejected`")
         index.save()
@@ -141,36 +143,16 @@ def build(
             ledger.mark(stage.name, days, FAILED, error=describe(error), seconds=seconds)
             raise
         ledger.succeed(stage.name, outcomes, days, time.monotonic() - started)
-    if stage.name == "ingest":
-        rows, kept, duplicates, rejected = (sum(o[i] for o in outcomes.values()) for i in range(4))  # type: ignore[misc]
-        say(f"  {rows:,} rows = {kept:,} kept + {duplicates:,} duplicates + {rejected:,} rejected")
 
 
-def forget_missing_tables(warehouse: Warehouse, ledger: Ledger) -> None:
+def forget_what_is_gone(warehouse: Warehouse, ledger: Ledger, day: date) -> None:
+    model = ledger.days("train").get(day)
+    if model and not train.has_files(warehouse, day, model.fingerprint):
+        ledger.mark("train", [day], DROPPED)
     for stage in STAGES:
         if (days := ledger.days(stage.name)) and not all(map(warehouse.exists, stage.writes)):
             is_gone = not warehouse.exists(stage.writes[0])
             ledger.mark(stage.name, days, DROPPED if is_gone else INVALIDATED)
-
-
-def event_days(index: LogIndex, ledger: Ledger, force: bool) -> tuple[dict[date, str], set[date]]:
-    """The fingerprint of each day that has events, and the days to keep as they are.
-
-    Logs get rotated away. A day is kept when the log has none of its rows any more or, unless
-    forced, when some of its files are gone and rows went with them.
-    """
-    events = {day: index.fingerprint(day) for day in index.days}
-    present = {file.name for files in index.files.values() for file in files}
-    kept = set()
-    for day, built in ledger.days("ingest").items() if index.config.log.time else ():
-        assert built.sources
-        shrank = ingest.sources_of(index, day).rows < built.sources.rows
-        if day not in events or (shrank and not force and not present >= set(built.sources.files)):
-            if day in events:
-                say(f"Keeping {day} as it is: some of its log files are gone (--force restates it)")
-            events[day] = built.fingerprint
-            kept.add(day)
-    return events, kept
 
 
 def require_rows(plan: Plan, day: date, stages: Sequence[Stage]) -> None:

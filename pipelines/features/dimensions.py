@@ -76,7 +76,7 @@ def read_dimension(
     spark: SparkSession, dimension: Dimension, where: str, wanted: Collection[str]
 ) -> DataFrame:
     dated_by = dimension.snapshot_date or dimension.valid_from
-    own = {slug(name) for name in [*dimension.key, dated_by or ""]}
+    own = {slug(name) for name in [*dimension.key, dated_by] if name}
     frames = []
     for table in read_tables(spark, dimension, list_files(dimension, where), {*own, *wanted}):
         working = {"_from": F.lit(date(1900, 1, 1)), "_at": F.lit(0)}

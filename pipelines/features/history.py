@@ -7,11 +7,17 @@ from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
 from pipelines.features.declared import RECENT_CLICKS, counter_names
+from pipelines.ingest.events import known_on
 from pipelines.stats.positions import capped
 
 # Clicks over expected clicks is shrunk towards 1 by this many imagined clicks.
 PRIOR_CLICKS = 2.0
 EXACT = "decimal(28,9)"  # adds up the same in any order
+
+
+def is_late() -> Column:
+    """A click that came on a later day than its impression."""
+    return known_on() > F.col("event_date")
 
 
 def with_expected_clicks(
@@ -32,7 +38,7 @@ def with_expected_clicks(
         placed = events.withColumn("_place", capped(stats))
         rows = placed.join(F.broadcast(by_day), ["event_date", "_place"], "left")
     seen = F.coalesce("_seen", F.lit(1.0))
-    rate = F.sum("label") / F.sum(seen.cast(EXACT)).cast("double")
+    rate = F.count_if((F.col("label") == 1) & ~is_late()) / F.sum(seen.cast(EXACT)).cast("double")
     rates = rows.where(~F.col("uniform")).groupBy("event_date").agg(rate.alias("_rate"))
     rated = rows.join(F.broadcast(rates), "event_date", "left")
     return rated.withColumn("_expected", seen * F.col("_rate")).drop("_place", "_seen", "_rate")
@@ -42,7 +48,9 @@ def days_before(key: Sequence[str], days: int) -> WindowSpec:
     return Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
 
 
-def counters(events: DataFrame, name: str, key: Sequence[str], windows: Sequence[int]) -> DataFrame:
+def counters(
+    events: DataFrame, name: str, key: Sequence[str], windows: Sequence[int], has_late_clicks: bool
+) -> DataFrame:
     """For each key and day with events: impressions, and clicks over expected clicks.
 
     Raw click rate would credit an item for the positions that it was given.
@@ -58,6 +66,7 @@ def counters(events: DataFrame, name: str, key: Sequence[str], windows: Sequence
             ranked(F.lit(1)).alias("_shown"),
             ranked(F.col("label")).alias("_clicks"),
             ranked(F.col("_expected").cast(EXACT)).alias("_expected"),
+            F.collect_list(F.when(is_late() & ~F.col("uniform"), known_on())).alias("_late"),
         )
     )
     columns = []
@@ -66,6 +75,9 @@ def counters(events: DataFrame, name: str, key: Sequence[str], windows: Sequence
             F.coalesce(F.sum(count).over(days_before(key, days)).cast("double"), F.lit(0.0))
             for count in ("_shown", "_clicks", "_expected")
         )
+        if has_late_clicks:
+            late = F.flatten(F.collect_list("_late").over(days_before(key, days)))
+            clicks -= F.size(F.filter(late, lambda day: day >= F.col("event_date")))
         impressions, coec = counter_names(name, days)
         columns += [
             shown.alias(impressions),
@@ -80,11 +92,13 @@ def recent_clicks(events: DataFrame, length: int, days: int) -> DataFrame:
     def latest(clicks: Column) -> Column:
         return F.slice(F.sort_array(clicks, asc=False), 1, length)
 
-    click = F.when((F.col("label") == 1) & ~F.col("uniform"), F.struct("event_time", "item_id"))
-    daily = (
-        events.dropna(subset=["user_id"])
-        .groupBy("user_id", "event_date")
-        .agg(latest(F.collect_list(click)).alias("_clicks"))
+    is_click = (F.col("label") == 1) & ~F.col("uniform")
+    click = F.struct("event_time", "item_id", known_on().alias("known"))
+    timely, late = (
+        F.collect_list(F.when(is_click & (is_late() == v), click)) for v in (False, True)
     )
-    earlier = latest(F.flatten(F.collect_list("_clicks").over(days_before(["user_id"], days))))
+    users = events.dropna(subset=["user_id"]).groupBy("user_id", "event_date")
+    daily = users.agg(F.concat(latest(timely), late).alias("_clicks"))
+    window = F.flatten(F.collect_list("_clicks").over(days_before(["user_id"], days)))
+    earlier = latest(F.filter(window, lambda click: click["known"] < F.col("event_date")))
     return daily.select("user_id", "event_date", earlier.getField("item_id").alias(RECENT_CLICKS))

@@ -48,7 +48,8 @@ def build(job: Job) -> dict[date, Outcome]:
     examination = job.read("position_stats", "stats") if "stats" in job.inputs else None
     rated = history.with_expected_clicks(events, examination, config.stats)
     for name, key in declared.counter_keys(config).items():
-        counts = history.counters(rated, name, key, sorted(set(config.fields.counter_windows)))
+        windows = sorted(set(config.fields.counter_windows))
+        counts = history.counters(rated, name, key, windows, bool(config.log.clicks))
         rows = rows.join(counts.where(where), [*key, "event_date"], "left")
 
     names = [field.name for field in declared.declared_fields(config)]

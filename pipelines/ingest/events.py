@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from datetime import date
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 
 def unique_by_id(rows: DataFrame, redelivery_days: int) -> DataFrame:
     """Drop a row whose id was also seen on its day or in the `redelivery_days` before."""
-    arrivals = Window.partitionBy("_id").orderBy("event_date", "event_time", "_context", "_row")
+    arrivals = Window.partitionBy("_id").orderBy(
+        "event_date", "event_time", "_context", "_row", "_folders"
+    )
     since_last = F.datediff("event_date", F.lag("event_date").over(arrivals))
     marked = rows.withColumns({"event_id": F.col("_id"), "_since": since_last})
     return marked.where(F.col("_since").isNull() | (F.col("_since") > redelivery_days))
@@ -22,7 +24,7 @@ def unique_by_content(rows: DataFrame, timed_days: Collection[date]) -> DataFram
     its label, so a corrected label restates the same event.
     """
     identity = F.xxhash64("event_date", "event_time", "user_id", F.lit(0), "item_id", "position")
-    alike = Window.partitionBy("_identity").orderBy("_context", "_row")
+    alike = Window.partitionBy("_identity").orderBy("_context", "_row", "_folders")
     marked = rows.withColumn("_identity", identity).withColumn(
         "_repeat", F.lag("_row").over(alike).eqNullSafe(F.col("_row"))
     )
@@ -36,9 +38,16 @@ def attribute(impressions: DataFrame, clicks: DataFrame, window_hours: float) ->
     shown = impressions.withColumn("_is_click", F.lit(False))
     clicked = clicks.select("_key", "event_time", F.lit(True).alias("_is_click"))
     timeline = Window.partitionBy("_key").orderBy("event_time", "_is_click", "event_id")
-    micros = F.unix_micros("event_time")
-    wait = F.lead(F.when(F.col("_is_click"), micros)).over(timeline) - micros
-    in_time = wait <= round(window_hours * 3600 * 10**6)
-    has_key = ~F.exists("_key", F.isnull)
+    next_click = F.lead(F.when(F.col("_is_click"), F.col("event_time"))).over(timeline)
+    wait = F.unix_micros(next_click) - F.unix_micros("event_time")
+    click_time = F.when(wait <= round(window_hours * 3600 * 10**6), next_click)
+    # An anonymous click matches an anonymous impression, but a key must say something.
+    has_key = F.exists("_key", F.isnotnull)
     both = shown.unionByName(clicked.where(has_key), allowMissingColumns=True)
-    return both.withColumn("label", in_time.eqNullSafe(True).cast("int")).where(~F.col("_is_click"))
+    timed = both.withColumn("click_time", click_time).where(~F.col("_is_click"))
+    return timed.withColumn("label", F.col("click_time").isNotNull().cast("int"))
+
+
+def known_on() -> Column:
+    """The day on which an event's label was settled. It is history only from the day after."""
+    return F.coalesce(F.to_date("click_time"), F.col("event_date"))

@@ -15,6 +15,8 @@ from pyspark.sql import functions as F
 
 from pipelines import storage
 from pipelines.config import Config
+from pipelines.console import say
+from pipelines.errors import DibError
 from pipelines.fingerprint import fingerprint
 from pipelines.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse, source_of
 from pipelines.names import stored
@@ -39,6 +41,7 @@ class Part(BaseModel):
 class Entry(BaseModel):
     stamp: str
     columns: list[str] = []
+    absent: dict[str, str] = {}  # the optional roles that it lacks, each with a message
     parts: list[Part] = []
 
 
@@ -62,9 +65,17 @@ class LogIndex:
                 parts[part.side, part.day].append(part)
         return dict(parts)
 
-    @property
+    @cached_property
+    def file_names(self) -> set[str]:
+        return {file.name for files in self.files.values() for file in files}
+
+    @cached_property
     def days(self) -> set[date]:
         return {day for side, day in self.parts if side == IMPRESSIONS and day}
+
+    @cached_property
+    def first_day(self) -> date:
+        return min(self.days)
 
     @property
     def columns(self) -> set[str]:
@@ -126,7 +137,9 @@ def index_log(
 ) -> LogIndex:
     """Scan the files that the cache does not know. Writes nothing."""
     location = cache_location(config, run_date)
-    cache = Cache.model_validate_json(storage.read(location) if storage.exists(location) else "{}")
+    # A file's undated rows are rejected when it is scanned, so without that table none counts.
+    is_usable = storage.exists(location) and warehouse.exists("rejected")
+    cache = Cache.model_validate_json(storage.read(location) if is_usable else "{}")
     index = LogIndex(config, run_date, files, {}, {side: [] for side in files})
     for side, listed in files.items():
         for file in listed:
@@ -136,7 +149,20 @@ def index_log(
                 index.scanned[side].append(file)
             index.entries[f"{side}:{file.name}"] = entry
         scan(warehouse, index, side, index.scanned[side])
+    check_absent_roles(index)
     return index
+
+
+def check_absent_roles(index: LogIndex) -> None:
+    """An optional role's column may be new, so some files may lack it. Not all."""
+    entries = {f: index.entries[f"{IMPRESSIONS}:{f.name}"] for f in index.files[IMPRESSIONS]}
+    filled = [entry for entry in entries.values() if entry.columns]
+    new = {r: m for f in index.scanned[IMPRESSIONS] for r, m in entries[f].absent.items()}
+    for role, message in {r: m for entry in filled for r, m in entry.absent.items()}.items():
+        if all(role in entry.absent for entry in filled):
+            raise DibError(message)
+        if role in new:
+            say(f"{new[role].partition(';')[0]}; its rows have no {role}")
 
 
 def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]) -> None:
@@ -145,14 +171,15 @@ def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]
     example = F.concat("_reason", F.lit(": "), F.substring("_raw", 1, 300))
     has_time_of_day = F.col("event_time") != F.date_trunc("day", "event_time")
     for table in open_log(warehouse.spark, log, side, files):
+        rows, absent = parse(table, log, side, index.run_date)
         for file in table.files:
-            index.entries[f"{side}:{file.name}"].columns = list(map(stored, table.text))
-        rows = parse(table, log, side, index.run_date)
+            entry = index.entries[f"{side}:{file.name}"]
+            entry.columns, entry.absent = list(map(stored, table.text)), absent
         summary = rows.groupBy(F.col(FILE).alias("file"), F.col("event_date").alias("day")).agg(
             F.count("*").alias("rows"),
             F.count_if(is_bad).alias("bad"),
             F.min(F.when(is_bad, example)).alias("example"),
-            F.sum(F.xxhash64("_row", "_reason").cast("decimal(20,0)")).alias("content"),
+            F.sum(F.xxhash64("_row", "_folders", "_reason").cast("decimal(20,0)")).alias("content"),
             F.bool_or(has_time_of_day.eqNullSafe(True)).alias("timed"),
         )
         for row in summary.collect():

@@ -7,11 +7,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.console import say
 from pipelines.errors import DibError
 from pipelines.ingest.events import attribute, unique_by_content, unique_by_id
 from pipelines.ingest.index import LogIndex, Part
 from pipelines.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse
-from pipelines.ledger import Outcome, Sources
+from pipelines.ingest.retention import sources_of
+from pipelines.ledger import Outcome
 from pipelines.names import EVENT_COLUMNS
 from pipelines.sources.listing import File
 from pipelines.sources.reading import FILE, union
@@ -56,18 +58,15 @@ def build(job: Job) -> dict[date, Outcome]:
     for day, kept in warehouse.count_by_day("events", job.days).items():
         rows, bad = sum(part.rows for part in own[day]), sum(part.bad for part in own[day])
         outcomes[day] = Outcome(rows, kept, rows - bad - kept, bad, sources_of(index, day))
+    rows, kept, duplicates, bad = map(sum, zip(*(o[:4] for o in outcomes.values()), strict=True))
+    say(f"  {rows:,} rows = {kept:,} kept + {duplicates:,} duplicates + {bad:,} rejected")
     return outcomes
-
-
-def sources_of(index: LogIndex, day: date) -> Sources:
-    parts = index.needed_for(day)
-    return Sources(sorted({part.file for part in parts}), sum(part.rows for part in parts))
 
 
 def parsed(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]) -> DataFrame:
     log = index.config.log
     tables = open_log(warehouse.spark, log, side, files)
-    return union([parse(table, log, side, index.run_date) for table in tables])
+    return union([parse(table, log, side, index.run_date).rows for table in tables])
 
 
 def write_rejected(

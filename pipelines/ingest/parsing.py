@@ -3,8 +3,9 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
+from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Log, Source
@@ -18,6 +19,7 @@ from pipelines.sources.values import flag, identifier, is_missing, moment, numbe
 IMPRESSIONS, CLICKS = "impressions", "clicks"
 ROLES = ("id", "user", "item", "label", "time", "position", "propensity", "uniform")
 NUMERIC_ROLES = ("label", "position", "propensity", "uniform")
+OPTIONAL_ROLES = ("user", "position", "propensity", "uniform")
 MAX_COLUMNS = 2000
 TIME_FORMAT_HINT = "time is not readable; if its year is not first, set time_format, as dd/MM/yyyy"
 
@@ -53,17 +55,28 @@ def open_log(spark: SparkSession, log: Log, side: str, files: Sequence[File]) ->
     return tables
 
 
-def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
+class Parsed(NamedTuple):
+    rows: DataFrame
+    absent: dict[str, str]  # the optional roles that could not be read, each with why
+
+
+def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
     """The event columns but `event_id`, the source's own as text, and these working columns:
 
     `_id` (log.id), `_key` (what clicks match on), `_context` and `_row` (hashes of the row without
-    and with its label), `_reason` (null for a good row), `_raw` and `_file`.
+    and with its label), `_folders` (a hash of its `name=value` folders, which a redelivery may
+    change), `_reason` (null for a good row), `_raw` and `_file`.
     """
     roles = roles_of(log, side)
-    texts = {}
+    texts, absent = {}, {}
     for name, role in roles.items():
         key = f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
-        table, texts[name] = with_role(table, key, role, name in NUMERIC_ROLES)
+        try:
+            table, texts[name] = with_role(table, key, role, name in NUMERIC_ROLES)
+        except DibError as error:
+            if name not in OPTIONAL_ROLES:
+                raise
+            absent[name], texts[name] = str(error), F.lit(None).cast("string")
     columns = {stored(name): text.alias(stored(name)) for name, text in sorted(table.text.items())}
     rows = table.frame.select(
         *columns.values(), FILE, MALFORMED, *(t.alias(f"_{n}_text") for n, t in texts.items())
@@ -88,7 +101,10 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
         },
     )
     labelling = {stored(name) for name in mentioned(roles.get("label", ""))} & set(columns)
-    rows = rows.withColumn("_context", content_hash(n for n in columns if n not in labelling))
+    in_roles = {stored(name) for role in roles.values() for name in mentioned(role)}
+    folders = sorted(set(map(stored, table.folder_columns)) - in_roles)
+    context = [name for name in columns if name not in {*labelling, *folders}]
+    rows = rows.withColumns({"_context": content_hash(context), "_folders": content_hash(folders)})
     rows = rows.withColumn("event_date", day_of(log, run_date))
     as_written = F.struct(*(F.col(stored(name)).alias(name) for name in table.text))
     keys = (identifier(text(role)) for role in roles if role.startswith("key_"))
@@ -96,12 +112,13 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> DataFrame:
         {
             "position": F.col("position").cast("int"),
             "uniform": F.col("uniform").eqNullSafe(True),
+            "click_time": F.lit(None).cast("timestamp"),
             "_key": F.array(*keys).cast("array<string>"),
             "_row": F.xxhash64("_context", content_hash(sorted(labelling))),
             "_raw": F.coalesce(MALFORMED, F.to_json(as_written)),
         }
     )
-    return rows.drop(MALFORMED, "_time", *(f"_{role}_text" for role in roles))
+    return Parsed(rows.drop(MALFORMED, "_time", *(f"_{role}_text" for role in roles)), absent)
 
 
 def settled(rows: DataFrame, columns: dict[str, Column]) -> DataFrame:
@@ -125,7 +142,8 @@ def day_of(log: Log, run_date: date) -> Column:
     """A log with no time is split: test rows fall on `run_date`, and the rest on the day before."""
     if log.time:
         return F.when(F.year("event_time").between(1971, 2199), F.to_date("event_time"))
-    drawn = F.pmod(F.xxhash64("_context"), F.lit(10**6)) < log.test_share * 10**6
+    repeat = F.row_number().over(Window.partitionBy(FILE, "_context").orderBy("label"))
+    drawn = F.pmod(F.xxhash64("_context", repeat), F.lit(10**6)) < log.test_share * 10**6
     is_test = F.col("uniform") if log.uniform else drawn
     return F.when(is_test, run_date).otherwise(run_date - timedelta(1))
 

@@ -48,15 +48,21 @@ def read_header(url: str, source: Source, expected: Collection[str]) -> Header |
 
 
 def head(url: str, encoding: str) -> str:
+    """A stray byte is left for its row to answer for."""
     fs, path = storage.filesystem(url)
     try:
-        with fs.open(path, "rt", compression="infer", encoding=encoding, newline="") as file:
-            return file.read(HEAD_CHARACTERS)
-    except (UnicodeError, LookupError):
+        with fs.open(path, "rt", compression="infer", encoding=encoding, errors="replace") as file:
+            text = file.read(HEAD_CHARACTERS)
+    except LookupError:
+        raise DibError(f"options.encoding: {encoding!r} is not an encoding") from None
+    lines = text.splitlines()
+    garbled = ["\ufffd" in line for line in lines]
+    if any(garbled[:1]) or sum(garbled) > max(len(lines) / 100, 1):
         raise DibError(
             f"{url} is not {encoding.removesuffix('-sig')} text; save it as UTF-8, "
             "or name its encoding, as in `options: {encoding: ISO-8859-1}`"
-        ) from None
+        )
+    return text
 
 
 def rows_of(text: str, separator: str) -> list[Cells]:

@@ -31,6 +31,7 @@ class Table:
     frame: DataFrame
     files: Sequence[File]
     text: dict[str, Column]  # each column, nested ones too, by slug
+    folder_columns: Sequence[str]  # those that come from `name=value` folders
 
 
 def read_tables(
@@ -44,11 +45,10 @@ def read_tables(
     tables = []
     for (layout, partitions), group in groups.items():
         frame = read_group(spark, source, group, layout)
-        held = set(map(slug, frame.columns))
-        frame = frame.withColumns({n: folder_value(n) for n in partitions if slug(n) not in held})
+        folders = [name for name in partitions if slug(name) not in map(slug, frame.columns)]
+        frame = frame.withColumns({name: folder_value(name) for name in folders})
         named = [(name, text) for name, text in leaves(frame.schema) if name not in OURS]
-        refuse_repeats([name for name, _ in named], group[0])
-        tables.append(Table(frame, group, {slug(name) or "unnamed": text for name, text in named}))
+        tables.append(Table(frame, group, by_slug(named, group[0]), folders))
     return tables
 
 
@@ -82,6 +82,10 @@ def read_group(
         return read_csv(spark, source, paths, layout)
     reader = spark.read.options(**source.options)
     frame = reader.load(paths, first.format, mode="PERMISSIVE", columnNameOfCorruptRecord=MALFORMED)
+    if isinstance(layout, tuple):
+        # Spark has no such type and reads a count, which would pass for a time in UTC.
+        naive = (name for name, kind in layout if kind == "timestamp[ns]")
+        frame = frame.withColumns({name: wall_clock(column(name)) for name in naive})
     if MALFORMED not in frame.columns:
         frame = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
     elif frame.columns == [MALFORMED]:
@@ -110,6 +114,11 @@ def read_csv(spark: SparkSession, source: Source, paths: list[str], header: Head
     return frame.select(*named, MALFORMED, file_name().alias(FILE))
 
 
+def wall_clock(nanoseconds: Column) -> Column:
+    micros = F.call_function("div", nanoseconds, F.lit(1000))
+    return F.timestamp_add("MICROSECOND", micros, F.expr("TIMESTAMP_NTZ'1970-01-01'"))
+
+
 def file_name() -> Column:
     path = F.regexp_replace("_metadata.file_path", SCHEME_AND_HOST, "")
     return F.url_decode(F.replace(path, F.lit("+"), F.lit("%2B")))
@@ -133,8 +142,14 @@ def leaves(
         yield name, as_text(value, kind)
 
 
-def refuse_repeats(names: Sequence[str], file: File) -> None:
-    for name, count in Counter(map(slug, names)).items():
+def by_slug(named: Sequence[tuple[str, Column]], file: File) -> dict[str, Column]:
+    """Of `id` and `_id`, the plainer gets the slug, and the other a number after it."""
+    for name, count in Counter(name.lower() for name, _ in named).items():
         if count > 1:
-            same = " and ".join(repr(other) for other in names if slug(other) == name)
-            raise DibError(f"{file.url}: the columns {same} have the same name; rename one")
+            raise DibError(f"{file.url}: {count} columns are named {name!r}; rename them")
+    found: dict[str, Column] = {}
+    for name, text in sorted(named, key=lambda pair: (pair[0].lower() != slug(pair[0]), pair[0])):
+        base = slug(name) or "unnamed"
+        choices = (f"{base}_{n}" if n > 1 else base for n in range(1, len(named) + 1))
+        found[next(choice for choice in choices if choice not in found)] = text
+    return found

@@ -24,8 +24,10 @@ def with_role(table: Table, key: str, role: str, numeric: bool = False) -> tuple
     the role is `numeric` or the expression does not work on text. Spark alone would compare
     '3.5' > 3 as integers.
     """
-    spellings = {name.strip().lower() for name in table.frame.columns}
-    if slug(role) in table.text and (IS_NAME.fullmatch(role) or role.lower() in spellings):
+    for field in table.frame.schema:
+        if field.name.strip().lower() == role.lower():
+            return table, as_text(column(field.name), field.dataType)
+    if slug(role) in table.text and IS_NAME.fullmatch(role):
         return table, table.text[slug(role)]
 
     name = f"_role_{slug(key)}"

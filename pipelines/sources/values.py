@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+NO_ID = ("", "\\N", "NULL", "null", "nan", "NaN")  # not NA or None, which are also names
 TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 
 
@@ -30,7 +31,7 @@ def identifier(text: Column) -> Column:
     """`7.0` is the id `7`: that is how pandas saves a column of ids that has a null in it."""
     text = F.trim(text)
     whole = F.regexp_replace(text, r"^(-?\d+)\.0$", "$1")
-    return F.when(text.endswith(".0"), whole).when(text != "", text)
+    return F.when(text.endswith(".0"), whole).when(~text.isin(*NO_ID), text)
 
 
 def is_missing(text: Column) -> Column:

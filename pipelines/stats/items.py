@@ -34,25 +34,17 @@ def propensity(impressions: Column, largest: Column, settings: Stats) -> Column:
 
 def item_stats(events: DataFrame, days: Collection[date], settings: Stats) -> DataFrame:
     """Uniform rows are left out: they say nothing of what the system chooses to show."""
-    daily = (
-        events.where(~F.col("uniform"))
-        .groupBy("event_date", "item_id")
-        .agg(F.count("*").alias("shown"), F.sum("label").alias("clicked"))
-    )
+    daily = looking_back(events.where(~F.col("uniform")), ["item_id"], days, lookback(settings))
 
     def total(column: str, first: int, last: int) -> Column:
         return F.sum(F.when(F.col("age").between(first, last), F.col(column)).otherwise(0))
 
     window, period = settings.window_days, settings.period_days
-    totals = (
-        looking_back(daily, days, lookback(settings))
-        .groupBy("event_date", "item_id")
-        .agg(
-            total("shown", 1, window).alias("impressions"),
-            total("clicked", 1, window).alias("clicks"),
-            total("clicked", 1, period).alias("last"),
-            total("clicked", period + 1, 2 * period).alias("previous"),
-        )
+    totals = daily.groupBy("event_date", "item_id").agg(
+        total("shown", 1, window).alias("impressions"),
+        total("clicked", 1, window).alias("clicks"),
+        total("clicked", 1, period).alias("last"),
+        total("clicked", period + 1, 2 * period).alias("previous"),
     )
     tops = totals.groupBy("event_date").agg(
         *(F.max(name).alias(f"top_{name}") for name in ("impressions", "last", "previous"))

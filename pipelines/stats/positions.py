@@ -36,6 +36,7 @@ SCHEMA = pa.schema(
         "examination_ranked": pa.float64(),
     }
 )
+COUNTED = ("event_date", "position", "label", "click_time")
 TREND_SPREAD = 0.3
 
 
@@ -56,7 +57,7 @@ def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -
 
     def strata(kind: str, rows: DataFrame, *key: str) -> DataFrame:
         stratum = F.xxhash64(F.lit(kind), *key).alias("stratum")
-        return rows.select(F.lit(kind).alias("kind"), stratum, "event_date", "position", "label")
+        return rows.select(F.lit(kind).alias("kind"), stratum, *COUNTED)
 
     stratified = (
         strata("pooled", rows, "uniform")
@@ -71,12 +72,8 @@ def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -
 
 def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFrame:
     cell = ["event_date", "kind", "stratum", "position"]
-    daily = stratified.groupBy(*cell).agg(F.count("*").alias("n"), F.sum("label").alias("c"))
-    cells = (
-        looking_back(daily, days, window)
-        .groupBy(*cell)
-        .agg(F.sum("n").alias("n"), F.sum("c").alias("c"))
-    )
+    daily = looking_back(stratified, cell[1:], days, window)
+    cells = daily.groupBy(*cell).agg(F.sum("shown").alias("n"), F.sum("clicked").alias("c"))
     strata = cells.groupBy(*cell[:3]).agg(
         F.collect_list(F.struct("position", "n", "c")).alias("cells"), F.sum("n").alias("size")
     )
@@ -104,8 +101,10 @@ def estimate(day: date, found: pd.DataFrame) -> list[dict]:
     free, trend = covariances(len(positions))
     by_rate = refine(np.ones(len(positions)), matrix("ranked"), 16 * free + 100 * trend)
     by_item = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
-    ranked = refine(by_item, matrix("pair"), free / 1000 + trend)
-    best = refine(by_item, matrix("pair") + matrix("uniform"), free / 1000 + trend)
+    ranked = refine(by_item, matrix("pair"), free / 1000 + trend, may_be_right=True)
+    best = refine(
+        by_item, matrix("pair") + matrix("uniform"), free / 1000 + trend, may_be_right=True
+    )
     columns = (
         [day] * len(positions),
         positions,
@@ -127,11 +126,12 @@ def covariances(count: int) -> tuple[Array, Array]:
     return np.eye(count), TREND_SPREAD**2 * shapes @ shapes.T
 
 
-def refine(prior: Array, flow: Array, covariance: Array) -> Array:
+def refine(prior: Array, flow: Array, covariance: Array, may_be_right: bool = False) -> Array:
     """The most probable examination, with the first position's at 1, by Newton's method.
 
     `flow[p, q]` counts p's wins over q in a Bradley-Terry model, doubled since a stratum of two
     rows gives its click half a flow. The log of the result is normal around the log of `prior`.
+    If that `may_be_right` already, the change is scaled by the posterior chance that it is not.
     """
     wins, games = 2 * flow, 2 * (flow + flow.T)
     gap = np.zeros(len(prior))
@@ -145,4 +145,8 @@ def refine(prior: Array, flow: Array, covariance: Array) -> Array:
         gap += change / max(np.abs(change).max(), 1)
         if np.abs(change).max() < 1e-9:
             break
-    return estimate / estimate[0]
+    if may_be_right:
+        _, complexity = np.linalg.slogdet(np.eye(len(prior)) + hessian @ covariance)
+        log_bayes_factor = (pull @ gap - complexity) / 2
+        gap *= (1 + np.tanh(log_bayes_factor / 2)) / 2
+    return prior * np.exp(gap - gap[0])

@@ -2,19 +2,24 @@
 
 import json
 import uuid
-from collections import Counter
 from dataclasses import asdict
 from datetime import date
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines import storage
+from pipelines.console import say
 from pipelines.errors import DibError, describe
 from pipelines.features.declared import declared_fields
+from pipelines.ingest.events import known_on
 from pipelines.ledger import Outcome
 from pipelines.stage import Job, listed, span
-from pipelines.tables import on_days, sql_text
+from pipelines.stats.positions import capped
+from pipelines.tables import Warehouse, on_days, sql_text
 from pipelines.train.export import export
 from pipelines.train.launcher import run_ranks
 from pipelines.train.rank import Training
@@ -50,6 +55,10 @@ UNRECORDED = {
 def model_id(day: date, fingerprint: str) -> str:
     """The same data and settings give the same id."""
     return f"{day:%Y%m%d}-{fingerprint}"
+
+
+def has_files(warehouse: Warehouse, day: date, fingerprint: str) -> bool:
+    return storage.exists(warehouse.path("model_files", model_id(day, fingerprint), "model.json"))
 
 
 def build(job: Job) -> dict[date, Outcome]:
@@ -107,45 +116,49 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
 def prepare(job: Job, day: date, versions: dict[str, int], folder: str) -> Training:
     """Fit the encoder, and export the window's ranked rows, both into `folder`."""
     settings = job.config.train
-    window = span(day, -settings.window_days, -1)
-    rows = job.read("features", "features", versions["features"])
-    rows = rows.where(on_days(window)).where(~F.col("uniform"))
+    rows, cells = training_rows(job, day, versions["features"])
     places = job.read("position_stats", "stats", versions["position_stats"]).where(on_days([day]))
-    examination: dict[int, float] = dict(
-        sorted(places.select("position", "examination_ranked").collect())
-    )
+    curve = sorted(places.select("position", "examination_ranked").collect())
 
-    place = F.when(
-        F.col("position").isNotNull(), F.least("position", F.lit(job.config.stats.max_position))
-    )
-    cells = (
-        rows.groupBy("event_date", place.alias("place")).agg(F.count("*"), F.sum("label")).collect()
-    )
-    count, clicks = sum(cell[2] for cell in cells), sum(cell[3] for cell in cells)
-    if clicks in (0, count):
-        found = (
-            f"all {count:,} rows have label {int(clicks > 0)}" if count else "all rows are uniform"
-        )
-        fix = "log.clicks.key" if job.config.log.clicks else "log.label" if count else "log.uniform"
-        raise DibError(f"nothing to learn from {listed(window)}: {found}; check {fix}")
-
-    encoder = fit_encoder(rows, count, declared_fields(job.config), list(examination), settings)
+    fields, positions = declared_fields(job.config), [position for position, _ in curve]
+    encoder = fit_encoder(rows, int(cells.rows.sum()), fields, positions, settings)
     save_part(folder, "encoder", *encoder.dumps())
-    splits = with_split(rows, sorted({cell[0] for cell in cells}), settings.validation_share)
+    by_day = cells.groupby("event_date").rows.sum().to_dict()
+    splits = with_split(rows, by_day, settings.validation_share)
     counts: dict[str, int] = dict(splits.groupBy("_split").count().collect())
     exports = export(splits, counts, encoder, folder, settings.workers)
 
-    shown: Counter[int] = Counter()
-    codes = encoder.position_codes(pa.array([cell.place for cell in cells], pa.int64()))
-    for code, cell in zip(codes.tolist(), cells, strict=True):
-        shown[code] += cell[2]
+    codes = encoder.position_codes(pa.array(cells.place, pa.int64()))
     return Training(
         settings,
         # A handful of rows may leave one side empty.
         exports.get(TRAINING) or exports[VALIDATION],
         exports.get(VALIDATION) or exports[TRAINING],
         folder,
-        clicks,
-        [shown[code] for code in range(len(examination) + 1)],
-        [1.0, *examination.values()],
+        int(cells.clicks.sum()),
+        np.bincount(codes, cells.rows, len(curve) + 1).astype(int).tolist(),
+        [1.0, *(examination for _, examination in curve)],
     )
+
+
+def training_rows(job: Job, day: date, version: int) -> tuple[DataFrame, pd.DataFrame]:
+    """The rows, labelled as they were when `day` began, and their totals by day and position."""
+    config = job.config
+    window = span(day, -config.train.window_days, -1)
+    rows = job.read("features", "features", version).where(on_days(window)).where(~F.col("uniform"))
+    rows = rows.withColumn("label", F.when(known_on() < day, F.col("label")).otherwise(0))
+    places = rows.groupBy("event_date", capped(config.stats).alias("place"))
+    totals = places.agg(F.count("*").alias("rows"), F.sum("label").alias("clicks"))
+    cells = totals.toArrow().to_pandas()
+
+    count, clicks = cells.rows.sum(), cells.clicks.sum()
+    if clicks in (0, count):
+        found = f"all {count:,} rows have label {int(clicks > 0)}" if count else "all are uniform"
+        fix = "log.clicks.key" if config.log.clicks else "log.label" if count else "log.uniform"
+        raise DibError(f"nothing to learn from {listed(window)}: {found}; check {fix}")
+    if config.log.clicks:
+        is_covered = cells.groupby("event_date").clicks.transform("sum") > 0
+        if uncovered := set(cells.event_date[~is_covered]):
+            say(f"  Not training on {len(uncovered)} days that the click log has no click for")
+            return rows.where(f"NOT {on_days(uncovered)}"), cells[is_covered]
+    return rows, cells

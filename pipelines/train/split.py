@@ -1,20 +1,23 @@
 """Which rows train, and which validate."""
 
+from collections.abc import Mapping
 from datetime import date
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 TRAINING, VALIDATION = "training", "validation"
-SINGLE_DAY_SHARE = 0.2
+FALLBACK_SHARE = 0.2
 
 
-def with_split(rows: DataFrame, days: list[date], share: float | None) -> DataFrame:
-    """Add `_split`. With no `share`, the last of `days` validates, unless it is the only one."""
-    if share is None and len(days) > 1:
+def with_split(rows: DataFrame, by_day: Mapping[date, int], share: float | None) -> DataFrame:
+    """Add `_split`. With no `share`, the last day validates, unless it is a few stray rows or
+    leaves too few to train on. `by_day` counts the rows."""
+    days, total = sorted(by_day), sum(by_day.values())
+    if share is None and min(1000, 0.01 * total) <= by_day[days[-1]] <= 0.8 * total:
         validates = F.col("event_date") == max(days)
     else:
-        validates = share_of_each_user(share or SINGLE_DAY_SHARE)
+        validates = share_of_each_user(share or FALLBACK_SHARE)
     return rows.withColumn("_split", F.when(validates, VALIDATION).otherwise(TRAINING))
 
 

@@ -28,7 +28,7 @@ def publish(draft: str, folder: str) -> None:
 
 def load_part(folder: str, name: str) -> tuple[str, bytes]:
     if not storage.exists(f"{folder}/{name}.json"):
-        raise DibError(f"the model's files are missing from {folder}; rerun with --force")
+        raise DibError(f"the model's files are missing from {folder}")
     description = storage.read(f"{folder}/{name}.json").decode()
     if (found := json.loads(description)["format"]) > FORMAT:
         raise DibError(

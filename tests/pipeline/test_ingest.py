@@ -108,6 +108,30 @@ def test_too_many_bad_rows_fail_and_rotated_files_lose_nothing(tmp_path):
     (logs / "3.csv").write_text(header + "u,e,0,2026-03-04 11:00\n")
     assert list(ingest(tmp_path, None, {"path": "logs"}).item_id) == ["a", "b", "c", "d", "e"]
 
+    # A reused name: all that is left of the 4th is one late row of three.
+    (logs / "2.csv").write_text(header + "u,c,1,2026-03-03 10:00\nu,d,1,2026-03-04 10:00\n" * 2)
+    ingest(tmp_path, None, {"path": "logs"})
+    (logs / "2.csv").write_text(header + "u,c,1,2026-03-03 10:00\n")
+    assert list(ingest(tmp_path, None, {"path": "logs"}).item_id) == ["a", "b", "c", "d", "e"]
+    with pytest.raises(DibError, match="no rows are dated 2026-03-02"):
+        ingest(tmp_path, None, {"path": "logs", "label": "click = 0"}, date(2026, 3, 2))
+
+
+def test_columns_come_and_go_and_a_redelivery_may_land_in_another_folder(tmp_path):
+    files = {
+        "dt=1": b"user,item,click,time\nu,a,1,2026-03-04 10:00\n\\N,b,1,2026-03-04 11:00\n",
+        "dt=2": b"user,item,click,time,slot,_slot\nu,a,1,2026-03-04 10:00,,\n"
+        b"u,c,0,2026-03-04 12:00,2,caf\xe9\n",
+    }
+    for folder, content in files.items():
+        (tmp_path / "logs" / folder).mkdir(parents=True)
+        (tmp_path / "logs" / folder / "part.csv").write_bytes(content)
+    events = ingest(tmp_path, None, {"path": "logs", "position": "slot"})
+    found = events[["user_id", "item_id", "position"]].fillna(-1).to_numpy().tolist()
+    assert found == [["u", "a", -1], [-1, "b", -1], ["u", "c", 2]]
+    with pytest.raises(DibError, match="has no column 'rank'"):
+        ingest(tmp_path, None, {"path": "logs", "position": "rank"})
+
 
 def test_a_date_that_could_be_swapped_asks_for_the_pattern(tmp_path):
     text = "user,item,click,time\nu,a,1,04/03/2026 10:00\n"

@@ -142,7 +142,7 @@ def test_spark_submit_rebuilds_a_table_that_was_deleted(copy):
 
 
 def test_only_item_and_label_are_needed(spark, tmp_path):
-    click_log(400)[["item", "click", "price"]].to_csv(tmp_path / "log.csv", index=False)
+    click_log(400)[["item", "click"]].to_csv(tmp_path / "log.csv", index=False)
     nightly.run(make_config(tmp_path, {"user": None, "time": None}), DAY)
     assert len(table(tmp_path, "events")) == 400
     rows = table(tmp_path, "predictions")
@@ -160,3 +160,19 @@ def test_newer_formats_are_refused_by_name(spark, tmp_path):
     (tmp_path / "model.json").write_text('{"format": 99}')
     with pytest.raises(DibError, match="has format 99"):
         load_part(str(tmp_path), "model")
+
+
+def test_clicks_that_come_during_the_day_change_none_of_its_scores(spark, tmp_path):
+    log = click_log(800)
+    clicks = log[log.click == 1].assign(time=lambda rows: rows.time + pd.Timedelta(hours=5))
+    roles = {"label": None, "position": "slot", "clicks": {"path": "clicks.csv", "window_hours": 6}}
+    config = make_config(tmp_path, roles, train={"epochs": 2})
+    log.drop(columns="click").to_csv(tmp_path / "log.csv", index=False)
+    scores, yesterdays_clicks = [], []
+    for arrived in (clicks[clicks.time.dt.date < DAY], clicks):
+        arrived.to_csv(tmp_path / "clicks.csv", index=False)
+        nightly.run(config, DAY, "score")
+        scores.append(list(table(tmp_path, "predictions", "event_id").score))
+        yesterdays_clicks.append(table(tmp_path, "events").query("event_date < @DAY").label.sum())
+    assert yesterdays_clicks[0] < yesterdays_clicks[1]
+    assert scores[0] == scores[1]

@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from pipelines.errors import DibError
 from pipelines.ingest.index import list_log
 from pipelines.ingest.parsing import IMPRESSIONS, open_log, parse
+from pipelines.session import prepare
 from pipelines.sources import values
 from pipelines.sources.reading import union
 from tests.pipeline.logs import DAY, make_config
@@ -33,7 +34,7 @@ EXPECTED = [
 def parsed(spark, folder, **log):
     config = make_config(folder, log)
     tables = open_log(spark, config.log, IMPRESSIONS, list_log(config)[IMPRESSIONS])
-    return union([parse(table, config.log, IMPRESSIONS, DAY) for table in tables])
+    return union([parse(table, config.log, IMPRESSIONS, DAY).rows for table in tables])
 
 
 def essentials(rows):
@@ -87,6 +88,15 @@ def test_delta_gives_only_its_live_rows(spark, tmp_path):
     assert essentials(parsed(spark, tmp_path, path="t")) == EXPECTED
     with pytest.raises(DibError, match="Delta table"):
         parsed(spark, tmp_path, path="t/*.parquet")
+
+
+@pytest.mark.parametrize("unit", ["ns", "us"])
+def test_parquet_times_with_no_zone_are_local(spark, tmp_path, unit):
+    frame = pd.DataFrame(RECORDS)
+    local = pd.to_datetime(frame.time + 9 * 3600, unit="s").astype(f"datetime64[{unit}]")
+    frame.assign(time=local).to_parquet(tmp_path / "log.parquet")
+    prepare(spark, "Asia/Tokyo")
+    assert essentials(parsed(spark, tmp_path, path="log.parquet")) == EXPECTED
 
 
 def test_a_quoted_line_break_stays_in_its_cell(spark, tmp_path):

@@ -3,6 +3,7 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 import pytest
+from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
 from pipelines.stats.items import item_stats
@@ -10,6 +11,10 @@ from pipelines.stats.positions import position_stats
 from tests.pipeline.logs import DAY
 
 TRUTH = 1 / np.arange(1, 6)
+
+
+def timely(events):
+    return events.withColumn("click_time", F.lit(None).cast("timestamp"))
 
 
 def test_item_statistics_on_a_worked_case(spark):
@@ -24,7 +29,7 @@ def test_item_statistics_on_a_worked_case(spark):
     frame = spark.createDataFrame(
         events, "event_date date, item_id string, label int, uniform boolean"
     )
-    found = item_stats(frame, [DAY], Stats(window_days=3, min_propensity=0.3)).collect()
+    found = item_stats(timely(frame), [DAY], Stats(window_days=3, min_propensity=0.3)).collect()
     assert {row.item_id: list(row[2:]) for row in found} == {
         "a": [16, 5, 1.0, 1.0, 1.0],
         "b": [9, 6, 0.5, 0.5 + 0.5 * (0.5 - 1), (9 / 16) ** 0.5],
@@ -62,7 +67,7 @@ def test_the_ranker_does_not_distort_examination(spark, log):
     events = slates(*log)
     rate = events.groupby("position").label.mean().to_numpy()
     assert rate[-1] / rate[0] < 0.6 * TRUTH[-1]
-    found = position_stats(spark.createDataFrame(events), [DAY], Stats())
+    found = position_stats(timely(spark.createDataFrame(events)), [DAY], Stats())
     assert [row["examination"] for row in found] == pytest.approx(TRUTH, rel=0.12)
 
 
@@ -75,6 +80,6 @@ def test_items_that_never_move_fall_back_to_click_rates(spark):
     schema = (
         "event_date date, user_id string, item_id string, position int, label int, uniform boolean"
     )
-    found = position_stats(spark.createDataFrame(rows, schema), [DAY], Stats())
+    found = position_stats(timely(spark.createDataFrame(rows, schema)), [DAY], Stats())
     assert [row["examination"] for row in found] == pytest.approx([1, 0.25], rel=0.01)
     assert [(row["impressions"], row["clicks"]) for row in found] == [(1000, 400), (1000, 100)]

@@ -68,13 +68,17 @@ def test_no_bin_is_empty(values, bins):
     assert len(set(np.searchsorted(edges, known))) == (len(edges) + 1 if len(known) else 0)
 
 
-def test_a_share_of_each_users_rows_validates(spark):
+@pytest.mark.parametrize(
+    ("earlier", "last", "share"), [(250, 250, 0.2), (0, 500, None), (3, 497, None), (498, 2, None)]
+)
+def test_a_share_of_each_users_rows_validates(spark, earlier, last, share):
+    by_day = {DAY - timedelta(1): earlier, DAY: last}
     rows = spark.range(500).select(
         F.col("id").cast("string").alias("event_id"),
         (F.col("id") % 50).cast("string").alias("user_id"),
         F.lit(DAY).alias("event_date"),
     )
-    held = with_split(rows, [DAY - timedelta(1), DAY], 0.2).where(F.col("_split") == VALIDATION)
+    held = with_split(rows, by_day, share).where(F.col("_split") == VALIDATION)
     assert [row["count"] for row in held.groupBy("user_id").count().collect()] == [2] * 50
 
 
