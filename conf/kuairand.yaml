@@ -22,7 +22,8 @@ fields:
     is_video_author, follow_user_num_range, fans_user_num_range, friend_user_num_range,
     register_days_range, onehot_feat0, onehot_feat1, onehot_feat2, onehot_feat3, onehot_feat4,
     onehot_feat5, onehot_feat6, onehot_feat7, onehot_feat8, onehot_feat9, onehot_feat10,
-    onehot_feat11,
+    onehot_feat11, onehot_feat12, onehot_feat13, onehot_feat14, onehot_feat15, onehot_feat16,
+    onehot_feat17, is_lowactive_period, upload_dt,
   ]
   numeric: [duration_ms, server_width, server_height]
   multi: [tag]
@@ -30,4 +31,4 @@ fields:
 
 train:
   workers: 2
-  embedding_prior: 20  # chosen on 7 May
+  embedding_prior: 30  # chosen on 7 May
