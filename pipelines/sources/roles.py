@@ -30,6 +30,14 @@ def with_role(table: Table, key: str, role: str, numeric: bool = False) -> tuple
     if slug(role) in table.text and IS_NAME.fullmatch(role):
         return table, table.text[slug(role)]
 
+    where = table.files[0].url
+    no_column = DibError(
+        f"{key}: {where} has no column {role!r}; {suggest(slug(role), table.text)}"
+    )
+    # Spark would take a missing `user` or `current_date` for the function of that name.
+    if role.isidentifier() and role.lower() not in ("true", "false"):
+        raise no_column
+
     name = f"_role_{slug(key)}"
     failure: Exception | None = None
     for kind in ("double", "bigint", None) if numeric else (None, "double", "bigint"):
@@ -39,9 +47,8 @@ def with_role(table: Table, key: str, role: str, numeric: bool = False) -> tuple
             return replace(table, frame=frame), value
         except (AnalysisException, IllegalArgumentException, SparkRuntimeException) as error:
             failure = failure or error
-    where = table.files[0].url
     if re.fullmatch(r"[\w .-]+", role):
-        raise DibError(f"{key}: {where} has no column {role!r}; {suggest(slug(role), table.text)}")
+        raise no_column
     cause = str(failure).splitlines()[0].partition(" SQLSTATE")[0]
     raise DibError(f"{key}: cannot evaluate {role!r} on {where}: {cause}")
 

@@ -42,8 +42,10 @@ def number(text: Column) -> Column:
     """Takes decimal commas and grouped digits, except `1,234`, which could be either."""
     text = F.trim(text)
     decimal_comma = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
+    spaced = r"^-?\d{1,3}(\h\d{3})+([.,]\d+)?$"
     respelled = (
         F.when(text.rlike(r"^-?[1-9]\d{0,2},\d{3}$"), None)
+        .when(text.rlike(spaced), F.translate(text, ", \xa0\u202f", "."))
         .when(text.rlike(decimal_comma), F.translate(text, ",.", "."))
         .when(text.rlike(r"^-?\d{1,3}(,\d{3})+(\.\d+)?$"), F.translate(text, ",", ""))
     )

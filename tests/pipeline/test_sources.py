@@ -127,6 +127,7 @@ def test_expressions_take_numbers_as_numbers_and_ids_as_text(spark, tmp_path):
     ("log", "message"),
     [
         ({"label": "clik"}, "log.label: .*log.csv has no column 'clik'; did you mean 'click'"),
+        ({"item": "current_user"}, "has no column 'current_user'"),
         ({"label": "click >"}, "log.label: cannot evaluate"),
         ({"label": "clicks > 0"}, "log.label: cannot evaluate .*`clicks`"),
         ({"path": "none/*.csv"}, "log.path: no file"),
@@ -162,7 +163,9 @@ def test_times(spark):
 
 def test_numbers(spark):
     expected = {"1.5": 1.5, " 1,5": 1.5, "1.234,5": 1234.5, "1,234.5": 1234.5, "0,125": 0.125}
-    expected |= {"1,234,567": 1234567, "1e3": 1000} | dict.fromkeys(["1,234", "NaN", "x", ""])
+    expected |= {"1,234,567": 1234567, "1\xa0234,5": 1234.5, "1e3": 1000} | dict.fromkeys(
+        ["1,234", "NaN", "x", ""]
+    )
     assert read_all(spark, values.number, expected) == expected
 
 
