@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.torchrec_peer import TorchRecStepper
-from dib_model.batch import ITEM_ID, USER_ID, Batch, Layout
+from dib_model.batch import ITEM_ID, OTHER, USER_ID, Batch, Layout
 from dib_model.collectives import Collectives
 from dib_model.model import Model
 from dib_model.settings import Settings
@@ -24,6 +24,7 @@ def skewed_batch(layout: Layout, rng: np.random.Generator) -> Batch:
         torch.from_numpy((ids + layout.offsets[:-1]).astype(np.int32)),
         torch.from_numpy(rng.random(BATCH_SIZE) < 0.2).float(),
         torch.zeros(BATCH_SIZE, dtype=torch.int64),
+        torch.ones(BATCH_SIZE),
     )
 
 
@@ -38,7 +39,7 @@ def measure(fields: int, cross_rank: int | None, steps: int) -> dict[str, float]
     torch.set_num_threads(1)
     settings = Settings(dim=16, z_share=0.5, cross_layers=3, cross_rank=cross_rank, mlp=(256, 128))
     sizes = (1_000_000, 100_000, *np.geomspace(10, 10_000, fields - 2).astype(int).tolist())
-    layout = Layout(sizes, (1,) * fields, (USER_ID, ITEM_ID, *["other"] * (fields - 2)))
+    layout = Layout(sizes, (1,) * fields, (USER_ID, ITEM_ID, *[OTHER] * (fields - 2)))
     ours = Stepper(Model(settings, layout), Collectives(), epoch_rows=10**6)
     peer = TorchRecStepper(settings, layout)
     rng = np.random.default_rng(0)

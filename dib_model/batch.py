@@ -1,16 +1,21 @@
-"""The shape of a model's input."""
+"""The shape of a model's input. Imports no torch, so that encoding need not."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Every field's rows of the embedding table begin with these two.
 NULL, UNSEEN = 0, 1
 RESERVED_ROWS = 2
 # Table row 0 belongs to no field. It fills the unused slots of a list.
 PADDING = 0
-USER_ID, ITEM_ID = "user_id", "item_id"
+# What a field describes. OTHER is the user, the occasion, or a mix.
+USER_ID, ITEM_ID, ITEM, OTHER = "user_id", "item_id", "item", "other"
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Layout:
 
     sizes: tuple[int, ...]  # table rows of each field, the reserved ones included
     widths: tuple[int, ...]  # slots of each field in a row of ids: more than one for a list
-    sides: tuple[str, ...]  # of each field: USER_ID, ITEM_ID or anything else
+    sides: tuple[str, ...]  # what each field describes
     positions: int = 1  # distinct position codes; code 0 is "not known"
 
     @property
@@ -33,9 +38,10 @@ class Batch:
     ids: Tensor  # [rows, slots] int32, rows of the embedding table
     label: Tensor  # [rows] float32
     position: Tensor  # [rows] int64 position codes
+    propensity: Tensor  # [rows] float32, the chance that the row was shown
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Batch":
+    def __getitem__(self, rows: slice | Tensor) -> Batch:
         return Batch(*(getattr(self, column.name)[rows] for column in fields(self)))

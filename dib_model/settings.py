@@ -25,7 +25,7 @@ class Settings:
     method: str = "dib"
     seed: int = bounded(0, ge=0, lt=2**32)
 
-    dim: int = bounded(16, ge=2, le=1024)
+    dim: int = bounded(16, ge=3, le=1024)
     cross_layers: int = bounded(1, ge=1, le=16)
     cross_rank: int | None = bounded(32, ge=1, le=4096)
     structure: Literal["parallel", "stacked"] = "parallel"
@@ -33,6 +33,8 @@ class Settings:
 
     position_term: bool = True
     z_share: float = bounded(0.75, gt=0, lt=1)
+    shared_share: float = bounded(0.25, gt=0, lt=1)
+    without_terms: tuple[Literal["a", "b", "c", "d"], ...] = ()
     gamma: float = bounded(0.1, gt=0, lt=1)
     alpha: float = bounded(0.09, gt=0, lt=1)
     beta: float = bounded(1e-4, ge=0)
@@ -56,3 +58,7 @@ class Settings:
             raise ValueError(f"alpha ({self.alpha}) must be below gamma ({self.gamma})")
         if min(self.mlp, default=0) < 1:
             raise ValueError("mlp must list at least one layer, each of width 1 or more")
+
+    def has_term(self, letter: str) -> bool:
+        """Terms are lettered as in the DIB paper's equations 15 and 20."""
+        return letter not in self.without_terms

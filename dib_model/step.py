@@ -21,7 +21,7 @@ class Stepper:
         self.model, self.collectives = model, collectives
         self.epoch_rows, self.rows_done = epoch_rows, 0
         settings = model.settings
-        self.weights = model.method.weights | {"‖z‖²": settings.beta}
+        self.weights = model.method.weights | {"‖z‖²": settings.beta * settings.has_term("d")}
         groups: list[dict] = [
             {
                 "params": list(model.backbone.parameters()),

@@ -1,6 +1,8 @@
 """What every backbone offers."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +22,15 @@ class Backbone(nn.Module):
     def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         """[rows, fields, block's dim] for each block, to logits [passes, rows]."""
         raise NotImplementedError
+
+
+def on_side(layout: Layout, *sides: str) -> Tensor:
+    """[fields]: whether each describes one of `sides`."""
+    return torch.tensor([side in sides for side in layout.sides])
+
+
+def total(terms: Iterable[Tensor]) -> Tensor:
+    return reduce(operator.add, terms)
 
 
 def weights(fan_in: int, shapes: Sequence[tuple[int, ...]]) -> nn.ParameterList:

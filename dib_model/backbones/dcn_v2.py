@@ -6,24 +6,19 @@ once for all passes. In the parallel structure the last layer folds into the out
 w · (x0 ⊙ W x) = ((x0 ⊙ w) Wᵀ) · x. All of this is exact.
 """
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, reduce
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import vecdot
 
-from dib_model.backbones.base import Backbone, Pass, tower, weights
+from dib_model.backbones.base import Backbone, Pass, on_side, total, tower, weights
 from dib_model.batch import ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
 Blocks = dict[int, Tensor]  # [rows, fields * block's dim] for each block of a pass
 Product = Callable[[Tensor, Tensor], Tensor]  # matrix product that remembers its results
-
-
-def total(terms: Iterable[Tensor]) -> Tensor:
-    return reduce(operator.add, terms)
 
 
 class LowRankCross(nn.Module):
@@ -102,9 +97,7 @@ class DcnV2(Backbone):
 
         From random weights, a small log is memorised before any such product is found.
         """
-        is_user, is_item = (
-            torch.tensor([side == own for side in layout.sides]) for own in (USER_ID, ITEM_ID)
-        )
+        is_user, is_item = on_side(layout, USER_ID), on_side(layout, ITEM_ID)
         strength = torch.where(is_user | is_item, 1, 0.25 / len(layout.sides) ** 0.5)
         for block, dim in enumerate(blocks):
             down = torch.kron(2 * (strength * ~is_item)[:, None], torch.eye(dim))

@@ -23,6 +23,7 @@ class Method:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.mean_inverse_propensity = 1.0  # over the training window
 
     @property
     def blocks(self) -> Sequence[int]:
@@ -32,7 +33,7 @@ class Method:
     @property
     def weights(self) -> dict[str, float]:
         """The name and weight of each term that `terms` returns, in its order."""
-        raise NotImplementedError
+        return {"H(y|z)": 1.0}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         """Each loss term by row. The step adds β‖z‖² over the served blocks for every method."""
@@ -41,3 +42,14 @@ class Method:
 
 def cross_entropy(logit: Tensor, label: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logit, label.expand_as(logit), reduction="none")
+
+
+def capped(entropy: Tensor, outputs: Outputs, batch: Batch) -> Tensor:
+    """Bound a term that is maximised: it is pushed until it is no better than the prior."""
+    return entropy.minimum(cross_entropy(outputs.prior, batch.label))
+
+
+def cut(dim: int, share: float, least: int = 1) -> tuple[int, int]:
+    """Two parts of `dim`: about `share` of it but at `least` so many, and a rest of one or more."""
+    first = min(max(round(dim * share), least), dim - 1)
+    return first, dim - first

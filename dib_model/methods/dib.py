@@ -8,14 +8,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, cross_entropy
+from dib_model.methods.base import Method, Outputs, capped, cross_entropy, cut
 
 Z, R = 0, 1
-
-
-def capped(entropy: Tensor, outputs: Outputs, batch: Batch) -> Tensor:
-    """Bound a term that is maximised: it is pushed until it is no better than the prior."""
-    return entropy.minimum(cross_entropy(outputs.prior, batch.label))
 
 
 class Dib(Method):
@@ -23,14 +18,13 @@ class Dib(Method):
 
     @property
     def blocks(self) -> Sequence[int]:
-        dim = self.settings.dim
-        z = min(max(round(dim * self.settings.z_share), 1), dim - 1)
-        return z, dim - z
+        return cut(self.settings.dim, self.settings.z_share)
 
     @property
     def weights(self) -> dict[str, float]:
         gamma, alpha = self.settings.gamma, self.settings.alpha
-        return {"H(y|z)": 1 - gamma, "H(y|r)": -(gamma - alpha), "H(y|z,r)": gamma}
+        a, b, c = map(self.settings.has_term, "abc")
+        return {"H(y|z)": (1 - gamma) * a, "H(y|r)": -(gamma - alpha) * b, "H(y|z,r)": gamma * c}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         given_z, given_r, given_both = cross_entropy(outputs.logits, batch.label)

@@ -9,10 +9,6 @@ from dib_model.methods.base import Method, Outputs, cross_entropy
 
 
 class Plain(Method):
-    @property
-    def weights(self) -> dict[str, float]:
-        return {"H(y|z)": 1.0}
-
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         return [cross_entropy(outputs.logits[0], batch.label)]
 

@@ -133,6 +133,7 @@ class Train(Settings):
     window_days: int = bounded(28, ge=1, le=MAX_DAYS)
     validation_share: float | None = bounded(None, gt=0, lt=1)
     workers: int = bounded(1, ge=1, le=1024)
+    side_features: bool = True
     min_count: int = bounded(3, ge=1)
     max_vocabulary: int = bounded(20_000_000, ge=1)
     bins: int = bounded(16, ge=2, le=10_000)

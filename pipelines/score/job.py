@@ -40,7 +40,8 @@ def score(features: DataFrame, folder: str) -> DataFrame:
         for rows in batches:
             ids = torch.from_numpy(encoder.ids(rows))
             position = torch.from_numpy(encoder.position_codes(rows["position"]))
-            scores, chances = model.predict(Batch(ids, torch.zeros(len(ids)), position))
+            unknown = torch.full((len(ids),), torch.nan)
+            scores, chances = model.predict(Batch(ids, unknown, position, unknown))
             result = rows.select(carried).append_column("score", pa.array(scores.numpy()))
             yield result.append_column("probability", pa.array(chances.numpy()))
 

@@ -41,6 +41,7 @@ class Encoder:
     values: Sequence[NDArray]  # for each field, its vocabulary or the edges between its bins
     widths: Sequence[int]
     positions: NDArray[np.int64]  # ascending
+    sides: Sequence[str]  # what each field describes
 
     @cached_property
     def layout(self) -> Layout:
@@ -48,8 +49,7 @@ class Encoder:
             RESERVED_ROWS + len(values) + (field.kind == "numeric")
             for field, values in zip(self.fields, self.values, strict=True)
         )
-        sides = tuple(field.name for field in self.fields)
-        return Layout(tuple(sizes), tuple(self.widths), sides, len(self.positions) + 1)
+        return Layout(tuple(sizes), tuple(self.widths), tuple(self.sides), len(self.positions) + 1)
 
     @cached_property
     def _indexes(self) -> list[pd.Index]:
@@ -94,7 +94,9 @@ class Encoder:
 
     def dumps(self) -> tuple[str, bytes]:
         arrays = {str(n): values for n, values in enumerate(self.values)}
-        description = json.dumps({"fields": self.fields, "widths": self.widths})
+        description = json.dumps(
+            {"fields": self.fields, "widths": self.widths, "sides": self.sides}
+        )
         return description, save(arrays | {"positions": self.positions})
 
     @staticmethod
@@ -102,4 +104,4 @@ class Encoder:
         parts, arrays = json.loads(description), load(content)
         fields = [Field(*field) for field in parts["fields"]]
         values = [arrays[str(number)] for number in range(len(fields))]
-        return Encoder(fields, values, parts["widths"], arrays["positions"])
+        return Encoder(fields, values, parts["widths"], arrays["positions"], parts["sides"])

@@ -54,6 +54,7 @@ def export(
         order.alias("_order"),
         "label",
         "position",
+        "propensity",
         *encoder.columns(),
     )
     write = partial(write_chunk, folder, ranks)
@@ -72,7 +73,7 @@ def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
     split, chunk = table["_split"][0].as_py(), table["_chunk"][0].as_py()
     order = np.argsort(np.asarray(table["_order"]))
     ids, position = encoder.ids(table), encoder.position_codes(table["position"])
-    label = np.asarray(table["label"], np.float32)
+    label, propensity = (np.asarray(table[name], np.float32) for name in ("label", "propensity"))
     target = Export(f"{folder}/{split}", ranks, {chunk: len(table)})
     for rank in range(ranks):
         if len(rows := order[target.rows_of(chunk, rank)]):
@@ -83,6 +84,7 @@ def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
                 "ids": packed.cast(pa.binary()),
                 "label": label[rows],
                 "position": position[rows],
+                "propensity": propensity[rows],
             }
             fs, path = storage.filesystem(target.file(chunk, rank))
             with fs.open(path, "wb") as file:

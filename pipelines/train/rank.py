@@ -26,6 +26,7 @@ class Training:
     clicks: int
     shown: list[int]  # by position code
     examination: list[float]  # likewise
+    mean_inverse_propensity: float
 
     def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
         import torch
@@ -38,6 +39,7 @@ class Training:
         layout = load_encoder(self.folder).layout
         model = Model(self.settings, layout)
         model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
+        model.method.mean_inverse_propensity = self.mean_inverse_propensity
         training, validation = (
             Shard(export, collectives.rank, sum(layout.widths))
             for export in (self.training, self.validation)

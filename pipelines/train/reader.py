@@ -1,6 +1,7 @@
 """A rank's shard of an export, as batches."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -47,12 +48,11 @@ class Shard:
                     yield rows[torch.from_numpy(step)], count
 
     def _as_batch(self, group: Any) -> Batch:
-        packed, label, position = (
-            (group.ids, group.label, group.position) if group else ([], [], [])
-        )
-        ids = np.frombuffer(bytearray().join(packed), np.int32).reshape(-1, self.slots)
+        columns = group._asdict() if group else defaultdict(list)
+        ids = np.frombuffer(bytearray().join(columns["ids"]), np.int32).reshape(-1, self.slots)
         return Batch(
             torch.from_numpy(ids),
-            torch.tensor(label, dtype=torch.float32),
-            torch.tensor(position, dtype=torch.int64),
+            torch.tensor(columns["label"], dtype=torch.float32),
+            torch.tensor(columns["position"], dtype=torch.int64),
+            torch.tensor(columns["propensity"], dtype=torch.float32),
         )

@@ -1,7 +1,7 @@
 """Fitting an encoder: all vocabularies in one pass, and all bin edges in another."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -21,9 +21,14 @@ BATCHES_PER_COUNT = 20
 
 
 def fit_encoder(
-    rows: DataFrame, count: int, fields: Sequence[Field], positions: Sequence[int], settings: Train
+    rows: DataFrame,
+    count: int,
+    sides: Mapping[Field, str],
+    positions: Sequence[int],
+    settings: Train,
 ) -> Encoder:
-    """`count` is the number of `rows`. The result does not depend on how they are partitioned."""
+    """`count` is the number of `rows`, and `sides` has the fields. Partitioning does not matter."""
+    fields = list(sides)
     inputs = rows.select("event_id", *hashed(fields, settings.max_list_length))
     numeric = [n for n, field in enumerate(fields) if field.kind == "numeric"]
     texts = [n for n, field in enumerate(fields) if field.kind != "numeric"]
@@ -48,6 +53,7 @@ def fit_encoder(
         [values[n] for n in numbers],
         [max(widths.get(n, 1), 1) for n in numbers],
         np.array(positions, np.int64),
+        list(sides.values()),
     )
     if encoder.layout.offsets[-1] >= 2**31:
         raise DibError("the vocabularies hold over 2^31 values; lower train.max_vocabulary")

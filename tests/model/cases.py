@@ -2,9 +2,13 @@
 
 import torch
 
-from dib_model.batch import ITEM_ID, PADDING, RESERVED_ROWS, USER_ID, Batch, Layout
+from dib_model.batch import ITEM, ITEM_ID, OTHER, PADDING, RESERVED_ROWS, USER_ID, Batch, Layout
+from dib_model.collectives import Collectives
+from dib_model.loop import fit
+from dib_model.model import Model
+from dib_model.settings import Settings
 
-LAYOUT = Layout((22, 14, 6, 8), (1, 1, 1, 3), (USER_ID, ITEM_ID, "device", "tags"), positions=4)
+LAYOUT = Layout((22, 14, 6, 8), (1, 1, 1, 3), (USER_ID, ITEM_ID, OTHER, ITEM), positions=4)
 
 
 def random_batch(rows, seed=0, layout=LAYOUT):
@@ -18,7 +22,8 @@ def random_batch(rows, seed=0, layout=LAYOUT):
             fields.append(ids)
         ids, position = torch.cat(fields, 1).int(), torch.randint(1, layout.positions, (rows,))
         label = torch.rand(rows) < torch.where(ids[:, 1] % 2 == 0, 0.9, 0.1) / position
-    return Batch(ids, label.float(), position)
+        propensity = 0.6 + 0.4 * torch.rand(rows)
+    return Batch(ids, label.float(), position, propensity)
 
 
 class InMemory:
@@ -32,3 +37,11 @@ class InMemory:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed + epoch))
         for step in order.split(size):
             yield self.rows[step[self.rank :: self.ranks]], len(step)
+
+
+def trained(collectives=None, rows=1500, **settings):
+    collectives = collectives or Collectives()
+    model = Model(Settings(**{"epochs": 3, "batch_size": 64} | settings), LAYOUT)
+    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
+    data = (InMemory(random_batch(rows, s), collectives.rank, collectives.size) for s in (1, 2))
+    return model, fit(model, *data, collectives)

@@ -1,5 +1,7 @@
 """The step against DIB as the paper states it: three masked passes, by autograd."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy
@@ -65,7 +67,7 @@ def test_losses_and_gradients_equal_three_masked_passes(structure, rank, layers,
     model.table.weight[PADDING] = 0
     model.slice_rows = 16
     rows = random_batch(50)
-    batch = type(rows)(rows.ids, rows.label.double(), rows.position)
+    batch = replace(rows, label=rows.label.double())
 
     table = model.table.weight.clone().requires_grad_()
     loss = textbook_loss(model, table, batch)

@@ -12,20 +12,12 @@ from sklearn.metrics import roc_auc_score
 from dib_model import checkpoint
 from dib_model.batch import NULL, UNSEEN
 from dib_model.collectives import Collectives
-from dib_model.loop import fit, logits_and_labels
+from dib_model.loop import logits_and_labels
 from dib_model.model import Model
 from dib_model.settings import Settings
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc, platt, validate
-from tests.model.cases import LAYOUT, InMemory, random_batch
-
-
-def trained(collectives=None, rows=1500, **settings):
-    collectives = collectives or Collectives()
-    model = Model(Settings(**{"epochs": 3, "batch_size": 64} | settings), LAYOUT)
-    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
-    data = (InMemory(random_batch(rows, s), collectives.rank, collectives.size) for s in (1, 2))
-    return model, fit(model, *data, collectives)
+from tests.model.cases import LAYOUT, InMemory, random_batch, trained
 
 
 def test_a_step_changes_only_the_rows_that_it_touches():

@@ -3,9 +3,11 @@ from datetime import timedelta
 import pandas as pd
 import pytest
 
+from dib_model.batch import ITEM
 from pipelines import nightly
 from pipelines.errors import DibError
-from pipelines.features.dimensions import join_dimension, open_dimensions
+from pipelines.features.declared import sides
+from pipelines.features.dimensions import item_columns, join_dimension, open_dimensions
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions
 
 LOG = {"position": "slot", "uniform": "random"}
@@ -91,6 +93,17 @@ def test_a_field_that_changes_kind_rebuilds_features_and_not_events(folder):
         nightly.run(
             make_config(folder, LOG, fields=fields | {"numeric": ["device"]}), DAY, "features"
         )
+
+
+def test_fields_that_the_item_determines_are_on_its_side(spark, folder):
+    config = make_config(
+        folder, LOG, fields=FIELDS | {"counter_windows": [1]}, dimensions=DIMENSIONS
+    )
+    lookups = open_dimensions(spark, config, list(click_log(1)))
+    found = {
+        field.name for field, side in sides(config, item_columns(lookups)).items() if side == ITEM
+    }
+    assert found == {"maker", "country", "item_impressions_1d", "item_coec_1d"}
 
 
 def looked_up(spark, folder, text, **dimension):

@@ -57,7 +57,7 @@ def test_the_tables_hold_what_they_promise(built):
 
     (model,) = table(built, "models").itertuples()
     assert set(predictions.model_id) == {model.model_id}
-    assert json.loads(model.table_versions) == {"features": 0, "position_stats": 0}
+    assert json.loads(model.table_versions) == {"features": 0, "item_stats": 0, "position_stats": 0}
     assert "not-for-tables" not in model.config
     ranked = table(built, "events").query("event_date < @DAY and not uniform")
     assert model.training_rows + model.validation_rows == len(ranked)
@@ -101,6 +101,12 @@ def test_two_ranks_equal_one_and_another_seed_differs(copy):
     assert list(run(copy, "train.workers=1").score) == pytest.approx(list(two.score), abs=1e-4)
     assert (run(copy, "train.seed=1").score - two.score).abs().max() > 1e-3
     assert table(copy, "metrics").model_id.nunique() == len(table(copy, "models")) == 3
+
+
+def test_another_backbone_and_method_on_ids_alone(copy):
+    rows = run(copy, "train.backbone=ncf", "train.method=snips", "train.side_features=false")
+    assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.99
+    assert rows.groupby(["user_id", "item_id"]).score.nunique().max() == 1
 
 
 def main_exit(folder, *arguments, expected=1):

@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
-from dib_model.batch import NULL, PADDING, UNSEEN
+from dib_model.batch import NULL, OTHER, PADDING, UNSEEN
 from pipelines.config.schema import Train
 from pipelines.errors import DibError
 from pipelines.features.declared import Field
 from pipelines.train import export as exporting
 from pipelines.train.encoder import NULL_HASH, Encoder, hashed
+from pipelines.train.preparation import with_propensity
 from pipelines.train.reader import Shard
 from pipelines.train.split import VALIDATION, with_split
 from pipelines.train.store import save_part
@@ -40,7 +41,9 @@ def test_rare_capped_unseen_and_null_values(spark):
         (str(n), word, float(n % 2), ["x", "y"] if n else ["once"]) for n, word in enumerate(words)
     ]
     settings = Train(min_count=2, max_vocabulary=2)
-    fitted = fit_encoder(spark.createDataFrame(rows, SCHEMA), len(rows), FIELDS, [], settings)
+    fitted = fit_encoder(
+        spark.createDataFrame(rows, SCHEMA), len(rows), dict.fromkeys(FIELDS, OTHER), [], settings
+    )
     encoder = Encoder.loads(*fitted.dumps())
     assert (encoder.layout.sizes, encoder.layout.widths) == ((4, 4, 4), (1, 1, 2))
 
@@ -82,9 +85,17 @@ def test_a_share_of_each_users_rows_validates(spark, earlier, last, share):
     assert [row["count"] for row in held.groupBy("user_id").count().collect()] == [2] * 50
 
 
+def test_a_logged_propensity_wins_over_the_estimate_and_both_are_clipped(spark):
+    rows = [("a", 0.5), ("a", None), ("a", 0.001), ("new", None)]
+    logged = spark.createDataFrame(rows, "item_id string, propensity double")
+    estimated = spark.createDataFrame([("a", 0.25)], logged.schema)
+    found = with_propensity(logged, estimated, 0.1).collect()
+    assert sorted(map(tuple, found)) == [("a", 0.1), ("a", 0.25), ("a", 0.5), ("new", 0.1)]
+
+
 def exported(spark, folder, count, ranks):
     """Each row's one id is its number."""
-    encoder = Encoder([FIELDS[1]], [np.arange(count - 1.0)], [1], np.array([], np.int64))
+    encoder = Encoder([FIELDS[1]], [np.arange(count - 1.0)], [1], np.array([], np.int64), [OTHER])
     target = f"{folder}/#{ranks}?"
     save_part(target, "encoder", *encoder.dumps())
     rows = spark.range(count).select(
@@ -93,6 +104,7 @@ def exported(spark, folder, count, ranks):
         F.col("id").cast("double").alias("size"),
         (F.col("id") % 2).alias("label"),
         F.lit(None).cast("int").alias("position"),
+        F.lit(1.0).alias("propensity"),
         F.lit("all").alias("_split"),
     )
     return exporting.export(rows, {"all": count}, encoder, target, ranks)["all"]

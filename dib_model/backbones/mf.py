@@ -1,0 +1,41 @@
+"""Matrix factorisation. With side features, each side's vector is a weighted sum of its fields'."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dib_model.backbones.base import Backbone, Pass, on_side, total
+from dib_model.batch import ITEM, ITEM_ID, USER_ID, Layout
+from dib_model.settings import Settings
+
+
+class Mf(Backbone):
+    sides: Tensor  # [2, fields]: which fields make up the user's vector, and which the item's
+
+    def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
+        super().__init__(settings, layout, blocks)
+        is_item = on_side(layout, ITEM_ID, ITEM)
+        self.register_buffer("sides", torch.stack([~is_item, is_item]).float(), persistent=False)
+        faint = len(layout.sides) ** -0.5
+        self.strength = nn.Parameter(torch.where(on_side(layout, USER_ID, ITEM_ID), 1, faint))
+        self.product = nn.ParameterList(torch.full((dim,), 2.0) for dim in blocks)
+        # A side's bias is read off its vector, so that it too is split into blocks.
+        self.bias = nn.ParameterList(torch.full((2, dim), 0.5) for dim in blocks)
+
+    def vectors(self, blocks: Sequence[Tensor]) -> list[Tensor]:
+        """[rows, 2, block's dim] for each block: the user's vector and the item's."""
+        return [(self.sides * self.strength) @ block for block in blocks]
+
+    def factorised(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
+        logits = [
+            (pair[:, 0] * pair[:, 1]) @ product + pair.flatten(1) @ bias.flatten()
+            for pair, product, bias in zip(vectors, self.product, self.bias, strict=True)
+        ]
+        return torch.stack([total(logits[b] for b in kept) for kept in passes])
+
+    def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
+        return self.factorised(self.vectors(blocks), passes)
+
+
+BACKBONE = Mf
