@@ -48,7 +48,7 @@ def stage_command(until: str) -> Callable[..., None]:
         from pipelines import nightly
         from pipelines.evaluate.job import read_metrics
 
-        warehouse = nightly.run(config, day.date(), until, force)
+        warehouse = nightly.run(config, day.date(), until, force).warehouse
         if until == "evaluate":
             show(metrics_table(read_metrics(warehouse, day.date())))
 
@@ -57,6 +57,53 @@ def stage_command(until: str) -> Callable[..., None]:
 
 for name, summary in COMMANDS.items():
     app.command(name, help=summary)(stage_command("evaluate" if name == "run" else name))
+
+
+@app.command()
+def tune(
+    conf: Conf,
+    day: Day,
+    out: Annotated[Path, typer.Option(help="Where the tuned config goes.", dir_okay=False)],
+    trials: Annotated[int, typer.Option(min=1, help="In all, earlier runs' included.")] = 30,
+    overrides: Overrides = None,
+) -> None:
+    """Search for training settings on the validation rows, and write them into a config."""
+    from pipelines.config import load_config
+
+    config = load_config(conf, overrides or [])
+    if out.resolve() == conf.resolve():
+        raise DibError("--out is the config itself, which would lose its comments; name a new file")
+    if not out.parent.is_dir():
+        raise DibError(f"--out: there is no folder {out.parent}")
+
+    from pipelines.experiments import tune as tuning
+    from pipelines.experiments.workbench import workbench
+
+    with workbench(config, day.date()) as bench:
+        tuning.write_config(config, tuning.tune(bench, config.train, trials), out)
+    say(f"Wrote {out}")
+
+
+@app.command()
+def compare(
+    conf: Conf,
+    day: Day,
+    methods: Annotated[str, typer.Option(help="Comma-separated; plain is always run.")] = "dib",
+    seeds: Annotated[int, typer.Option(min=2)] = 5,
+    trials: Annotated[int, typer.Option(min=0, help="Tuning trials for each method.")] = 0,
+    overrides: Overrides = None,
+) -> None:
+    """Train methods over several seeds, and say which beat plain training on the day."""
+    from pipelines.config import load_config
+
+    config = load_config(conf, overrides or [])
+
+    from pipelines.experiments import compare as comparing
+    from pipelines.experiments.workbench import workbench
+
+    chosen = comparing.contenders(config.train, methods.replace(",", " ").split())
+    with workbench(config, day.date()) as bench:
+        show(comparing.as_table(comparing.compare(bench, chosen, seeds, trials)))
 
 
 @app.command()

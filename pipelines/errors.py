@@ -9,6 +9,10 @@ class DibError(Exception):
     """Its message is one line that names the cause and, where there is one, the fix."""
 
 
+class DivergenceError(DibError):
+    """Training's loss was not finite."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else some of them."""
     names = sorted(known)

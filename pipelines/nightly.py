@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
 
 from pipelines.config import Config
-from pipelines.console import activity, say
+from pipelines.console import Report, activity, say
 from pipelines.errors import DibError, describe
 from pipelines.evaluate import job as evaluate
 from pipelines.features import job as features
@@ -76,7 +77,19 @@ STAGES = (
 )
 
 
-def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Warehouse:
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    warehouse: Warehouse
+    index: LogIndex
+    ledger: Ledger
+
+    def job(self, stage: Stage, days: Mapping[date, str], report: Report) -> Job:
+        inputs = self.plan.inputs(stage, days)
+        return Job(self.plan.config, self.warehouse, self.index, self.ledger, days, inputs, report)
+
+
+def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Run:
     """Build what `day` needs of each stage up to and including `until`; with `force`, anew."""
     stages = STAGES[: [stage.name for stage in STAGES].index(until) + 1]
     # What can be refused without Spark is refused first.
@@ -109,6 +122,7 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
             say(f"{bad:,} rows have no readable time; see the table `rejected`")
         index.save()
 
+    this = Run(plan, warehouse, index, ledger)
     for stage in stages:
         stale = {
             other: fingerprint
@@ -117,27 +131,19 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
             if stage.name != "ingest" or other not in kept
         }
         if stale:
-            build(stage, stale, plan, warehouse, index, ledger)
+            build(this, stage, stale)
         else:
             say(f"{stage.name}: up to date")
-    return warehouse
+    return this
 
 
-def build(
-    stage: Stage,
-    days: Mapping[date, str],
-    plan: Plan,
-    warehouse: Warehouse,
-    index: LogIndex,
-    ledger: Ledger,
-) -> None:
-    started = time.monotonic()
+def build(run: Run, stage: Stage, days: Mapping[date, str]) -> None:
+    ledger, started = run.ledger, time.monotonic()
     with activity(f"{stage.name} {listed(days)}") as report:
         # If the run dies between the table's commit and the ledger's, the old entry must not count.
         ledger.mark(stage.name, days.keys() & ledger.days(stage.name), INVALIDATED)
-        job = Job(plan.config, warehouse, index, ledger, days, plan.inputs(stage, days), report)
         try:
-            outcomes = stage.build(job)
+            outcomes = stage.build(run.job(stage, days, report))
         except Exception as error:
             seconds = (time.monotonic() - started) / len(days)
             ledger.mark(stage.name, days, FAILED, error=describe(error), seconds=seconds)

@@ -37,7 +37,7 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
     results = {}
     for name, overrides in RECIPES.items():
         say(f"\nThe {name} model")
-        warehouse = nightly.run(load_config(path, overrides), world.last_day)
+        warehouse = nightly.run(load_config(path, overrides), world.last_day).warehouse
         judged, metrics = (
             with_truth(warehouse, world.last_day),
             read_metrics(warehouse, world.last_day),

@@ -2,21 +2,23 @@
 
 import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import date
 
 import pyarrow as pa
 
 from pipelines import storage
-from pipelines.errors import DibError, describe
+from pipelines.errors import DivergenceError, describe
 from pipelines.ledger import Outcome
 from pipelines.stage import Job
 from pipelines.tables import Warehouse, on_days, sql_text
-from pipelines.train.launcher import run_ranks
+from pipelines.train.launcher import Send, run_ranks
 from pipelines.train.preparation import prepare
+from pipelines.train.rank import Training
 from pipelines.train.store import FORMAT, publish
 
-READ = ("features", "item_stats", "position_stats")
 MODELS = pa.schema(
     {
         "event_date": pa.date32(),
@@ -54,21 +56,37 @@ def has_files(warehouse: Warehouse, day: date, fingerprint: str) -> bool:
 def build(job: Job) -> dict[date, Outcome]:
     outcomes = {}
     for day in job.days:
-        scratch = job.warehouse.path("_exports", uuid.uuid4().hex)
-        try:
+        with scratch_folder(job.warehouse) as scratch:
             outcomes[day] = train(job, day, scratch)
-        finally:
-            storage.remove(scratch)
     return outcomes
+
+
+@contextmanager
+def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
+    folder = warehouse.path("_exports", uuid.uuid4().hex)
+    try:
+        yield folder
+    finally:
+        storage.remove(folder)
+
+
+def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
+    """Each epoch's record. The weights are left in the training's folder."""
+    try:
+        return run_ranks(job.warehouse.spark, job.config.train.workers, training, on_news)[0]
+    except Exception as error:
+        if "DivergedError" not in str(error):
+            raise
+        message = f"training failed: {describe(error)}; lower the learning rates"
+        raise DivergenceError(message) from None
 
 
 def train(job: Job, day: date, scratch: str) -> Outcome:
     warehouse, settings = job.warehouse, job.config.train
     name = model_id(day, job.days[day])
     folder = warehouse.path("model_files", name)
-    versions = {table: warehouse.version(table) for table in READ}
     job.report("encoding", 0)
-    training = prepare(job, day, versions, scratch)
+    training = prepare(job, day, scratch)
     rows = sum(training.training.chunks.values())
 
     def show(news: dict) -> None:
@@ -76,13 +94,7 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
         doing = f"epoch {news['epoch']}" if news["epoch"] else "one pass over the validation rows"
         job.report(doing + best, news["share"])
 
-    try:
-        history = run_ranks(warehouse.spark, settings.workers, training, show)[0]
-    except Exception as error:
-        if "DivergedError" not in str(error):
-            raise
-        raise DibError(f"training failed: {describe(error)}; lower the learning rates") from None
-
+    history = run_training(job, training, show)
     publish(scratch, folder)
     best = min(history, key=lambda epoch: epoch["validation_logloss"])
     row = {
@@ -93,7 +105,7 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
         "format": FORMAT,
         "path": folder,
         "config": job.config.model_dump_json(exclude=UNRECORDED),  # type: ignore[arg-type]
-        "table_versions": json.dumps(versions),
+        "table_versions": json.dumps(training.table_versions),
         "training_rows": rows,
         "validation_rows": sum(training.validation.chunks.values()),
         "history": json.dumps(history, ensure_ascii=False),

@@ -22,10 +22,13 @@ from pipelines.train.split import TRAINING, VALIDATION, with_split
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import fit_encoder
 
+READ = ("features", "item_stats", "position_stats")
 
-def prepare(job: Job, day: date, versions: dict[str, int], folder: str) -> Training:
+
+def prepare(job: Job, day: date, folder: str) -> Training:
     """Fit the encoder, and export the window's ranked rows, both into `folder`."""
     settings = job.config.train
+    versions = {table: job.warehouse.version(table) for table in READ}
     rows, cells = training_rows(job, day, versions)
     places = job.read("position_stats", "stats", versions["position_stats"]).where(on_days([day]))
     curve = sorted(places.select("position", "examination_ranked").collect())
@@ -51,6 +54,7 @@ def prepare(job: Job, day: date, versions: dict[str, int], folder: str) -> Train
         np.bincount(codes, cells.rows, len(curve) + 1).astype(int).tolist(),
         [1.0, *(examination for _, examination in curve)],
         float(cells.weight.sum()) / int(cells.rows.sum()),
+        versions,
     )
 
 

@@ -27,6 +27,7 @@ class Training:
     shown: list[int]  # by position code
     examination: list[float]  # likewise
     mean_inverse_propensity: float
+    table_versions: dict[str, int]
 
     def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
         import torch

@@ -1,0 +1,1 @@
+"""Tuning and comparing models. Nothing here touches `models`, `predictions` or `metrics`."""

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.stats import ttest_1samp, ttest_rel
+
+from pipelines import nightly
+from pipelines.cli import main
+from pipelines.config import load_config
+from pipelines.experiments.compare import summarise
+from tests.pipeline.logs import DAY, click_log, table, write_config
+
+
+def dib(*arguments):
+    with pytest.raises(SystemExit) as exit:
+        main([*map(str, arguments), "--date", str(DAY)])
+    return exit.value.code
+
+
+def test_intervals_equal_scipys():
+    own, plain = np.random.default_rng(0).random((2, 5))
+    (row,) = summarise(*([{("all", "auc"): value} for value in side] for side in (own, plain)))
+    assert row["mean"] + row["margin"] == pytest.approx(
+        ttest_1samp(own, 0).confidence_interval()[1]
+    )
+    low = ttest_rel(own, plain).confidence_interval()[0]
+    assert row["difference"] - row["difference_margin"] == pytest.approx(low)
+
+
+def test_tune_resumes_and_compare_reports_what_a_run_would(spark, tmp_path, capsys):
+    click_log(600).to_csv(tmp_path / "log.csv", index=False)
+    fields = {"counter_windows": [], "recent_clicks": 0}
+    conf = write_config(tmp_path, {"uniform": "random"}, fields=fields, train={"epochs": 2})
+    tuned = tmp_path / "tuned.yaml"
+    for trials in (2, 4):
+        assert dib("tune", "--conf", conf, "--trials", trials, "--out", tuned) == 0
+    trials = table(tmp_path, "trials", "number")
+    assert list(trials.number) == [0, 1, 2, 3]
+
+    assert dib("compare", "--conf", tuned, "--methods", "dib", "--seeds", 2) == 0
+    assert "AUC on the uniform slice" in capsys.readouterr().out
+    assert not (tmp_path / "warehouse/predictions").exists()
+    assert not any((tmp_path / "warehouse/_exports").iterdir())
+
+    for seed in (0, 1):
+        nightly.run(load_config(tuned, [f"train.seed={seed}"]), DAY)
+    best = trials.validation_logloss.min()
+    assert pytest.approx(best) in list(table(tmp_path, "models").validation_logloss)
+    chosen = "slice == 'uniform' and metric == 'logloss'"
+    compared = table(tmp_path, "comparisons").query(chosen).set_index("method")
+    assert compared["mean"].dib == pytest.approx(
+        table(tmp_path, "metrics").query(chosen).value.mean()
+    )
+    assert compared.difference.dib == pytest.approx(compared["mean"].dib - compared["mean"].plain)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["compare", "--methods", "dib,nope"], "not 'nope'"),
+        (["tune", "--out", "dib.yaml"], "its comments"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_work(
+    tmp_path, monkeypatch, capsys, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    assert dib(*arguments, "--conf", write_config(tmp_path)) == 1
+    assert message in capsys.readouterr().err
