@@ -13,9 +13,8 @@ from pipelines.features import job as features
 from pipelines.features.declared import declared_fields
 from pipelines.ingest import job as ingest
 from pipelines.ingest.index import LogIndex, index_log, list_log
-from pipelines.ingest.parsing import IMPRESSIONS
 from pipelines.ingest.retention import event_days
-from pipelines.ledger import DROPPED, FAILED, INVALIDATED, Ledger, Outcome
+from pipelines.ledger import DROPPED, FAILED, INVALIDATED, Ledger
 from pipelines.plan import Plan
 from pipelines.score import job as score
 from pipelines.session import prepare, start_spark
@@ -116,10 +115,7 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
             if ledger.built:  # a first attempt with a wrong config leaves no warehouse behind
                 ledger.mark("ingest", [day], FAILED, error=describe(error))
             raise
-        ingest.reject_undated(warehouse, index, undated)
-        if bad := sum(part.bad for part in undated if part.side == IMPRESSIONS):
-            ledger.succeed("ingest", {None: Outcome(bad, 0, 0, bad)}, {}, 0)
-            say(f"{bad:,} rows have no readable time; see the table `rejected`")
+        ingest.reject_undated(warehouse, ledger, index, undated)
         index.save()
 
     this = Run(plan, warehouse, index, ledger)

@@ -36,7 +36,7 @@ def contenders(settings: Train, methods: Sequence[str]) -> dict[str, Train]:
 def compare(bench: Workbench, methods: Mapping[str, Train], seeds: int, trials: int) -> list[dict]:
     """Replaces the day's rows of `comparisons` for this backbone, and returns them."""
     warehouse, backbone = bench.job.warehouse, methods[BASELINE].backbone
-    if bench.day not in bench.job.index.days | bench.job.ledger.days("features").keys():
+    if bench.day not in bench.job.ledger.days("features"):
         raise DibError(f"no rows are dated {bench.day}, so there is nothing to compare on")
     results: dict[str, list[Metrics]] = {}
     rows = []

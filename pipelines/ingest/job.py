@@ -13,7 +13,7 @@ from pipelines.ingest.events import attribute, unique_by_content, unique_by_id
 from pipelines.ingest.index import LogIndex, Part
 from pipelines.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse
 from pipelines.ingest.retention import sources_of
-from pipelines.ledger import Outcome
+from pipelines.ledger import Ledger, Outcome
 from pipelines.names import EVENT_COLUMNS
 from pipelines.sources.listing import File
 from pipelines.sources.reading import FILE, union
@@ -94,12 +94,17 @@ def undated_parts(index: LogIndex) -> list[Part]:
     return found
 
 
-def reject_undated(warehouse: Warehouse, index: LogIndex, parts: Collection[Part]) -> None:
+def reject_undated(
+    warehouse: Warehouse, ledger: Ledger, index: LogIndex, parts: Collection[Part]
+) -> None:
     names = [sql_text(file.name) for files in index.scanned.values() for file in files]
     if parts or (names and warehouse.exists("rejected")):
         write_rejected(
             warehouse, index, parts, f"event_date IS NULL AND file IN ({', '.join(names)})"
         )
+    if bad := sum(part.bad for part in parts if part.side == IMPRESSIONS):
+        ledger.succeed("ingest", {None: Outcome(bad, 0, 0, bad)}, {}, 0)
+        say(f"{bad:,} rows have no readable time; see the table `rejected`")
 
 
 def refuse_bad_days(days: Sequence[Sequence[Part]], limit: float) -> None:
