@@ -34,6 +34,10 @@ def on_days(days: Collection[date]) -> str:
     return f"event_date IN ({listed})" if days else "false"
 
 
+def of_model(day: date, model_id: str) -> str:
+    return f"{on_days([day])} AND model_id = {sql_text(model_id)}"
+
+
 class Warehouse:
     def __init__(self, spark: SparkSession, root: str) -> None:
         self.spark, self.root = spark, root

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pipelines.evaluate.metrics import compute
 from pipelines.ledger import Outcome
 from pipelines.stage import Job
-from pipelines.tables import Warehouse, on_days, sql_text
+from pipelines.tables import Warehouse, of_model, on_days
 
 METRICS = pa.schema(
     {
@@ -32,10 +32,6 @@ def build(job: Job) -> dict[date, Outcome]:
         job.warehouse.replace("metrics", job.warehouse.frame(rows, METRICS), of_model(day, model))
         outcomes[day] = Outcome(job.ledger.rows_out("score", [day]), len(rows))
     return outcomes
-
-
-def of_model(day: date, model: str) -> str:
-    return f"{on_days([day])} AND model_id = {sql_text(model)}"
 
 
 def serving_model(warehouse: Warehouse, day: date) -> str:

@@ -49,6 +49,10 @@ class Cache(BaseModel):
     entries: dict[str, Entry] = {}
 
 
+def entry_key(side: str, file: str) -> str:
+    return f"{side}:{file}"
+
+
 @dataclass
 class LogIndex:
     config: Config
@@ -79,8 +83,11 @@ class LogIndex:
 
     @property
     def columns(self) -> set[str]:
-        entries = (self.entries[f"{IMPRESSIONS}:{file.name}"] for file in self.files[IMPRESSIONS])
+        entries = (self.entry(IMPRESSIONS, file.name) for file in self.files[IMPRESSIONS])
         return {name for entry in entries for name in entry.columns}
+
+    def entry(self, side: str, file: str) -> Entry:
+        return self.entries[entry_key(side, file)]
 
     def on(self, day: date | None, side: str = IMPRESSIONS) -> list[Part]:
         return self.parts.get((side, day), [])
@@ -143,11 +150,11 @@ def index_log(
     index = LogIndex(config, run_date, files, {}, {side: [] for side in files})
     for side, listed in files.items():
         for file in listed:
-            entry = cache.entries.get(f"{side}:{file.name}")
+            entry = cache.entries.get(entry_key(side, file.name))
             if entry is None or entry.stamp != file.stamp:
                 entry = Entry(stamp=file.stamp)
                 index.scanned[side].append(file)
-            index.entries[f"{side}:{file.name}"] = entry
+            index.entries[entry_key(side, file.name)] = entry
         scan(warehouse, index, side, index.scanned[side])
     check_absent_roles(index)
     return index
@@ -155,7 +162,7 @@ def index_log(
 
 def check_absent_roles(index: LogIndex) -> None:
     """An optional role's column may be new, so some files may lack it. Not all."""
-    entries = {f: index.entries[f"{IMPRESSIONS}:{f.name}"] for f in index.files[IMPRESSIONS]}
+    entries = {f: index.entry(IMPRESSIONS, f.name) for f in index.files[IMPRESSIONS]}
     filled = [entry for entry in entries.values() if entry.columns]
     new = {r: m for f in index.scanned[IMPRESSIONS] for r, m in entries[f].absent.items()}
     for role, message in {r: m for entry in filled for r, m in entry.absent.items()}.items():
@@ -173,7 +180,7 @@ def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]
     for table in open_log(warehouse.spark, log, side, files):
         rows, absent = parse(table, log, side, index.run_date)
         for file in table.files:
-            entry = index.entries[f"{side}:{file.name}"]
+            entry = index.entry(side, file.name)
             entry.columns, entry.absent = list(map(stored, table.text)), absent
         summary = rows.groupBy(F.col(FILE).alias("file"), F.col("event_date").alias("day")).agg(
             F.count("*").alias("rows"),
@@ -183,4 +190,4 @@ def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]
             F.bool_or(has_time_of_day.eqNullSafe(True)).alias("timed"),
         )
         for row in summary.collect():
-            index.entries[f"{side}:{row.file}"].parts.append(Part(side=side, **row.asDict()))
+            index.entry(side, row.file).parts.append(Part(side=side, **row.asDict()))

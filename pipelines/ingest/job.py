@@ -85,7 +85,7 @@ def undated_parts(index: LogIndex) -> list[Part]:
     """Rows with no readable time belong to no day, so they are judged as their files arrive."""
     found = []
     for side, files in index.scanned.items():
-        parts = [part for file in files for part in index.entries[f"{side}:{file.name}"].parts]
+        parts = [part for file in files for part in index.entry(side, file.name).parts]
         undated = [part for part in parts if part.day is None]
         rows = sum(part.rows for part in parts)
         if sum(part.bad for part in undated) > index.config.log.max_rejected_share * rows:

@@ -12,7 +12,7 @@ from pipelines.ledger import Outcome
 from pipelines.names import EVENT_COLUMNS
 from pipelines.stage import Job
 from pipelines.tables import on_days
-from pipelines.train.job import model_id
+from pipelines.train.job import model_folder, model_id
 from pipelines.train.store import load_encoder, load_model
 
 
@@ -20,7 +20,7 @@ def build(job: Job) -> dict[date, Outcome]:
     for day in job.days:
         name, where = model_id(day, job.inputs["train"][day]), on_days([day])
         rows = job.read("features", "features").where(where)
-        scored = score(rows, job.warehouse.path("model_files", name))
+        scored = score(rows, model_folder(job.warehouse, name))
         job.warehouse.replace("predictions", scored.withColumn("model_id", F.lit(name)), where)
     counted = job.warehouse.count_by_day("predictions", job.days)
     return {day: Outcome(job.ledger.rows_out("features", [day]), n) for day, n in counted.items()}

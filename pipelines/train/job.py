@@ -13,7 +13,7 @@ from pipelines import storage
 from pipelines.errors import DivergenceError, describe
 from pipelines.ledger import Outcome
 from pipelines.stage import Job
-from pipelines.tables import Warehouse, on_days, sql_text
+from pipelines.tables import Warehouse, of_model
 from pipelines.train.launcher import Send, run_ranks
 from pipelines.train.preparation import prepare
 from pipelines.train.rank import Training
@@ -49,8 +49,12 @@ def model_id(day: date, fingerprint: str) -> str:
     return f"{day:%Y%m%d}-{fingerprint}"
 
 
+def model_folder(warehouse: Warehouse, name: str) -> str:
+    return warehouse.path("model_files", name)
+
+
 def has_files(warehouse: Warehouse, day: date, fingerprint: str) -> bool:
-    return storage.exists(warehouse.path("model_files", model_id(day, fingerprint), "model.json"))
+    return storage.exists(f"{model_folder(warehouse, model_id(day, fingerprint))}/model.json")
 
 
 def build(job: Job) -> dict[date, Outcome]:
@@ -84,7 +88,7 @@ def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
 def train(job: Job, day: date, scratch: str) -> Outcome:
     warehouse, settings = job.warehouse, job.config.train
     name = model_id(day, job.days[day])
-    folder = warehouse.path("model_files", name)
+    folder = model_folder(warehouse, name)
     job.report("encoding", 0)
     training = prepare(job, day, scratch)
     rows = sum(training.training.chunks.values())
@@ -110,6 +114,5 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
         "validation_rows": sum(training.validation.chunks.values()),
         "history": json.dumps(history, ensure_ascii=False),
     }
-    where = f"{on_days([day])} AND model_id = {sql_text(name)}"
-    warehouse.replace("models", warehouse.frame([row], MODELS), where)
+    warehouse.replace("models", warehouse.frame([row], MODELS), of_model(day, name))
     return Outcome(sum(training.shown), 1)
