@@ -20,11 +20,9 @@ WARM_UP = 3
 
 def skewed_batch(layout: Layout, rng: np.random.Generator) -> Batch:
     ids = np.array(layout.sizes) ** rng.random((BATCH_SIZE, len(layout.sizes))) - 1
-    return Batch(
+    return Batch.of(
         torch.from_numpy((ids + layout.offsets[:-1]).astype(np.int32)),
-        torch.from_numpy(rng.random(BATCH_SIZE) < 0.2).float(),
-        torch.zeros(BATCH_SIZE, dtype=torch.int64),
-        torch.ones(BATCH_SIZE),
+        label=torch.from_numpy(rng.random(BATCH_SIZE) < 0.2).float(),
     )
 
 

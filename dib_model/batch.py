@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -14,8 +15,11 @@ NULL, UNSEEN = 0, 1
 RESERVED_ROWS = 2
 # Table row 0 belongs to no field. It fills the unused slots of a list.
 PADDING = 0
-# What a field describes. OTHER is the user, the occasion, or a mix.
-USER_ID, ITEM_ID, ITEM, OTHER = "user_id", "item_id", "item", "other"
+# What a field describes. PAIR is the item together with something else; OTHER is the user or the
+# occasion.
+USER_ID, ITEM_ID, ITEM, PAIR, OTHER = "user_id", "item_id", "item", "pair", "other"
+# Added to popularity under a logarithm: users cannot tell apart items far below it.
+POPULARITY_FLOOR = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,65 @@ class Layout:
         """Each field's first table row, and then the table's length."""
         return list(accumulate(self.sizes, initial=PADDING + 1))
 
+    def slots_of(self, *sides: str) -> list[bool]:
+        """For each slot, whether its field describes one of `sides`."""
+        fields = zip(self.sides, self.widths, strict=True)
+        return [side in sides for side, width in fields for _ in range(width)]
+
+    @property
+    def unseen(self) -> list[int]:
+        """The row of ids in which every field has a value that training never saw."""
+        fields = zip(self.offsets, self.widths, strict=False)
+        return [id for first, width in fields for id in (first + UNSEEN, *[PADDING] * (width - 1))]
+
 
 @dataclass(frozen=True)
 class Batch:
+    """All but `ids` are [rows]. `COLUMNS` has their types."""
+
     ids: Tensor  # [rows, slots] int32, rows of the embedding table
-    label: Tensor  # [rows] float32
-    position: Tensor  # [rows] int64 position codes
-    propensity: Tensor  # [rows] float32, the chance that the row was shown
+    label: Tensor
+    position: Tensor  # position codes
+    propensity: Tensor  # the chance that the row was shown
+    uniform: Tensor  # 1 if it was shown at random
+    key: Tensor  # a hash of the event, which seeds its sampled items
+    item: Tensor  # a hash of the item
+    period: Tensor  # 0 is the last before the model's date, 1 the one before
+    clicks: Tensor  # the item's, in the window before the row's day
+    popularity: Tensor  # the item's, in the period before the row's day
+    own_popularity: Tensor  # in the row's own period: it knows the label, so is never served
+
+    @staticmethod
+    def of(ids: Tensor, **columns: Tensor) -> Batch:
+        """The columns that are not given are zero."""
+        import torch
+
+        zeros = {n: ids.new_zeros(len(ids), dtype=getattr(torch, t)) for n, t in COLUMNS.items()}
+        return Batch(ids, **zeros | columns)
+
+    @staticmethod
+    def joined(parts: Sequence[Batch]) -> Batch:
+        import torch
+
+        return Batch(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: slice | Tensor) -> Batch:
-        return Batch(*(getattr(self, column.name)[rows] for column in fields(self)))
+        return Batch(*(column[rows] for column in vars(self).values()))
+
+
+COLUMNS = {
+    name: "int64" if name in ("position", "key", "item", "period") else "float32"
+    for name in list(Batch.__annotations__)[1:]
+}
+
+
+class Rows(Protocol):
+    """A rank's view of a data set. `len` counts the rows of all ranks."""
+
+    def __len__(self) -> int: ...
+
+    def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
+        """This rank's part, perhaps empty, of each global batch, and the global batch's length."""

@@ -1,17 +1,18 @@
-"""How a row was shown, kept apart from how much the user likes it."""
+"""How a row was shown, kept apart from how much the user likes it.
+
+A click needs the item to be noticed and to be liked: p = θ(position) · m^γ · σ(logit), with m the
+item's popularity. A term added to the logit instead cannot say that even a loved item is rarely
+seen low down, and leaves that for the embeddings to explain.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
+from dib_model.batch import POPULARITY_FLOOR
+
 
 class PositionTerm(nn.Module):
-    """A click needs the position to be examined and the item to be liked: p = θ · σ(logit).
-
-    A term added to the logit instead cannot say that even a loved item is rarely seen low down,
-    and leaves that for the embeddings to explain.
-    """
-
     def __init__(self, positions: int) -> None:
         super().__init__()
         self.examined = nn.Parameter(torch.zeros(positions))  # the logit of θ, by position code
@@ -21,7 +22,16 @@ class PositionTerm(nn.Module):
         """`examination` is in (0, 1]."""
         self.examined.copy_((0.95 * examination).logit())
 
-    def forward(self, logit: Tensor, position: Tensor) -> Tensor:
-        """The logit of p."""
-        examined = self.examined[position]
-        return logsigmoid(examined) - torch.logaddexp(logsigmoid(-examined), -logit)
+    def forward(self, position: Tensor) -> Tensor:
+        """log θ."""
+        return logsigmoid(self.examined[position])
+
+
+def log_popularity(popularity: Tensor) -> Tensor:
+    """log m, at most zero."""
+    return ((popularity + POPULARITY_FLOOR) / (1 + POPULARITY_FLOOR)).log().clamp(max=0)
+
+
+def thinned(logit: Tensor, log_chance: Tensor) -> Tensor:
+    """The logit of chance · σ(logit)."""
+    return log_chance - torch.logaddexp((-log_chance.expm1()).log(), -logit)

@@ -1,30 +1,23 @@
 """The one training loop: epochs, early stopping and calibration."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dib_model.averaging import Average
-from dib_model.batch import Batch
+from dib_model.batch import Rows
 from dib_model.collectives import Collectives
 from dib_model.model import Model
+from dib_model.sampling import Catalogue, Sampled
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import platt, validate
 
 MIN_GAIN = 1e-4  # an epoch that lowers the log loss by a smaller share counts against `patience`
-
-
-class Rows(Protocol):
-    """A rank's view of a data set. `len` counts the rows of all ranks."""
-
-    def __len__(self) -> int: ...
-
-    def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
-        """This rank's part, perhaps empty, of each global batch, and the global batch's length."""
+PAIRWISE_VALIDATION_NEGATIVES = 8
 
 
 class Progress(NamedTuple):
@@ -46,6 +39,22 @@ def default_batch_size(rows: int) -> int:
     return min(max(2 ** int(math.log2(max(rows / 50, 1))), 16), 4096)
 
 
+def with_sampled_items(
+    model: Model, training: Rows, validation: Rows, collectives: Collectives
+) -> tuple[Rows, Rows, Rows]:
+    """The training and validation rows as the method learns from them, and those that judge it."""
+    if not model.samples_items:
+        return training, validation, validation
+    method, negatives = model.method, model.settings.sampled_negatives
+    catalogue = Catalogue([training, validation], model.layout, collectives)
+    judging = PAIRWISE_VALIDATION_NEGATIVES if method.is_pairwise else negatives
+    return (
+        Sampled(training, catalogue, negatives, method.is_pairwise, method.in_pairs),
+        Sampled(validation, catalogue, negatives, method.is_pairwise, method.in_pairs),
+        Sampled(validation, catalogue, judging, method.is_pairwise),
+    )
+
+
 def fit(
     model: Model,
     training: Rows,
@@ -55,6 +64,7 @@ def fit(
 ) -> list[Epoch]:
     """Train in place, leaving the best epoch's weights."""
     settings = model.settings
+    training, latest, judging = with_sampled_items(model, training, validation, collectives)
     size = settings.batch_size or default_batch_size(len(training))
     stepper = Stepper(model, collectives, len(training))
     average = Average(model, len(training))
@@ -75,9 +85,9 @@ def fit(
 
     history: list[Epoch] = []
     best_logloss, best_state, stalled = math.inf, {}, 0
-    for epoch in range(1, settings.epochs + 1):
-        terms = train(training, epoch)
-        result = validate(*logits_and_labels(average.model, validation, collectives))
+    for epoch in range(1, settings.epochs + 1 if model.method.learns else 2):
+        terms = train(training, epoch) if model.method.learns else {}
+        result = validate(*logits_and_labels(average.model, judging, collectives))
         history.append(Epoch(len(training), terms, result.logloss, result.auc))
         stalled = 0 if result.logloss < best_logloss * (1 - MIN_GAIN) else stalled + 1
         if result.logloss < best_logloss:
@@ -87,13 +97,19 @@ def fit(
             break
     model.load_state_dict(best_state)
 
-    if settings.refit:
+    # `probability` is of the logged rows, unless those are all clicks.
+    if judging is not validation:
+        logit, label = logits_and_labels(model, validation, collectives)
+        if not label.all():
+            judging, calibration = validation, platt(logit, label)
+    if settings.refit and model.method.learns:
         average.model.load_state_dict(best_state)
-        train(validation, len(history) + 1, is_refit=True)
+        train(latest, len(history) + 1, is_refit=True)
         model.load_state_dict(average.model.state_dict())
         # The validation rows are now known to the model: good for the level, not for the slope.
-        logit, label = logits_and_labels(model, validation, collectives)
+        logit, label = logits_and_labels(model, judging, collectives)
         calibration[1] = platt(calibration[0] * logit, label, fixed_slope=True)[1]
+    calibration[1] += math.log(settings.negative_share)
     model.calibration.copy_(calibration)
     return history
 
@@ -102,7 +118,7 @@ def fit(
 def logits_and_labels(model: Model, rows: Rows, collectives: Collectives) -> tuple[Tensor, Tensor]:
     """Of the served component as shown, over the rows of all ranks."""
     pairs = [
-        torch.stack([model.as_shown(model.relevance(batch.ids), batch), batch.label], 1)
+        torch.stack([model.as_shown(model.relevance(batch), batch), batch.label], 1)
         for batch, _ in rows.batches(2**16, seed=0, epoch=0)
     ]
     logit, label = collectives.exchange({}, {"validation": torch.cat(pairs)})[0].T

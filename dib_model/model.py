@@ -1,4 +1,4 @@
-"""A whole model: table, backbone, position term and calibration."""
+"""A whole model: table, backbone, exposure terms and calibration."""
 
 import math
 from collections.abc import Sequence
@@ -7,39 +7,48 @@ from importlib import import_module
 import torch
 from torch import Tensor, nn
 
-from dib_model.backbones.base import Backbone
-from dib_model.batch import Batch, Layout
+from dib_model.backbones.base import Backbone, total
+from dib_model.batch import PAIR, Batch, Layout
 from dib_model.embedding import EmbeddingTable
-from dib_model.exposure import PositionTerm
-from dib_model.methods.base import Method, Outputs
+from dib_model.exposure import PositionTerm, log_popularity, thinned
+from dib_model.methods.base import Outputs, halves, method_named
 from dib_model.settings import Settings
 
 # Rows are taken in slices of about this many embedding values, so activations stay in cache.
 SLICE_VALUES = 2**20
+MAX_CLICK_WEIGHT = 20
 
 
 class Model(nn.Module):
     base_logit: Tensor  # of the click rate among examined rows
     calibration: Tensor  # slope and intercept, from the logit as shown to `probability`
+    is_pair_slot: Tensor  # [slots]
+    unseen: Tensor  # [slots]
 
     def __init__(self, settings: Settings, layout: Layout, table: Tensor | None = None) -> None:
         """A model drawn from `settings.seed`, with the embedding `table` if one is given."""
         super().__init__()
         self.settings, self.layout = settings, layout
-        self.method: Method = import_module(f"dib_model.methods.{settings.method}").METHOD(settings)
+        self.method = method = method_named(settings.method)(settings, layout)
+        self.samples_items = method.in_pairs or settings.sampled_negatives > 0
+        self.is_pointwise = method.learns and not method.is_pairwise
+        self.conformity = settings.conformity if self.is_pointwise else method.popularity_weight
+        self.dim = sum(method.blocks)
         backbone = import_module(f"dib_model.backbones.{settings.backbone}").BACKBONE
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
-            self.backbone: Backbone = backbone(settings, layout, self.method.blocks)
+            self.backbone: Backbone = backbone(settings, layout, method.blocks)
             if table is None:
-                table = EmbeddingTable.initial_weight(layout, settings.dim)
+                table = EmbeddingTable.initial_weight(layout, self.dim)
         self.table = EmbeddingTable(layout, table)
-        fitting = SLICE_VALUES // (len(layout.sizes) * settings.dim)
+        fitting = SLICE_VALUES // (len(layout.sizes) * self.dim)
         self.slice_rows = 2 ** int(math.log2(min(max(fitting, 128), 2048)))
         has_positions = settings.position_term and layout.positions > 1
         self.position_term = PositionTerm(layout.positions) if has_positions else None
         self.register_buffer("base_logit", torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0], dtype=torch.float64))
+        self.register_buffer("is_pair_slot", torch.tensor(layout.slots_of(PAIR)), persistent=False)
+        self.register_buffer("unseen", torch.tensor(layout.unseen).int(), persistent=False)
 
     def start_from(self, shown: Tensor, clicks: float, examination: Tensor) -> None:
         """Begin at the log's rates. `shown` and `examination` are by position code."""
@@ -48,8 +57,9 @@ class Model(nn.Module):
         else:
             examination = examination / examination.max()
             self.position_term.start_from(examination)
-        rate = (clicks + 0.5) / (shown @ examination + 1)
-        self.base_logit.copy_(rate.clamp(max=0.95).logit())
+        if self.is_pointwise:
+            rows = shown @ examination + clicks * self.settings.sampled_negatives
+            self.base_logit.copy_(((clicks + 0.5) / (rows + 1)).clamp(max=0.95).logit())
 
     def slices(self, rows: int) -> list[slice]:
         return [slice(at, at + self.slice_rows) for at in range(0, rows, self.slice_rows)]
@@ -58,22 +68,49 @@ class Model(nn.Module):
         """[rows, fields, block's dim] for each block."""
         return [b.contiguous() for b in self.table.lookup(ids).split(list(self.method.blocks), 2)]
 
-    def as_shown(self, logit: Tensor, batch: Batch) -> Tensor:
-        if self.position_term is None:
-            return logit
-        return self.position_term(logit, batch.position)
+    def without_pair_fields(self, ids: Tensor) -> Tensor:
+        """Fields of the item together with something else are known only for logged rows."""
+        return torch.where(self.is_pair_slot, self.unseen, ids)
 
-    def forward(self, blocks: Sequence[Tensor], batch: Batch) -> Outputs:
-        logits = self.backbone(blocks, self.method.passes) + self.base_logit
+    def visible(self, ids: Tensor) -> Tensor:
+        """Pair fields would give sampled items away, so a model that has those never sees them."""
+        return self.without_pair_fields(ids) if self.samples_items else ids
+
+    def as_shown(self, logit: Tensor, batch: Batch) -> Tensor:
+        """The logit of a click among the rows that training keeps, before calibration."""
+        noticed = [self.position_term(batch.position)] if self.position_term else []
+        if self.conformity:
+            noticed.append(self.conformity * log_popularity(batch.popularity))
+        if not self.is_pointwise:
+            return total([self.method.score(logit).clamp(min=1e-30).log(), *noticed])
+        shown = thinned(logit, total(noticed)) if noticed else logit
+        return shown - math.log(self.settings.negative_share)
+
+    def terms(self, blocks: Sequence[Tensor], batch: Batch) -> Sequence[Tensor]:
+        """The method's loss terms, by row or by pair."""
+        method = self.method
+        logits = self.backbone(method.as_trained(blocks, batch), method.passes)
+        logits = logits + (method.offset(blocks, batch) + self.base_logit)
         prior = self.as_shown(self.base_logit.expand(len(batch)), batch).detach()
-        return Outputs(self.as_shown(logits, batch), prior)
+        if self.is_pointwise:
+            return method.terms(Outputs(self.as_shown(logits, batch), prior, blocks), batch)
+        terms = method.terms(Outputs(logits, prior, blocks), batch)
+        if self.position_term is None:
+            return terms
+        # With no rows but clicks, one in a place that is rarely examined stands for several.
+        examined = self.position_term(halves(batch.position)[0]).detach().exp()
+        return [term / examined.clamp(min=1 / MAX_CLICK_WEIGHT) for term in terms]
 
     @torch.no_grad()
-    def relevance(self, ids: Tensor) -> Tensor:
+    def relevance(self, batch: Batch) -> Tensor:
         """[rows]: the logit of the unbiased component alone."""
-        logit = self.base_logit.new_empty(len(ids))
-        for rows in self.slices(len(ids)):
-            logit[rows] = self.backbone(self.blocks(ids[rows]), self.method.passes[:1])[0]
+        method, logit = self.method, self.base_logit.new_zeros(len(batch))
+        for rows in self.slices(len(batch)):
+            part = batch[rows]
+            blocks = self.blocks(self.visible(part.ids))
+            if method.learns:
+                logit[rows] = self.backbone(blocks, method.passes[:1])[0]
+            logit[rows] += method.offset(blocks, part)
         return logit + self.base_logit
 
     @torch.no_grad()
@@ -83,7 +120,7 @@ class Model(nn.Module):
         # last bit, whatever rows it is scored with.
         rows = len(batch)
         batch = batch[torch.arange(rows + -rows % self.slice_rows).clamp(max=rows - 1)]
-        logit = self.relevance(batch.ids)
+        logit = self.relevance(batch)
         slope, intercept = self.calibration
         shown = slope * self.as_shown(logit, batch).double() + intercept
-        return logit.double().sigmoid()[:rows], shown.sigmoid()[:rows]
+        return self.method.score(logit.double())[:rows], shown.sigmoid()[:rows]

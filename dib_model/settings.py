@@ -32,12 +32,20 @@ class Settings:
     mlp: tuple[int, ...] = (64, 32)
 
     position_term: bool = True
+    conformity: float | None = bounded(None, ge=0, le=2)
+    sampled_negatives: int = bounded(0, ge=0, le=100)
+    negative_share: float = bounded(1.0, gt=0, le=1)
+
     z_share: float = bounded(0.75, gt=0, lt=1)
     shared_share: float = bounded(0.25, gt=0, lt=1)
     without_terms: tuple[Literal["a", "b", "c", "d"], ...] = ()
     gamma: float = bounded(0.1, gt=0, lt=1)
     alpha: float = bounded(0.09, gt=0, lt=1)
     beta: float = bounded(1e-4, ge=0)
+    popularity_power: float | None = bounded(None, ge=0, le=2)
+    auxiliary_weight: float = bounded(0.1, ge=0)
+    penalty_weight: float = bounded(0.01, ge=0)
+    agreement: float = bounded(0.1, gt=0, le=1)
 
     learning_rate: float = bounded(4e-3, gt=0)
     embedding_learning_rate: float = bounded(0.3, gt=0)
@@ -62,3 +70,12 @@ class Settings:
     def has_term(self, letter: str) -> bool:
         """Terms are lettered as in the DIB paper's equations 15 and 20."""
         return letter not in self.without_terms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How scores become lists. Changing it needs no training."""
+
+    popularity_weight: float | None = bounded(None, ge=0, le=4)  # None is the method's own
+    reranker: Literal["xquad", "compensation"] | None = None
+    reranker_weight: float = bounded(0.1, ge=0, le=1)

@@ -1,5 +1,7 @@
 """One training step, on one rank or many."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -50,11 +52,12 @@ class Stepper:
         model, method = self.model, self.model.method
         *weights, beta = self.weights.values()
         self.buffer.zero_()
-        gradient = self.buffer.new_empty(len(batch), len(model.layout.sizes), model.settings.dim)
+        gradient = self.buffer.new_empty(len(batch), len(model.layout.sizes), model.dim)
+        batch = replace(batch, ids=model.visible(batch.ids))
         for rows in model.slices(len(batch)):
             part = batch[rows]
             blocks = [block.requires_grad_() for block in model.blocks(part.ids)]
-            terms = torch.stack([t.sum() for t in method.terms(model(blocks, part), part)])
+            terms = torch.stack([t.sum() for t in model.terms(blocks, part)])
             terms.backward(terms.new_tensor(weights))
             with torch.no_grad():
                 self.terms[:-1] += terms

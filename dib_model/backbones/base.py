@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +15,34 @@ from dib_model.settings import Settings
 Pass = tuple[int, ...]
 
 
+class Factors(NamedTuple):
+    """Linear maps of the embeddings, such that logit = left · right + linear + from_hidden(hidden).
+
+    Being linear, a pair's are its user's plus its item's.
+    """
+
+    left: Tensor  # [rows, rank]
+    right: Tensor  # [rows, rank]
+    linear: Tensor  # [rows]
+    hidden: Tensor  # [rows, width of the MLP's first layer, or 0]
+
+
 class Backbone(nn.Module):
+    has_factors = False  # optional: it makes top-K far faster
+
     def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
         """`blocks` holds each block's share of an embedding's dimensions."""
         super().__init__()
 
     def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         """[rows, fields, block's dim] for each block, to logits [passes, rows]."""
+        raise NotImplementedError
+
+    def factors(self, blocks: Sequence[Tensor], kept: Pass) -> Factors:
+        raise NotImplementedError
+
+    def from_hidden(self, hidden: Tensor) -> Tensor:
+        """[..., width] to the MLP's logit [...]."""
         raise NotImplementedError
 
 

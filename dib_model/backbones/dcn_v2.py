@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vecdot
 
-from dib_model.backbones.base import Backbone, Pass, on_side, total, tower, weights
+from dib_model.backbones.base import Backbone, Factors, Pass, on_side, total, tower, weights
 from dib_model.batch import ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
@@ -80,6 +80,7 @@ class DcnV2(Backbone):
         widths = [len(layout.sizes) * dim for dim in blocks]
         rank = settings.cross_rank
         self.parallel = settings.structure == "parallel"
+        self.has_factors = self.parallel and settings.cross_layers == 1 and rank is not None
         self.cross = nn.ParameterList(
             LowRankCross(widths, rank) if rank else FullRankCross(widths)
             for _ in range(settings.cross_layers)
@@ -122,6 +123,18 @@ class DcnV2(Backbone):
             logits.append(folded(x, product) + total(linear[b] + x[b] @ self.out[b] for b in x))
         return torch.stack(logits) + self._deep([{b: x0[b] for b in p} for p in passes], product)
 
+    def factors(self, blocks: Sequence[Tensor], kept: Pass) -> Factors:
+        x, cross = {b: blocks[b].flatten(1) for b in kept}, self.cross[0]
+        return Factors(
+            total(x[b] @ (cross.up[b] * self.out[b]).T for b in x),
+            total(x[b] @ cross.down[b] for b in x),
+            total(x[b] @ (self.out[b] * (1 + cross.bias[b])) for b in x),
+            total(x[b] @ self.deep[b] for b in x),
+        )
+
+    def from_hidden(self, hidden: Tensor) -> Tensor:
+        return self.tower(hidden + self.deep_bias).squeeze(-1)
+
     @staticmethod
     def _crossed(layers: Iterable[Cross], x0: Blocks, kept: Pass, product: Product) -> Blocks:
         x = {b: x0[b] for b in kept}
@@ -133,7 +146,7 @@ class DcnV2(Backbone):
 
     def _deep(self, inputs: Sequence[Blocks], product: Product) -> Tensor:
         first = torch.stack([total(product(x[b], self.deep[b]) for b in x) for x in inputs])
-        return self.tower(first + self.deep_bias).squeeze(-1)
+        return self.from_hidden(first)
 
 
 BACKBONE = DcnV2

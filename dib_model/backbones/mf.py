@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dib_model.backbones.base import Backbone, Pass, on_side, total
+from dib_model.backbones.base import Backbone, Factors, Pass, on_side, total
 from dib_model.batch import ITEM, ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
 
 class Mf(Backbone):
+    has_factors = True
     sides: Tensor  # [2, fields]: which fields make up the user's vector, and which the item's
 
     def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
@@ -36,6 +37,12 @@ class Mf(Backbone):
 
     def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         return self.factorised(self.vectors(blocks), passes)
+
+    def factors(self, blocks: Sequence[Tensor], kept: Pass) -> Factors:
+        vectors = self.vectors(blocks)
+        user, item = torch.cat([vectors[b] for b in kept], 2).unbind(1)
+        linear = total(vectors[b].flatten(1) @ self.bias[b].flatten() for b in kept)
+        return Factors(user * torch.cat([self.product[b] for b in kept]), item, linear, user[:, :0])
 
 
 BACKBONE = Mf

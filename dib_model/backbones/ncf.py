@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dib_model.backbones.base import Pass, total, tower, weights
+from dib_model.backbones.base import Factors, Pass, total, tower, weights
 from dib_model.backbones.mf import Mf
 from dib_model.batch import Layout
 from dib_model.settings import Settings
@@ -20,9 +20,19 @@ class Ncf(Mf):
 
     def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         vectors = self.vectors(blocks)
+        hidden = self._hidden(vectors, passes)
+        return self.factorised(vectors, passes) + self.from_hidden(hidden)
+
+    def factors(self, blocks: Sequence[Tensor], kept: Pass) -> Factors:
+        hidden = self._hidden(self.vectors(blocks), [kept])[0]
+        return super().factors(blocks, kept)._replace(hidden=hidden)
+
+    def from_hidden(self, hidden: Tensor) -> Tensor:
+        return self.tower(hidden + self.deep_bias).squeeze(-1)
+
+    def _hidden(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         parts = [pair.flatten(1) @ deep for pair, deep in zip(vectors, self.deep, strict=True)]
-        first = torch.stack([total(parts[b] for b in kept) for kept in passes]) + self.deep_bias
-        return self.factorised(vectors, passes) + self.tower(first).squeeze(-1)
+        return torch.stack([total(parts[b] for b in kept) for kept in passes])
 
 
 BACKBONE = Ncf

@@ -1,28 +1,35 @@
 """What every method offers."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dib_model.backbones.base import Pass
-from dib_model.batch import Batch
+from dib_model.batch import Batch, Layout
 from dib_model.settings import Settings
 
 
 class Outputs(NamedTuple):
-    logits: Tensor  # [passes, rows], as shown: the position term is included
+    logits: Tensor  # [passes, rows]; as shown, unless the method is pairwise
     prior: Tensor  # [rows], the logit of a model that knows only how the row was shown
+    blocks: Sequence[Tensor] = ()  # the embeddings, [rows, fields, block's dim] for each block
 
 
 class Method:
     """By default an embedding is one block, and all of it is served."""
 
     passes: Sequence[Pass] = ((0,),)  # the first is the one that is served
+    learns = True
+    in_pairs = False  # each row is followed by one with a sampled item: see `halves`
+    is_pairwise = False  # it sees only clicks, and its logits are not chances
+    needs_uniform_rows = False
+    searched: Sequence[tuple[str, float, float]] = ()  # its own settings, with ranges for tuning
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        self.settings, self.layout = settings, layout
         self.mean_inverse_propensity = 1.0  # over the training window
 
     @property
@@ -35,9 +42,34 @@ class Method:
         """The name and weight of each term that `terms` returns, in its order."""
         return {"H(y|z)": 1.0}
 
+    @property
+    def popularity_weight(self) -> float:
+        """The power of popularity that it puts back at serving, unless told otherwise."""
+        return 0.0
+
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        """Each loss term by row. The step adds β‖z‖² over the served blocks for every method."""
+        """Each loss term by row or pair. The step adds β‖z‖² over the served blocks."""
         raise NotImplementedError
+
+    def as_trained(self, blocks: Sequence[Tensor], batch: Batch) -> Sequence[Tensor]:
+        """The blocks that the backbone sees in training."""
+        return blocks
+
+    def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor | float:
+        """Added to every logit. It may depend on the item and the period alone."""
+        return 0.0
+
+    def score(self, logit: Tensor) -> Tensor:
+        return logit.sigmoid()
+
+
+def method_named(name: str) -> type[Method]:
+    return import_module(f"dib_model.methods.{name}").METHOD
+
+
+def halves(values: Tensor) -> tuple[Tensor, Tensor]:
+    """From [..., rows], the values of the logged rows and of the sampled ones."""
+    return values[..., 0::2], values[..., 1::2]
 
 
 def cross_entropy(logit: Tensor, label: Tensor) -> Tensor:

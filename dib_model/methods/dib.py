@@ -11,10 +11,13 @@ from dib_model.batch import Batch
 from dib_model.methods.base import Method, Outputs, capped, cross_entropy, cut
 
 Z, R = 0, 1
+# `alpha_share` is α / γ, which keeps α below γ.
+SEARCHED = (("gamma", 0.001, 0.2), ("alpha_share", 0.05, 0.99), ("beta", 1e-5, 0.1))
 
 
 class Dib(Method):
     passes = ((Z,), (R,), (Z, R))
+    searched = SEARCHED
 
     @property
     def blocks(self) -> Sequence[int]:

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from dib_model.batch import Batch
 from dib_model.methods.base import Method, Outputs, capped, cross_entropy, cut
+from dib_model.methods.dib import SEARCHED
 
 Z, S, R = 0, 1, 2
 
 
 class RelaxedDib(Method):
     passes = ((Z, S), (Z,), (R,), (S, R), (Z, R))
+    searched = SEARCHED
 
     @property
     def blocks(self) -> Sequence[int]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.special import expit
 
 FIRST_DAY = date(2026, 3, 1)
 BLOCK_USERS = 250  # users are simulated a block at a time, so that any number fit
@@ -35,6 +36,7 @@ class World:
     seed: int = 0
     position_bias: float = 1.0  # attention falls as position to the minus this
     feedback: float = 0.5  # the ranker's weight on the log of yesterday's clicks
+    conformity: float = 0.0  # the users' weight on it, in the logit of a click
     uniform_share: float = 0.1  # of slates, which show random items in random order
 
     @property
@@ -102,9 +104,12 @@ class World:
         is_uniform = rng.random(count) < self.uniform_share
         liking = np.where(is_uniform[:, None], 0, 0.3 * logit + boost[offered])
         order = np.argsort(-liking - rng.gumbel(size=liking.shape), axis=1)[:, :SLATE]
-        relevance = 1 / (1 + np.exp(0.5 - np.take_along_axis(logit, order, 1)))
+        shown, liked = (np.take_along_axis(values, order, 1) for values in (offered, logit - 0.5))
+        herd = self.conformity * (np.log1p(yesterday) - np.log1p(yesterday).mean())
         position = np.arange(1, SLATE + 1)
-        clicked = rng.random(relevance.shape) < relevance * position**-self.position_bias
+        clicked = (
+            rng.random(shown.shape) < expit(liked + herd[shown]) * position**-self.position_bias
+        )
 
         midnight = datetime.combine(FIRST_DAY + timedelta(day), time(), UTC)
         by_slate = context.columns | {
@@ -116,10 +121,10 @@ class World:
         return pa.table(
             {name: values.repeat(SLATE) for name, values in by_slate.items()}
             | {
-                "item_id": np.take_along_axis(offered, order, 1).ravel(),
+                "item_id": shown.ravel(),
                 "slot": np.tile(position, count),
                 "click": clicked.ravel().astype(np.int32),
-                "relevance": relevance.ravel(),
+                "relevance": expit(liked).ravel(),
             }
         )
 

@@ -22,8 +22,20 @@ def random_batch(rows, seed=0, layout=LAYOUT):
             fields.append(ids)
         ids, position = torch.cat(fields, 1).int(), torch.randint(1, layout.positions, (rows,))
         label = torch.rand(rows) < torch.where(ids[:, 1] % 2 == 0, 0.9, 0.1) / position
-        propensity = 0.6 + 0.4 * torch.rand(rows)
-    return Batch(ids, label.float(), position, propensity)
+        popularity = torch.where(ids[:, 1] % 2 == 0, 0.5, 0.1) + ids[:, 1] / 100
+        return Batch(
+            ids,
+            label.float(),
+            position,
+            propensity=0.6 + 0.4 * torch.rand(rows),
+            uniform=(torch.rand(rows) < 0.2).float(),
+            key=torch.randint(-(2**62), 2**62, (rows,)),
+            item=ids[:, 1].long(),
+            period=torch.randint(3, (rows,)),
+            clicks=100 * popularity,
+            popularity=popularity,
+            own_popularity=popularity,
+        )
 
 
 class InMemory:

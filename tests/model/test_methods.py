@@ -12,7 +12,9 @@ from dib_model.settings import Settings
 from tests.model.cases import LAYOUT
 
 # A click and a non-click, shown with chances 1/2 and 1/4. The prior chance of a click is 1/2.
-BATCH = Batch(torch.zeros(2, 0), torch.tensor([1.0, 0]), torch.zeros(2), torch.tensor([0.5, 0.25]))
+BATCH = Batch.of(
+    torch.zeros(2, 0), label=torch.tensor([1.0, 0]), propensity=torch.tensor([0.5, 0.25])
+)
 
 
 def loss(method, chances, **settings):

@@ -1,0 +1,75 @@
+"""From scores to each user's list: the popularity dial and the re-rankers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dib_model.settings import Policy
+
+SHORTLIST = 100  # xQuAD chooses among this many, or five times the list's length
+HEAD_SHARE = 0.8  # of all clicks, which go to the items of xQuAD's short head
+COMPENSATION_BETA = 0.5
+
+
+class Options(NamedTuple):
+    """Each is [users, options], or broadcasts to that."""
+
+    score: Tensor  # not negative
+    allowed: Tensor
+    forecast: Tensor  # the item's popularity m̃
+    clicks: Tensor  # the item's, in the window
+    is_head: Tensor
+    head_taste: Tensor  # the share of the user's clicks that went to the short head
+
+
+def short_head(clicks: Tensor) -> Tensor:
+    """The most clicked items, which together have `HEAD_SHARE` of the clicks."""
+    descending = clicks.double().sort(descending=True).values
+    least = descending[(descending.cumsum(0) < HEAD_SHARE * descending.sum()).sum()]
+    return clicks >= least
+
+
+def adjusted(score: Tensor, forecast: Tensor, weight: float) -> Tensor:
+    """PDA's intervention: score · m̃^γ."""
+    return score * forecast**weight
+
+
+def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
+    """Each user's options [users, k or fewer] in order, those not allowed last, and their
+    adjusted scores."""
+    value = score = adjusted(options.score, options.forecast, policy.popularity_weight or 0)
+    if policy.reranker == "compensation":
+        value = compensated(score, options, policy.reranker_weight)
+    value = value.masked_fill(~options.allowed, -torch.inf)
+    count = max(SHORTLIST, 5 * k) if policy.reranker == "xquad" else k
+    value, chosen = value.topk(min(count, value.shape[1]))
+    if policy.reranker == "xquad":
+        is_head = options.is_head.expand_as(score).gather(1, chosen)
+        order = xquad(value, is_head, options.head_taste, policy.reranker_weight, k)
+        chosen = chosen.gather(1, order)
+    return chosen, score.gather(1, chosen)
+
+
+def compensated(score: Tensor, options: Options, weight: float) -> Tensor:
+    """Zhu et al. (2021): R + α C ‖R‖ / ‖C‖ with C = (β R + 1 - β) / clicks, for each user."""
+    gift = (COMPENSATION_BETA * score + 1 - COMPENSATION_BETA) / options.clicks.clamp(min=1)
+    size, gift_size = ((t * options.allowed).norm(dim=1, keepdim=True) for t in (score, gift))
+    return score + weight * gift * size / gift_size
+
+
+def xquad(score: Tensor, is_head: Tensor, head_taste: Tensor, weight: float, k: int) -> Tensor:
+    """Smooth xQuAD (Abdollahpouri et al., 2019). With c an item's class, head or tail, take in turn
+    the best (1-λ) score + λ P(c|user) (1 - c's share of the list), with scores scaled to [0, 1]."""
+    allowed = score.isfinite()
+    least = score.masked_fill(~allowed, torch.inf).amin(1, keepdim=True)
+    value = (1 - weight) * ((score - least) / (score[:, :1] - least)).nan_to_num()
+    value = value.masked_fill(~allowed, -2)
+    taste = torch.where(is_head, head_taste, 1 - head_taste)
+    alike, order = torch.zeros_like(score), []
+    for length in range(min(k, score.shape[1])):
+        pick = (value + weight * taste * (1 - alike / max(length, 1))).argmax(1, keepdim=True)
+        value = value.scatter(1, pick, -torch.inf)
+        alike += is_head == is_head.gather(1, pick)
+        order.append(pick)
+    return torch.cat(order, 1)
