@@ -8,22 +8,12 @@ import numpy as np
 import torch
 
 from benchmarks.torchrec_peer import TorchRecStepper
-from dib_model.batch import ITEM_ID, OTHER, USER_ID, Batch, Layout
+from benchmarks.workload import BATCH_SIZE, shape, skewed_batch
 from dib_model.collectives import Collectives
 from dib_model.model import Model
-from dib_model.settings import Settings
 from dib_model.step import Stepper
 
-BATCH_SIZE = 4096
 WARM_UP = 3
-
-
-def skewed_batch(layout: Layout, rng: np.random.Generator) -> Batch:
-    ids = np.array(layout.sizes) ** rng.random((BATCH_SIZE, len(layout.sizes))) - 1
-    return Batch.of(
-        torch.from_numpy((ids + layout.offsets[:-1]).astype(np.int32)),
-        label=torch.from_numpy(rng.random(BATCH_SIZE) < 0.2).float(),
-    )
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -35,9 +25,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 def measure(fields: int, cross_rank: int | None, steps: int) -> dict[str, float]:
     """Median rows a second of each side, stepping in turn on the same batches and one thread."""
     torch.set_num_threads(1)
-    settings = Settings(dim=16, z_share=0.5, cross_layers=3, cross_rank=cross_rank, mlp=(256, 128))
-    sizes = (1_000_000, 100_000, *np.geomspace(10, 10_000, fields - 2).astype(int).tolist())
-    layout = Layout(sizes, (1,) * fields, (USER_ID, ITEM_ID, *[OTHER] * (fields - 2)))
+    settings, layout = shape(fields, cross_rank)
     ours = Stepper(Model(settings, layout), Collectives(), epoch_rows=10**6)
     peer = TorchRecStepper(settings, layout)
     rng = np.random.default_rng(0)

@@ -1,0 +1,39 @@
+"""DIB's loss as the paper states it: three masked passes through an ordinary DCN-V2."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from dib_model.settings import Settings
+
+
+class MaskedDib(nn.Module):
+    z_mask: Tensor
+    stacks_passes = False  # into one batch of three times the rows
+
+    def __init__(self, settings: Settings, fields: int, cross: nn.Module, deep: nn.Module) -> None:
+        super().__init__()
+        self.settings, self.cross, self.deep = settings, cross, deep
+        self.out = nn.Linear(fields * settings.dim + settings.mlp[-1], 1)
+        is_z = torch.arange(settings.dim) < settings.dim * settings.z_share
+        self.register_buffer("z_mask", is_z.float().repeat(fields))
+
+    def logit(self, x: Tensor) -> Tensor:
+        return self.out(torch.cat([self.cross(x), self.deep(x)], 1)).squeeze(1)
+
+    def forward(self, x: Tensor, label: Tensor) -> Tensor:
+        gamma, alpha, beta = self.settings.gamma, self.settings.alpha, self.settings.beta
+        z = x * self.z_mask.to(x)
+        passes = [z, x - z, x]
+        logits = (
+            self.logit(torch.cat(passes)).chunk(3)
+            if self.stacks_passes
+            else map(self.logit, passes)
+        )
+        given_z, given_r, given_both = (cross_entropy(logit, label) for logit in logits)
+        return (
+            (1 - gamma) * given_z
+            - (gamma - alpha) * given_r.clamp(max=1)
+            + gamma * given_both
+            + beta * z.square().sum(1).mean()
+        )
