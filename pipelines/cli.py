@@ -11,7 +11,7 @@ import typer
 from rich import print as show
 from rich.table import Table
 
-from pipelines.console import SPARK_LOG, say
+from pipelines.console import SPARK_LOG, say, show_whole
 from pipelines.errors import DibError, describe
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ Overrides = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", help="Rebuild what is up to date too.")]
 
+HEADLINES = ("ndcg@5", "catalogue_recall@20")
 COMMANDS = {
     "run": "Build whatever the day needs and lacks, through every stage.",
     "ingest": "Read the log into `events` and `rejected`.",
@@ -35,6 +36,7 @@ COMMANDS = {
     "features": "Build `features`.",
     "train": "Train the day's model on the days before it.",
     "score": "Score the day's events into `predictions`.",
+    "recommend": "Write each user's best items into `recommendations`. Needs no log of the day.",
     "evaluate": "Compute the day's `metrics`.",
 }
 
@@ -88,22 +90,33 @@ def tune(
 def compare(
     conf: Conf,
     day: Day,
-    methods: Annotated[str, typer.Option(help="Comma-separated; plain is always run.")] = "dib",
+    methods: Annotated[str, typer.Option(help="Comma-separated, as ips,dib,dib-no-b.")] = "dib",
+    baseline: Annotated[str, typer.Option(help="The method that is always run.")] = "plain",
+    backbones: Annotated[str, typer.Option(help="Comma-separated; by default the config's.")] = "",
+    metrics: Annotated[str, typer.Option(help="Comma-separated; those to print.")] = "auc",
     seeds: Annotated[int, typer.Option(min=2)] = 5,
     trials: Annotated[int, typer.Option(min=0, help="Tuning trials for each method.")] = 0,
     overrides: Overrides = None,
 ) -> None:
-    """Train methods over several seeds, and say which beat plain training on the day."""
+    """Train methods over several seeds, and say which beat the baseline on the day."""
     from pipelines.config import load_config
+    from pipelines.experiments.contenders import contender
 
-    config = load_config(conf, overrides or [])
+    config, shown = load_config(conf, overrides or []), words(metrics)
+    tables = [
+        {name: contender(config, backbone, name) for name in [baseline, *words(methods)]}
+        for backbone in words(backbones) or [config.train.backbone]
+    ]
 
     from pipelines.experiments import compare as comparing
+    from pipelines.experiments.summary import as_table
     from pipelines.experiments.workbench import workbench
 
-    chosen = comparing.contenders(config.train, methods.replace(",", " ").split())
+    lists = comparing.needs_lists(config, tables[0], shown)
     with workbench(config, day.date()) as bench:
-        show(comparing.as_table(comparing.compare(bench, chosen, seeds, trials)))
+        for contenders in tables:
+            rows = comparing.compare(bench, contenders, seeds, trials, lists)
+            show_whole(as_table(rows, shown, baseline))
 
 
 @app.command()
@@ -118,7 +131,17 @@ def demo(
     show(run_demo(folder, rows, seed))
 
 
+def words(listed: str) -> list[str]:
+    return listed.lower().replace(",", " ").split()
+
+
 def metrics_table(metrics: dict[tuple[str, str], float]) -> Table:
+    """The headline ones."""
+    metrics = {
+        (name, metric): value
+        for (name, metric), value in metrics.items()
+        if name in ("all", "uniform") and ("@" not in metric or metric.endswith(HEADLINES))
+    }
     slices = sorted({name for name, _ in metrics})
     table = Table("metric", *slices)
     for metric in sorted({metric for _, metric in metrics}):

@@ -1,5 +1,6 @@
 """Progress on standard error: live on a terminal, plain lines elsewhere."""
 
+import sys
 import tempfile
 import time
 import uuid
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
 
 SPARK_LOG = Path(tempfile.gettempdir(), f"dib-spark-{uuid.uuid4().hex[:8]}.log")
 
@@ -20,6 +22,11 @@ Report = Callable[[str, float], None]
 
 def say(message: str) -> None:
     console.print(message)
+
+
+def show_whole(table: Table) -> None:
+    """On standard output. Into a file or a pipe, no cell is wrapped."""
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from pipelines.ingest.index import LogIndex, index_log, list_log
 from pipelines.ingest.retention import event_days
 from pipelines.ledger import DROPPED, FAILED, INVALIDATED, Ledger
 from pipelines.plan import Plan
+from pipelines.recommend import job as recommend
 from pipelines.score import job as score
 from pipelines.session import prepare, start_spark
 from pipelines.stage import Job, Stage, listed
@@ -52,7 +53,7 @@ STAGES = (
     Stage(
         "train",
         writes=("models",),
-        reads=lambda config: {"features": (-config.train.window_days, -1), "stats": (0, 0)},
+        reads=train.reads,
         depends_on=lambda config: config.train,
         follows_events=False,
         build=train.build,
@@ -60,15 +61,24 @@ STAGES = (
     Stage(
         "score",
         writes=("predictions",),
-        reads=lambda config: {"features": (0, 0), "train": (0, 0)},
+        reads=lambda config: {"features": (0, 0), "stats": (0, 0), "train": (0, 0)},
         depends_on=lambda config: None,
         follows_events=True,
         build=score.build,
     ),
     Stage(
+        "recommend",
+        writes=("recommendations",),
+        reads=recommend.reads,
+        depends_on=recommend.depends_on,
+        follows_events=False,
+        build=recommend.build,
+        applies=recommend.applies,
+    ),
+    Stage(
         "evaluate",
         writes=("metrics",),
-        reads=lambda config: {"score": (0, 0)},
+        reads=evaluate.reads,
         depends_on=lambda config: None,
         follows_events=True,
         build=evaluate.build,
@@ -90,10 +100,11 @@ class Run:
 
 def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Run:
     """Build what `day` needs of each stage up to and including `until`; with `force`, anew."""
-    stages = STAGES[: [stage.name for stage in STAGES].index(until) + 1]
+    stages = leading_to(until, config)
     # What can be refused without Spark is refused first.
     declared_fields(config)
-    features.depends_on(config)
+    for stage in stages:
+        stage.depends_on(config)
     files = list_log(config)
 
     with activity("Reading the log"):
@@ -109,7 +120,9 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
             features.check_columns(spark, config, index.columns)
             forget_what_is_gone(warehouse, ledger, day)
             events, kept = event_days(index, ledger.days("ingest"), force)
-            plan = Plan(STAGES, config, events, day)
+            plan = Plan(STAGES, config, events)
+            # An early stage builds what the day's scores will need of it, too.
+            plan.aim_at({"train", "score", *(stage.name for stage in stages)}, day)
             require_rows(plan, day, stages)
         except DibError as error:
             if ledger.built:  # a first attempt with a wrong config leaves no warehouse behind
@@ -131,6 +144,19 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
         else:
             say(f"{stage.name}: up to date")
     return this
+
+
+def leading_to(until: str, config: Config) -> list[Stage]:
+    """The stage, and those before it but for any that nothing later reads."""
+    *earlier, last = STAGES[: [stage.name for stage in STAGES].index(until) + 1]
+    if not last.applies(config):
+        raise DibError(f"{until} needs log.user, and recommend.k above 0")
+    stages = [last]
+    for stage in reversed(earlier):
+        is_read = any(stage.name in later.reads(config) for later in stages)
+        if stage.applies(config) and (is_read or not stage.follows_events):
+            stages.insert(0, stage)
+    return stages
 
 
 def build(run: Run, stage: Stage, days: Mapping[date, str]) -> None:

@@ -41,6 +41,7 @@ class Stage:
     # True: it has a row for each event. False: it sums up earlier days, and needs no log of D.
     follows_events: bool
     build: Callable[[Job], dict[date, Outcome]]
+    applies: Callable[[Config], bool] = lambda config: True
 
 
 def span(day: date, first: int, last: int) -> list[date]:

@@ -25,7 +25,6 @@ class Method:
     learns = True
     in_pairs = False  # each row is followed by one with a sampled item: see `halves`
     is_pairwise = False  # it sees only clicks, and its logits are not chances
-    needs_uniform_rows = False
     searched: Sequence[tuple[str, float, float]] = ()  # its own settings, with ranges for tuning
 
     def __init__(self, settings: Settings, layout: Layout) -> None:

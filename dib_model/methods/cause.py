@@ -10,7 +10,6 @@ from dib_model.methods.base import Method, Outputs, cross_entropy
 
 
 class Cause(Method):
-    needs_uniform_rows = True
     searched = (("penalty_weight", 0.001, 10),)
 
     @property

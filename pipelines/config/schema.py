@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from dib_model.settings import Settings, bounded
+from dib_model.settings import Policy, Settings, bounded
 from pipelines.errors import suggest
 
 MAX_DAYS = 3660
@@ -78,6 +78,7 @@ class Log(Source):
     max_rejected_share: float = Field(default=0.05, ge=0, le=1)
     redelivery_days: int = Field(default=1, ge=0, le=MAX_DAYS)
     test_share: float = Field(default=0.2, gt=0, lt=1)
+    uniform_test_share: float = Field(default=1, gt=0, le=1)
 
     @model_validator(mode="after")
     def _has_one_source_of_labels(self) -> Self:
@@ -132,12 +133,39 @@ class Train(Settings):
 
     window_days: int = bounded(28, ge=1, le=MAX_DAYS)
     validation_share: float | None = bounded(None, gt=0, lt=1)
+    uniform_training_share: float = bounded(0.0, ge=0, le=1)
+    uniform_validation_share: float = bounded(0.0, ge=0, le=1)
     workers: int = bounded(1, ge=1, le=1024)
     side_features: bool = True
     min_count: int = bounded(3, ge=1)
     max_vocabulary: int = bounded(20_000_000, ge=1)
     bins: int = bounded(16, ge=2, le=10_000)
     max_list_length: int = bounded(32, ge=1, le=1000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.uniform_training_share + self.uniform_validation_share > 1:
+            raise ValueError("the two shares of the uniform rows add up to more than 1")
+        if self.method == "cause" and not self.uniform_training_share:
+            raise ValueError("method cause learns from uniform rows; set uniform_training_share")
+
+
+class Candidates(Source):
+    item: Text
+    user: Text | None = None
+
+
+class Popularity(Source):
+    item: Text
+    value: Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recommend(Policy):
+    k: int = bounded(20, ge=0, le=1000)
+    exclude: Literal["shown", "clicked", "none"] = "shown"
+    candidates: Candidates | None = None
+    popularity: Popularity | None = None
 
 
 class Config(Section):
@@ -148,6 +176,7 @@ class Config(Section):
     fields: Fields = Fields()
     stats: Stats = Stats()
     train: Train = Train()
+    recommend: Recommend = Recommend()
     spark: Options = {}
 
     @field_validator("timezone")

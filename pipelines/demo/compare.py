@@ -14,12 +14,17 @@ from pipelines.demo.simulate import simulate
 from pipelines.demo.world import World
 from pipelines.errors import DibError
 from pipelines.evaluate.job import read_metrics
-from pipelines.evaluate.metrics import auc
+from pipelines.evaluate.metrics import compute
 from pipelines.session import start_spark
 from pipelines.tables import Warehouse, on_days
 
 RECIPES = {
-    "plain": ["train.method=plain", "train.position_term=false", "fields.position_corrected=false"],
+    "plain": [
+        "train.method=plain",
+        "train.position_term=false",
+        "train.conformity=0",
+        "fields.position_corrected=false",
+    ],
     "debiased": [],
 }
 MARKER = ".dib-demo"
@@ -44,7 +49,7 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
         )
         results[name] = top_pick(judged), metrics["uniform", "auc"]
     truth = judged.withColumn("score", F.col("relevance")).where("uniform")
-    results["best possible"] = 1.0, auc(truth.withColumn("slice", F.lit("")))["", "auc"]
+    results["best possible"] = 1.0, next(iter(compute(truth).values()))["uniform", "auc"]
 
     plain, debiased = results["plain"][0], results["debiased"][0]
     table = Table("", *results, title=f"The last day, {world.last_day}, which neither model saw")

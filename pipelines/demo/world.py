@@ -107,8 +107,8 @@ class World:
         shown, liked = (np.take_along_axis(values, order, 1) for values in (offered, logit - 0.5))
         herd = self.conformity * (np.log1p(yesterday) - np.log1p(yesterday).mean())
         position = np.arange(1, SLATE + 1)
-        clicked = (
-            rng.random(shown.shape) < expit(liked + herd[shown]) * position**-self.position_bias
+        clicked = rng.random(shown.shape) < expit(liked + herd[shown]) * position ** -float(
+            self.position_bias
         )
 
         midnight = datetime.combine(FIRST_DAY + timedelta(day), time(), UTC)

@@ -1,12 +1,17 @@
 """The evaluation stage."""
 
+from collections.abc import Mapping
 from datetime import date
 
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
+from pipelines.config import Config
+from pipelines.evaluate.catalogue import judge_lists
 from pipelines.evaluate.metrics import compute
+from pipelines.evaluate.slices import Metrics
 from pipelines.ledger import Outcome
-from pipelines.stage import Job
+from pipelines.stage import Job, span
 from pipelines.tables import Warehouse, of_model, on_days
 
 METRICS = pa.schema(
@@ -20,11 +25,18 @@ METRICS = pa.schema(
 )
 
 
+def reads(config: Config) -> dict[str, tuple[int, int]]:
+    return {"score": (0, 0), "recommend": (0, 0), "ingest": (-config.train.window_days, 0)}
+
+
 def build(job: Job) -> dict[date, Outcome]:
     outcomes = {}
     for day in job.days:
-        metrics = compute(job.read("predictions", "score").where(on_days([day])))
         model = serving_model(job.warehouse, day)
+        metrics = compute(job.read("predictions", "score").where(on_days([day])))[model]
+        if day in job.inputs["recommend"]:
+            lists = job.read("recommendations", "recommend").where(on_days([day]))
+            metrics |= judge(job, day, lists.drop("event_date"))[model]
         rows = [
             {"event_date": day, "model_id": model, "slice": name, "metric": metric, "value": value}
             for (name, metric), value in sorted(metrics.items())
@@ -34,12 +46,18 @@ def build(job: Job) -> dict[date, Outcome]:
     return outcomes
 
 
+def judge(job: Job, day: date, lists: DataFrame) -> Mapping[str, Metrics]:
+    events = job.read("events", "ingest")
+    window = events.where(on_days(span(day, -job.config.train.window_days, -1)))
+    return judge_lists(lists, events.where(on_days([day])), window, job.config.recommend.k)
+
+
 def serving_model(warehouse: Warehouse, day: date) -> str:
     """The model whose scores `predictions` holds for the day."""
     found = warehouse.read("predictions").where(on_days([day])).select("model_id").take(1)
     return found[0].model_id if found else ""
 
 
-def read_metrics(warehouse: Warehouse, day: date) -> dict[tuple[str, str], float]:
+def read_metrics(warehouse: Warehouse, day: date) -> Metrics:
     rows = warehouse.read("metrics").where(of_model(day, serving_model(warehouse, day))).collect()
     return {(row.slice, row.metric): row.value for row in rows}

@@ -2,38 +2,35 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
+
+from pipelines.evaluate.ranking import among_own_rows
+from pipelines.evaluate.slices import Found, Metrics, by_model, exact_sum, sliced, uniform_slice
 
 # Scores are cut into bands of equal logit. Only the bands' totals come to the driver.
 BANDS_PER_LOGIT = 256
 EPSILON = 1e-15
-
-Metrics = dict[tuple[str, str], float]  # by slice and name
-
-
-def exact_sum(value: Column) -> Column:
-    """Decimals add up the same in any order."""
-    return F.sum(value.cast("decimal(28,15)")).cast("double")
+# The metrics of single rows by which models can be compared.
+BY_ROW = ("auc", "auc_as_shown", "user_auc", "gauc", "logloss", "normalised_entropy")
 
 
-def compute(predictions: DataFrame) -> Metrics:
-    """A metric that is undefined, such as AUC with labels of one class, is left out."""
-    slices = F.array_compact(F.array(F.lit("all"), F.when(F.col("uniform"), "uniform")))
-    rows = predictions.withColumn("slice", F.explode(slices))
-    return pointwise(rows) | auc(rows) | auc_by_user(rows)
+def compute(predictions: DataFrame) -> Mapping[str, Metrics]:
+    """By model. A metric that is undefined, such as AUC with labels of one class, is left out."""
+    rows = sliced(predictions, uniform_slice())
+    return by_model(pointwise(rows) | auc(rows) | auc_by_user(rows) | among_own_rows(rows))
 
 
-def pointwise(rows: DataFrame) -> Metrics:
+def pointwise(rows: DataFrame) -> Found:
     label, chance = F.col("label"), F.col("probability")
     of_label = F.when(label == 1, chance).otherwise(1 - chance)
     loss = -F.log(F.greatest(of_label, F.lit(EPSILON)))
     totals = rows.groupBy("slice").agg(
         F.count("*"), F.sum(label), exact_sum(chance), exact_sum(loss)
     )
-    metrics: Metrics = {}
+    metrics: Found = {}
     for name, count, clicks, expected, total_loss in totals.collect():
         rate = clicks / count
         found = {"rows": count, "click_rate": rate, "logloss": total_loss / count}
@@ -58,7 +55,7 @@ def pair_counts(rows: DataFrame, group: Sequence[str]) -> DataFrame:
     return tied.withColumn("wins", wins).groupBy(*group).agg(*sums)
 
 
-def auc(rows: DataFrame) -> Metrics:
+def auc(rows: DataFrame) -> Found:
     """`auc` ranks by `score`; `auc_as_shown` by `probability`, which knows the position."""
     rankings = F.create_map(
         F.lit("auc"), F.col("score"), F.lit("auc_as_shown"), F.col("probability")
@@ -67,14 +64,14 @@ def auc(rows: DataFrame) -> Metrics:
     bounded = F.least(F.greatest("value", F.lit(EPSILON)), F.lit(1 - EPSILON))
     band = F.floor(F.log(bounded / (1 - bounded)) * BANDS_PER_LOGIT)
     bands = pair_counts(values.withColumn("band", band), ["slice", "metric", "band"])
-    totals: dict[tuple[str, str], tuple[int, int, float]] = defaultdict(lambda: (0, 0, 0.0))
+    totals: dict[tuple, tuple[int, int, float]] = defaultdict(lambda: (0, 0, 0.0))
     for name, metric, _, pos, neg, wins in sorted(bands.collect()):
         positives, below, won = totals[name, metric]
         totals[name, metric] = positives + pos, below + neg, won + wins + pos * below
     return {key: won / (pos * neg) for key, (pos, neg, won) in totals.items() if pos and neg}
 
 
-def auc_by_user(rows: DataFrame) -> Metrics:
+def auc_by_user(rows: DataFrame) -> Found:
     """Over users with both labels: `user_auc` is their mean, and `gauc` weights them by rows."""
     known = rows.where(F.col("user_id").isNotNull()).withColumn("value", F.col("score"))
     pos, neg = F.col("pos"), F.col("neg")

@@ -1,87 +1,113 @@
 """Methods side by side: the same rows, seeds and tuning budget for each."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from rich.table import Table
-from scipy.stats import sem, t
 
+from dib_model.settings import Policy
+from pipelines.config import Config
 from pipelines.config.schema import Train
 from pipelines.console import activity
-from pipelines.errors import DibError
-from pipelines.evaluate.metrics import Metrics
+from pipelines.errors import DibError, suggest
+from pipelines.evaluate.catalogue import PREFIX, SPREAD, list_cutoffs
+from pipelines.evaluate.metrics import BY_ROW
+from pipelines.evaluate.ranking import CUTOFFS, names_at
+from pipelines.evaluate.slices import Metrics
+from pipelines.experiments.contenders import Contender
+from pipelines.experiments.summary import VALIDATION, summarise
 from pipelines.experiments.tune import tune
-from pipelines.experiments.workbench import Workbench
+from pipelines.experiments.workbench import Trained, Workbench
+from pipelines.recommend.job import applies
 from pipelines.tables import on_days, sql_text
 
-BASELINE = "plain"
 COMPARISONS = pa.schema(
     {"event_date": pa.date32(), "seeds": pa.int32(), "trials": pa.int32()}
-    | dict.fromkeys(["backbone", "method", "settings", "slice", "metric"], pa.string())
+    | dict.fromkeys(["backbone", "method", "baseline", "settings", "policy"], pa.string())
+    | dict.fromkeys(["slice", "metric"], pa.string())
     | dict.fromkeys(["mean", "margin", "difference", "difference_margin"], pa.float64())
 )
 
 
-def contenders(settings: Train, methods: Sequence[str]) -> dict[str, Train]:
-    try:
-        return {method: replace(settings, method=method) for method in [BASELINE, *methods]}
-    except ValueError as error:
-        raise DibError(f"--methods: {error}") from None
+def needs_lists(config: Config, contenders: Mapping[str, Contender], shown: Sequence[str]) -> bool:
+    """Whether top-K lists must be made. Refuses unknown metrics before any training."""
+    k = config.recommend.k
+    of_lists = {PREFIX + name for c in list_cutoffs(k) for name in names_at(c)} | set(SPREAD)
+    known = {*BY_ROW, *(name for c in CUTOFFS for name in names_at(c)), *of_lists}
+    for metric in sorted(set(shown) - known):
+        raise DibError(f"--metrics: unknown metric {metric!r}; {suggest(metric, known)}")
+    needed = bool(of_lists.intersection(shown)) or any(c.policies[1:] for c in contenders.values())
+    if needed and not applies(config):
+        raise DibError("top-K lists need log.user, and recommend.k above 0")
+    return needed
 
 
-def compare(bench: Workbench, methods: Mapping[str, Train], seeds: int, trials: int) -> list[dict]:
-    """Replaces the day's rows of `comparisons` for this backbone, and returns them."""
-    warehouse, backbone = bench.job.warehouse, methods[BASELINE].backbone
+def compare(
+    bench: Workbench, contenders: Mapping[str, Contender], seeds: int, trials: int, lists: bool
+) -> list[dict]:
+    """Replaces the day's rows of `comparisons` for the contenders' backbone, and returns them.
+
+    The first contender is the baseline. With `lists`, top-K lists are judged too.
+    """
+    warehouse, baseline = bench.job.warehouse, next(iter(contenders))
+    backbone = contenders[baseline].settings.backbone
     if bench.day not in bench.job.ledger.days("features"):
         raise DibError(f"no rows are dated {bench.day}, so there is nothing to compare on")
-    results: dict[str, list[Metrics]] = {}
-    rows = []
-    for method, given in methods.items():
-        settings = tune(bench, given, trials) if trials else given
-        results[method] = []
-        with activity(f"Testing {method} on {backbone}") as report:
+    if bench.training.validation_day is None and any(c.policies[1:] for c in contenders.values()):
+        raise DibError("-a, -xquad and -pc are tuned on a validation day, and this log has none")
+
+    settings, policies, models = {}, {}, defaultdict[str, list[Trained]](list)
+    for name, contender in contenders.items():
+        tuned = tune(bench, contender.settings, trials) if trials else contender.settings
+        settings[name] = own = replace(tuned, **contender.ablation)
+        with activity(f"Training {name} on {backbone}") as report:
+            policies[name] = best_policy(bench, own, contender.policies)
             for number in range(seeds):
                 report(f"seed {number + 1} of {seeds}", number / seeds)
-                results[method].append(bench.test(replace(settings, seed=given.seed + number)))
+                models[name].append(bench.trained(replace(own, seed=own.seed + number)))
+    with activity(f"Testing on {bench.day}"):
+        results = tested(bench, models, policies if lists else {})
+
+    rows = []
+    for name in contenders:
         shared = {"event_date": bench.day, "seeds": seeds, "trials": trials, "backbone": backbone}
-        shared |= {"method": method, "settings": json.dumps(asdict(settings))}
-        rows += [shared | row for row in summarise(results[method], results[BASELINE])]
+        policy = {field.name: getattr(policies[name], field.name) for field in fields(Policy)}
+        shared |= {"method": name, "baseline": baseline, "policy": json.dumps(policy)}
+        shared |= {"settings": json.dumps(asdict(settings[name]))}
+        rows += [shared | row for row in summarise(results[name], results[baseline])]
     where = f"{on_days([bench.day])} AND backbone = {sql_text(backbone)}"
     warehouse.replace("comparisons", warehouse.frame(rows, COMPARISONS), where)
     return rows
 
 
-def margin(values: NDArray) -> float:
-    """Half the width of Student's 95% interval for the mean."""
-    return float(t.ppf(0.975, len(values) - 1) * sem(values))
+def best_policy(bench: Workbench, settings: Train, policies: list[Policy]) -> Policy:
+    """By the nDCG on the validation day of a model that has not trained on it."""
+    if len(policies) == 1:
+        return policies[0]
+    assert bench.training.validation_day
+    folder = bench.trained(replace(settings, refit=False)).folder
+    named = {str(number): policy for number, policy in enumerate(policies)}
+    judged = bench.judge_lists({folder: named}, bench.training.validation_day)
+    key = "all", f"{PREFIX}ndcg@{bench.job.config.recommend.k}"
+    return named[max(named, key=lambda name: judged[name].get(key, 0))]
 
 
-def summarise(runs: Sequence[Metrics], baseline: Sequence[Metrics]) -> list[dict]:
-    """Each metric's mean over seeds, and its difference from the baseline's, paired by seed."""
-    rows = []
-    for key in sorted(runs[0]):
-        own, theirs = (np.array([run[key] for run in side]) for side in (runs, baseline))
-        rows.append(
-            {"slice": key[0], "metric": key[1], "mean": own.mean(), "margin": margin(own)}
-            | {"difference": (own - theirs).mean(), "difference_margin": margin(own - theirs)}
-        )
-    return rows
-
-
-def as_table(rows: Sequence[dict]) -> Table:
-    """AUC on the uniform slice, or failing that on all rows."""
-    aucs = [row for row in rows if row["metric"] == "auc"]
-    uniform = [row for row in aucs if row["slice"] == "uniform"]
-    title = "AUC on the uniform slice" if uniform else "AUC on all rows, which rewards their bias"
-    table = Table("method", "mean", f"against {BASELINE}", "", title=title)
-    table.caption = "± is a 95% interval over seeds"
-    for row in uniform or aucs:
-        gap, doubt = row["difference"], row["difference_margin"]
-        verdict = "better" if gap > doubt else "worse" if gap < -doubt else "tie"
-        against = () if row["method"] == BASELINE else (f"{gap:+.4f} ± {doubt:.4f}", verdict)
-        table.add_row(row["method"], f"{row['mean']:.4f} ± {row['margin']:.4f}", *against)
-    return table
+def tested(
+    bench: Workbench, models: Mapping[str, list[Trained]], policies: Mapping[str, Policy]
+) -> dict[str, list[Metrics]]:
+    """Each contender's metrics by seed. All models are scored in one pass over the day."""
+    by_row = bench.judge_rows({model.folder for seeds in models.values() for model in seeds})
+    wanted: dict[str, dict[str, Policy]] = defaultdict(dict)
+    for name, policy in policies.items():
+        for seed, model in enumerate(models[name]):
+            wanted[model.folder][f"{name} {seed}"] = policy
+    by_list = bench.judge_lists(wanted, bench.day) if wanted else {}
+    return {
+        name: [
+            by_row[model.folder] | by_list.get(f"{name} {seed}", {}) | {VALIDATION: model.logloss}
+            for seed, model in enumerate(seeds)
+        ]
+        for name, seeds in models.items()
+    }

@@ -10,6 +10,7 @@ import pyarrow as pa
 import yaml
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
+from dib_model.methods.base import method_named
 from pipelines.config import Config
 from pipelines.config.schema import Train
 from pipelines.console import activity
@@ -36,11 +37,6 @@ SPACE: dict[str, BaseDistribution] = {
     "embedding_prior": FloatDistribution(0.5, 200, log=True),
     "dense_prior": FloatDistribution(0.1, 200, log=True),
 }
-BOTTLENECK_SPACE: dict[str, BaseDistribution] = {
-    "gamma": FloatDistribution(0.001, 0.2, log=True),
-    "alpha_share": FloatDistribution(0.05, 0.99),  # α / γ, which keeps α below γ
-    "beta": FloatDistribution(1e-5, 0.1, log=True),
-}
 
 
 def applied(settings: Train, parameters: dict[str, Any]) -> Train:
@@ -54,7 +50,13 @@ def tune(bench: Workbench, settings: Train, trials: int) -> Train:
     """The best of `trials` trials, those of earlier runs included. The first is `settings`."""
     warehouse = bench.job.warehouse
     name = fingerprint(bench.job.days[bench.day], settings)
-    space = SPACE | (BOTTLENECK_SPACE if settings.method in ("dib", "rdib") else {})
+    method = method_named(settings.method)
+    if not method.learns:
+        return settings
+    space = SPACE | {
+        name: FloatDistribution(low, high, log=not name.endswith("_share"))
+        for name, low, high in method.searched
+    }
     done: dict[int, dict] = {}
     if warehouse.exists("trials"):
         earlier = warehouse.read("trials").where(f"study = {sql_text(name)} AND number < {trials}")

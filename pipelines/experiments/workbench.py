@@ -1,24 +1,36 @@
 """One export, on which many models are trained."""
 
-import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
+from typing import NamedTuple
 
-from pipelines import nightly, storage
+from pyspark.sql import DataFrame
+
+from pipelines import nightly
 from pipelines.config import Config
 from pipelines.config.schema import Train
 from pipelines.console import activity
-from pipelines.evaluate.metrics import Metrics, compute
+from pipelines.evaluate.job import judge
+from pipelines.evaluate.metrics import compute
+from pipelines.evaluate.slices import Metrics
+from pipelines.recommend.audience import Audience, audience
+from pipelines.recommend.lists import Wanted, top_k
 from pipelines.score.job import score
 from pipelines.stage import Job
 from pipelines.tables import on_days
+from pipelines.train.context import as_served
 from pipelines.train.job import run_training, scratch_folder
 from pipelines.train.launcher import check_slots
 from pipelines.train.preparation import prepare
 from pipelines.train.rank import Training
-from pipelines.train.store import publish
+from pipelines.train.store import load_encoder, publish
+
+
+class Trained(NamedTuple):
+    folder: str
+    logloss: float  # the best on validation
 
 
 @dataclass(frozen=True)
@@ -28,25 +40,39 @@ class Workbench:
     job: Job
     day: date
     training: Training
+    models: dict[Train, Trained] = field(default_factory=dict)
+    audiences: dict[date, Audience] = field(default_factory=dict)
 
     def validate(self, settings: Train) -> float:
         """The best validation log loss. No row of the day itself is read."""
-        history = self._train(replace(settings, refit=False))
-        return min(epoch["validation_logloss"] for epoch in history)
+        return self._train(replace(settings, refit=False))
 
-    def test(self, settings: Train) -> Metrics:
-        """The metrics that `dib run` would give on the day."""
-        self._train(settings)
-        # Executors cache a model by its folder, so each needs its own.
-        folder = f"{self.training.folder}/{uuid.uuid4().hex}"
-        publish(self.training.folder, folder)
+    def trained(self, settings: Train) -> Trained:
+        """The model that `dib run` would train. Its files last as long as the workbench."""
+        if settings not in self.models:
+            model = Trained(f"{self.training.folder}/{len(self.models)}", self._train(settings))
+            publish(self.training.folder, model.folder)
+            self.models[settings] = model
+        return self.models[settings]
+
+    def predictions(self, folders: Collection[str]) -> DataFrame:
+        """The day's, with each folder as its `model_id`."""
         rows = self.job.warehouse.read("features").where(on_days([self.day]))
-        predictions = score(rows, folder).localCheckpoint()
-        storage.remove(folder)
-        return compute(predictions)
+        rows = as_served(rows, self.job.read("item_stats", "stats"))
+        return score(rows, {folder: folder for folder in folders}).localCheckpoint()
 
-    def _train(self, settings: Train) -> list[dict]:
-        return run_training(self.job, replace(self.training, settings=settings), lambda _: None)
+    def judge_rows(self, folders: Collection[str]) -> Mapping[str, Metrics]:
+        return compute(self.predictions(folders))
+
+    def judge_lists(self, wanted: Wanted, day: date) -> Mapping[str, Metrics]:
+        if day not in self.audiences:
+            self.audiences[day] = audience(self.job, day, load_encoder(self.training.folder))
+        lists = top_k(self.audiences[day], wanted, self.job.config.recommend.k)
+        return judge(self.job, day, lists.localCheckpoint())
+
+    def _train(self, settings: Train) -> float:
+        history = run_training(self.job, replace(self.training, settings=settings), lambda _: None)
+        return min(epoch["validation_logloss"] for epoch in history)
 
 
 @contextmanager
@@ -57,6 +83,6 @@ def workbench(config: Config, day: date) -> Iterator[Workbench]:
     nightly.require_rows(run.plan, day, [stage])
     with scratch_folder(run.warehouse) as scratch:
         with activity("Encoding") as report:
-            job = run.job(stage, run.plan.needed["train"], report)
+            job = replace(run.job(stage, run.plan.needed["train"], report), inputs=run.plan.needed)
             training = prepare(job, day, scratch)
         yield Workbench(job, day, training)

@@ -1,10 +1,9 @@
 """The fields that a config declares, by their column names in `features`."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from dib_model.batch import ITEM, ITEM_ID, OTHER, USER_ID
 from pipelines.config import Config
 from pipelines.errors import DibError
 from pipelines.names import mentioned, slug, stored
@@ -99,20 +98,6 @@ def declared_fields(config: Config) -> list[Field]:
             raise DibError(f"fields: two different fields are named {name}")
     refuse_leaks(config)
     return fields
-
-
-def sides(config: Config, item_columns: Collection[str]) -> dict[Field, str]:
-    """What each field describes. `item_columns` are those that the item alone determines."""
-    of_item = {"item_id", *item_columns}
-    of_item |= {name for name, key in crosses(config).items() if of_item.issuperset(key)}
-    for name, key in counter_keys(config).items():
-        if of_item.issuperset(key):
-            of_item.update(*(counter_names(name, days) for days in config.fields.counter_windows))
-    ids = {"user_id": USER_ID, "item_id": ITEM_ID}
-    fields = declared_fields(config)
-    return {
-        field: ids.get(field.name, ITEM if field.name in of_item else OTHER) for field in fields
-    }
 
 
 def refuse_leaks(config: Config) -> None:

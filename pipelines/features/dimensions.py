@@ -1,6 +1,6 @@
 """Dimension tables, joined as of each event's day."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
@@ -65,15 +65,6 @@ def open_dimensions(
         lookups.append(Lookup(dimension, frame, log_key, sorted(wanted.intersection(offered))))
     require(source_columns(config), origins, "fields: no log or dimension has the column")
     return lookups
-
-
-def item_columns(lookups: Sequence[Lookup]) -> set[str]:
-    """The columns of dimensions that are keyed on the item, or on such a column."""
-    found = {"item_id", "log_item_id"}
-    for lookup in lookups:
-        if found.issuperset(lookup.log_key):
-            found.update(lookup.columns)
-    return found
 
 
 def require(names: Collection[str], known: Collection[str], problem: str, fix: str = "") -> None:

@@ -1,6 +1,6 @@
 """The features stage."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -36,24 +36,9 @@ def check_columns(spark: SparkSession, config: Config, log_columns: Collection[s
 
 
 def build(job: Job) -> dict[date, Outcome]:
-    config, warehouse, where = job.config, job.warehouse, on_days(job.days)
-    events = with_own_context(with_source_columns(job), config)
-
-    rows = events.where(where)
-    if declared.has_recent_clicks(config):
-        recent = history.recent_clicks(
-            events, config.fields.recent_clicks, config.fields.recent_days
-        )
-        rows = rows.join(recent.where(where), ["user_id", "event_date"], "left")
-    examination = job.read("position_stats", "stats") if "stats" in job.inputs else None
-    rated = history.with_expected_clicks(events, examination, config.stats)
-    for name, key in declared.counter_keys(config).items():
-        windows = sorted(set(config.fields.counter_windows))
-        counts = history.counters(rated, name, key, windows, bool(config.log.clicks))
-        rows = rows.join(counts.where(where), [*key, "event_date"], "left")
-
-    names = [field.name for field in declared.declared_fields(config)]
-    rows = rows.select(*dict.fromkeys([*EVENT_COLUMNS, *names]))
+    warehouse, where = job.warehouse, on_days(job.days)
+    names = [field.name for field in declared.declared_fields(job.config)]
+    rows = featured(job, job.read("events", "ingest"), None, job.days, names)
     if warehouse.retyped_columns("features", rows):
         # A field changed its kind. Other days are rebuilt from `events` when they are needed.
         job.ledger.mark("features", job.ledger.days("features"), DROPPED)
@@ -64,12 +49,42 @@ def build(job: Job) -> dict[date, Outcome]:
     return {day: Outcome(job.ledger.rows_out("ingest", [day]), n) for day, n in counted.items()}
 
 
-def with_source_columns(job: Job) -> DataFrame:
-    """Events with each column that a field is made from."""
+def featured(
+    job: Job,
+    events: DataFrame,
+    probes: DataFrame | None,
+    days: Collection[date],
+    names: Sequence[str],
+) -> DataFrame:
+    """The event columns and the fields in `names`, for `days`. `probes` are made-up events."""
+    config, where = job.config, on_days(days)
+    if probes:
+        events = events.unionByName(probes)
+    if set(names) - set(declared.IDS):
+        checked = () if probes else days
+        events = with_own_context(with_source_columns(job, events, checked), config)
+
+    rows = events.where(where)
+    if declared.has_recent_clicks(config) and declared.RECENT_CLICKS in names:
+        recent = history.recent_clicks(
+            events, config.fields.recent_clicks, config.fields.recent_days
+        )
+        rows = rows.join(recent.where(where), ["user_id", "event_date"], "left")
+    examination = job.read("position_stats", "stats") if "stats" in reads(config) else None
+    rated = history.with_expected_clicks(events, examination, config.stats)
+    windows = sorted(set(config.fields.counter_windows))
+    for name, key in declared.counter_keys(config).items():
+        if declared.counter_names(name, windows[0])[0] in names:
+            counts = history.counters(rated, name, key, windows, bool(config.log.clicks))
+            rows = rows.join(counts.where(where), [*key, "event_date"], "left")
+    return rows.select(*dict.fromkeys([*EVENT_COLUMNS, *names]))
+
+
+def with_source_columns(job: Job, events: DataFrame, checked: Collection[date]) -> DataFrame:
+    """Events with each column that a field is made from. Numbers are `checked` on those days."""
     lookups = open_dimensions(job.warehouse.spark, job.config, job.index.columns)
     looked_up = {name for lookup in lookups for name in lookup.columns}
     wanted = declared.source_columns(job.config).union(*(lookup.log_key for lookup in lookups))
-    events = job.read("events", "ingest")
     held = set(events.columns)
 
     def source(name: str) -> Column:
@@ -79,7 +94,7 @@ def with_source_columns(job: Job) -> DataFrame:
 
     logged = sorted(wanted - looked_up - set(EVENT_COLUMNS))
     events = events.select(*EVENT_COLUMNS, *(source(name).alias(name) for name in logged))
-    check_numbers(events.where(on_days(job.days)), logged, job.config)
+    check_numbers(events.where(on_days(checked)), logged, job.config)
     events = typed(events, logged, job.config)
     for lookup in lookups:
         if lookup.columns:

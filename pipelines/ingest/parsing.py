@@ -143,8 +143,9 @@ def day_of(log: Log, run_date: date) -> Column:
     if log.time:
         return F.when(F.year("event_time").between(1971, 2199), F.to_date("event_time"))
     repeat = F.row_number().over(Window.partitionBy(FILE, "_context").orderBy("label"))
-    drawn = F.pmod(F.xxhash64("_context", repeat), F.lit(10**6)) < log.test_share * 10**6
-    is_test = F.col("uniform") if log.uniform else drawn
+    drawn = F.pmod(F.xxhash64("_context", repeat), F.lit(10**6)) / 10**6
+    is_drawn = drawn < (log.uniform_test_share if log.uniform else log.test_share)
+    is_test = is_drawn & F.col("uniform") if log.uniform else is_drawn
     return F.when(is_test, run_date).otherwise(run_date - timedelta(1))
 
 

@@ -1,17 +1,17 @@
 """The scoring stage."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from pipelines.ledger import Outcome
 from pipelines.names import EVENT_COLUMNS
 from pipelines.stage import Job
 from pipelines.tables import on_days
+from pipelines.train.context import as_served
 from pipelines.train.job import model_folder, model_id
 from pipelines.train.store import load_encoder, load_model
 
@@ -20,31 +20,34 @@ def build(job: Job) -> dict[date, Outcome]:
     for day in job.days:
         name, where = model_id(day, job.inputs["train"][day]), on_days([day])
         rows = job.read("features", "features").where(where)
-        scored = score(rows, model_folder(job.warehouse, name))
-        job.warehouse.replace("predictions", scored.withColumn("model_id", F.lit(name)), where)
+        rows = as_served(rows, job.read("item_stats", "stats"))
+        scored = score(rows, {name: model_folder(job.warehouse, name)})
+        job.warehouse.replace("predictions", scored, where)
     counted = job.warehouse.count_by_day("predictions", job.days)
     return {day: Outcome(job.ledger.rows_out("features", [day]), n) for day, n in counted.items()}
 
 
-def score(features: DataFrame, folder: str) -> DataFrame:
-    """The event columns, with `score` and `probability` from the model in `folder`."""
-    carried = list(EVENT_COLUMNS)
+def score(features: DataFrame, folders: Mapping[str, str]) -> DataFrame:
+    """The event columns, with `score` and `probability` from the model in each of `folders`.
+
+    Those are by `model_id`, and share an encoder. `features` must be `as_served`.
+    """
+    carried, first = list(EVENT_COLUMNS), next(iter(folders.values()))
 
     def predict(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         import torch
 
-        from dib_model.batch import Batch
-
         torch.set_num_threads(1)
-        encoder, model = load_encoder(folder), load_model(folder)
+        encoder, models = load_encoder(first), {n: load_model(f) for n, f in folders.items()}
         for rows in batches:
-            ids = torch.from_numpy(encoder.ids(rows))
-            position = torch.from_numpy(encoder.position_codes(rows["position"]))
-            unknown = torch.full((len(ids),), torch.nan)
-            scores, chances = model.predict(Batch(ids, unknown, position, unknown))
-            result = rows.select(carried).append_column("score", pa.array(scores.numpy()))
-            yield result.append_column("probability", pa.array(chances.numpy()))
+            batch = encoder.batch(rows)
+            for name, model in models.items():
+                scores, chances = (values.numpy() for values in model.predict(batch))
+                added = [scores, chances, pa.repeat(name, len(rows))]
+                yield pa.record_batch([*rows.select(carried).columns, *added], names)
 
     schema = StructType(list(features.select(carried).schema))
-    schema.add("score", "double").add("probability", "double")
-    return features.select(*carried, *load_encoder(folder).columns()).mapInArrow(predict, schema)
+    schema.add("score", "double").add("probability", "double").add("model_id", "string")
+    names = schema.names
+    inputs = features.select(*carried, "_clicks", "_popularity", *load_encoder(first).columns())
+    return inputs.mapInArrow(predict, schema)

@@ -18,7 +18,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from safetensors.numpy import load, save
 
-from dib_model.batch import NULL, PADDING, RESERVED_ROWS, UNSEEN, Layout
+from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, RESERVED_ROWS, UNSEEN, Batch, Layout
 from pipelines.features.declared import Field
 
 NULL_HASH = 42  # Spark's xxhash64 of null is its seed
@@ -55,18 +55,40 @@ class Encoder:
     def _indexes(self) -> list[pd.Index]:
         return [pd.Index(values) for values in self.values]
 
-    def columns(self) -> list[Column]:
-        return hashed(self.fields, max(self.widths))
+    @property
+    def one_sided_fields(self) -> list[str]:
+        return [f.name for f, side in zip(self.fields, self.sides, strict=True) if side != PAIR]
+
+    def columns(self, *sides: str) -> list[Column]:
+        """Of all fields, or of those that describe one of `sides`."""
+        every = zip(hashed(self.fields, max(self.widths)), self.sides, strict=True)
+        return [column for column, side in every if side in sides or not sides]
+
+    def context(self, rows: pa.Table | pa.RecordBatch) -> dict[str, NDArray]:
+        """Those of a batch's other columns that `rows` has, each after an underscore."""
+        given = {name: rows[f"_{name}"] for name in COLUMNS if f"_{name}" in rows.column_names}
+        found = {name: np.array(c.fill_null(0), COLUMNS[name]) for name, c in given.items()}
+        if "position" in rows.column_names:
+            found["position"] = self.position_codes(rows["position"])
+        return found
+
+    def batch(self, rows: pa.Table | pa.RecordBatch) -> Batch:
+        from torch import from_numpy
+
+        columns = {name: from_numpy(values) for name, values in self.context(rows).items()}
+        return Batch.of(from_numpy(self.ids(rows)), **columns)
 
     def ids(self, rows: pa.Table | pa.RecordBatch) -> NDArray[np.int32]:
-        """[rows, slots]."""
+        """[rows, slots]. A field that `rows` lacks counts as unseen."""
         slots = np.full((sum(self.widths), len(rows)), PADDING, np.int32)
-        start = 0
+        columns, start = dict(zip(rows.column_names, rows.columns, strict=True)), 0
         for number, (field, offset) in enumerate(
             zip(self.fields, self.layout.offsets, strict=False)
         ):
-            column, width = rows[f"_{number}"], self.widths[number]
-            if field.kind == "multi":
+            column, width = columns.get(f"_{number}"), self.widths[number]
+            if column is None:
+                slots[start] = offset + UNSEEN
+            elif field.kind == "multi":
                 slots[start] = offset + NULL
                 column = pc.list_slice(column, 0, width)
                 row = np.asarray(pc.list_parent_indices(column))

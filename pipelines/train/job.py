@@ -10,6 +10,7 @@ from datetime import date
 import pyarrow as pa
 
 from pipelines import storage
+from pipelines.config import Config
 from pipelines.errors import DivergenceError, describe
 from pipelines.ledger import Outcome
 from pipelines.stage import Job
@@ -33,12 +34,14 @@ MODELS = pa.schema(
         "validation_rows": pa.int64(),
         "validation_logloss": pa.float64(),
         "validation_auc": pa.float64(),
+        "conformity": pa.float64(),
         "history": pa.string(),
     }
 )
 # Reader options and Spark settings can hold credentials.
 UNRECORDED = {
     "spark": True,
+    "recommend": True,
     "log": {"options": True, "clicks": {"options"}},
     "dimensions": {"__all__": {"options"}},
 }
@@ -55,6 +58,10 @@ def model_folder(warehouse: Warehouse, name: str) -> str:
 
 def has_files(warehouse: Warehouse, day: date, fingerprint: str) -> bool:
     return storage.exists(f"{model_folder(warehouse, model_id(day, fingerprint))}/model.json")
+
+
+def reads(config: Config) -> dict[str, tuple[int, int]]:
+    return {"features": (-config.train.window_days, -1), "stats": (-config.train.window_days, 0)}
 
 
 def build(job: Job) -> dict[date, Outcome]:
@@ -86,12 +93,10 @@ def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
 
 
 def train(job: Job, day: date, scratch: str) -> Outcome:
-    warehouse, settings = job.warehouse, job.config.train
-    name = model_id(day, job.days[day])
+    warehouse, name = job.warehouse, model_id(day, job.days[day])
     folder = model_folder(warehouse, name)
     job.report("encoding", 0)
     training = prepare(job, day, scratch)
-    rows = sum(training.training.chunks.values())
 
     def show(news: dict) -> None:
         best = f", best validation log loss {news['logloss']:.4f}" if news["logloss"] else ""
@@ -102,7 +107,7 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
     publish(scratch, folder)
     best = min(history, key=lambda epoch: epoch["validation_logloss"])
     row = {
-        **asdict(settings),
+        **asdict(training.resolved()),
         **best,
         "event_date": day,
         "model_id": name,
@@ -110,8 +115,8 @@ def train(job: Job, day: date, scratch: str) -> Outcome:
         "path": folder,
         "config": job.config.model_dump_json(exclude=UNRECORDED),  # type: ignore[arg-type]
         "table_versions": json.dumps(training.table_versions),
-        "training_rows": rows,
-        "validation_rows": sum(training.validation.chunks.values()),
+        "training_rows": training.training.rows,
+        "validation_rows": training.validation.rows,
         "history": json.dumps(history, ensure_ascii=False),
     }
     warehouse.replace("models", warehouse.frame([row], MODELS), of_model(day, name))

@@ -1,5 +1,6 @@
 """From a window of `features` to an encoder and shards, ready for the ranks."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
@@ -8,41 +9,55 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.config import Config
+from pipelines.config.schema import Train
 from pipelines.console import say
 from pipelines.errors import DibError
-from pipelines.features.declared import IDS, sides
-from pipelines.features.dimensions import item_columns, open_dimensions
+from pipelines.features.declared import IDS
+from pipelines.features.dimensions import open_dimensions
 from pipelines.ingest.events import known_on
 from pipelines.stage import Job, listed, span
+from pipelines.stats.conformity import conformity
 from pipelines.stats.positions import capped
 from pipelines.tables import on_days
+from pipelines.train.context import as_served, as_trained
 from pipelines.train.export import export
 from pipelines.train.rank import Training
-from pipelines.train.split import TRAINING, VALIDATION, with_split
+from pipelines.train.sides import field_sides
+from pipelines.train.split import TRAINING, VALIDATION, is_used, validation_day, with_split
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import fit_encoder
 
 READ = ("features", "item_stats", "position_stats")
+NO_UNIFORM = "; check log.uniform, and for a log with no time set log.uniform_test_share below 1"
 
 
 def prepare(job: Job, day: date, folder: str) -> Training:
-    """Fit the encoder, and export the window's ranked rows, both into `folder`."""
-    settings = job.config.train
+    """Fit the encoder, and export the window's rows, both into `folder`."""
+    config, settings = job.config, job.config.train
     versions = {table: job.warehouse.version(table) for table in READ}
-    rows, cells = training_rows(job, day, versions)
-    places = job.read("position_stats", "stats", versions["position_stats"]).where(on_days([day]))
-    curve = sorted(places.select("position", "examination_ranked").collect())
-
-    lookups = open_dimensions(job.warehouse.spark, job.config, job.index.columns)
-    fields = sides(job.config, item_columns(lookups))
-    fields = {f: side for f, side in fields.items() if settings.side_features or f.name in IDS}
-    encoder = fit_encoder(rows, int(cells.rows.sum()), fields, [p for p, _ in curve], settings)
-    save_part(folder, "encoder", *encoder.dumps())
+    rows, cells = training_rows(job, day, versions["features"])
     by_day = cells.groupby("event_date").rows.sum().to_dict()
-    splits = with_split(rows, by_day, settings.validation_share)
+    items = job.read("item_stats", "stats", versions["item_stats"])
+    places = job.read("position_stats", "stats", versions["position_stats"]).where(on_days([day]))
+    curve = {row.position: row.examination_ranked for row in places.orderBy("position").collect()}
+
+    lookups = open_dimensions(job.warehouse.spark, config, job.index.columns)
+    fields = field_sides(rows, config, lookups)
+    fields = {f: side for f, side in fields.items() if settings.side_features or f.name in IDS}
+    encoder = fit_encoder(rows, int(cells.rows.sum()), fields, list(curve), settings)
+    save_part(folder, "encoder", *encoder.dumps())
+    splits = with_split(rows, by_day, settings)
     counts: dict[str, int] = dict(splits.groupBy("_split").count().collect())
+    if settings.uniform_validation_share and VALIDATION not in counts:
+        raise DibError(f"train.uniform_validation_share leaves no row to validate on{NO_UNIFORM}")
+    splits = as_trained(splits, items, sorted(by_day), day, config.stats)
     exports = export(splits, counts, encoder, folder, settings.workers)
 
+    herding = 0.0
+    if settings.conformity is None and len(by_day) > 2:
+        ranked, days = as_served(rows.where("NOT uniform"), items), (day - min(by_day)).days
+        herding = conformity(ranked, items.where(on_days([day])), days, curve, config.stats)
     codes = encoder.position_codes(pa.array(cells.place, pa.int64()))
     return Training(
         settings,
@@ -52,32 +67,29 @@ def prepare(job: Job, day: date, folder: str) -> Training:
         folder,
         int(cells.clicks.sum()),
         np.bincount(codes, cells.rows, len(curve) + 1).astype(int).tolist(),
-        [1.0, *(examination for _, examination in curve)],
-        float(cells.weight.sum()) / int(cells.rows.sum()),
+        [1.0, *curve.values()],
+        herding,
+        validation_day(by_day, settings),
         versions,
     )
 
 
-def training_rows(job: Job, day: date, versions: dict[str, int]) -> tuple[DataFrame, pd.DataFrame]:
+def training_rows(job: Job, day: date, version: int) -> tuple[DataFrame, pd.DataFrame]:
     """The rows, labelled as they were when `day` began, and their totals by day and position."""
     config = job.config
     window = span(day, -config.train.window_days, -1)
-    rows = job.read("features", "features", versions["features"]).where(on_days(window))
-    stats = job.read("item_stats", "stats", versions["item_stats"]).where(on_days([day]))
-    rows = with_propensity(rows.where(~F.col("uniform")), stats, config.stats.min_propensity)
+    rows = job.read("features", "features", version).where(on_days(window))
+    rows = rows.where(is_used(config.train))
     rows = rows.withColumn("label", F.when(known_on() < day, F.col("label")).otherwise(0))
-    places = rows.groupBy("event_date", capped(config.stats).alias("place"))
-    inverse = (1 / F.col("propensity")).cast("decimal(28,9)")
-    totals = places.agg(
-        F.count("*").alias("rows"), F.sum("label").alias("clicks"), F.sum(inverse).alias("weight")
+    totals = rows.groupBy("event_date", capped(config.stats).alias("place")).agg(
+        F.count("*").alias("rows"),
+        F.sum("label").alias("clicks"),
+        F.count_if("uniform").alias("uniform"),
     )
     cells = totals.toArrow().to_pandas()
-
-    count, clicks = cells.rows.sum(), cells.clicks.sum()
-    if clicks in (0, count):
-        found = f"all {count:,} rows have label {int(clicks > 0)}" if count else "all are uniform"
-        fix = "log.clicks.key" if config.log.clicks else "log.label" if count else "log.uniform"
-        raise DibError(f"nothing to learn from {listed(window)}: {found}; check {fix}")
+    check_labels(cells, window, config)
+    if config.train.uniform_training_share and not cells.uniform.any():
+        raise DibError(f"train.uniform_training_share leaves no row to train on{NO_UNIFORM}")
     if config.log.clicks:
         is_covered = cells.groupby("event_date").clicks.transform("sum") > 0
         if uncovered := set(cells.event_date[~is_covered]):
@@ -86,9 +98,16 @@ def training_rows(job: Job, day: date, versions: dict[str, int]) -> tuple[DataFr
     return rows, cells
 
 
-def with_propensity(rows: DataFrame, item_stats: DataFrame, least: float) -> DataFrame:
-    """The logged propensity where there is one, and else the item's, clipped from below."""
-    estimated = item_stats.select("item_id", F.col("propensity").alias("_estimated"))
-    known = F.coalesce("propensity", "_estimated")
-    joined = rows.join(estimated, "item_id", "left")
-    return joined.withColumn("propensity", F.greatest(known, F.lit(least))).drop("_estimated")
+def check_labels(cells: pd.DataFrame, window: Sequence[date], config: Config) -> None:
+    count, clicks = cells.rows.sum(), cells.clicks.sum()
+    if clicks == 0 or (clicks == count and not has_sampled_negatives(config.train)):
+        found = f"all {count:,} rows have label {int(clicks > 0)}" if count else "all are uniform"
+        fix = "log.clicks.key" if config.log.clicks else "log.label" if count else "log.uniform"
+        fix += ", or for a log of clicks alone set train.sampled_negatives" * bool(clicks)
+        raise DibError(f"nothing to learn from {listed(window)}: {found}; check {fix}")
+
+
+def has_sampled_negatives(settings: Train) -> bool:
+    from dib_model.methods.base import method_named
+
+    return bool(settings.sampled_negatives or method_named(settings.method).is_pairwise)

@@ -1,7 +1,8 @@
 """What each rank does."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from datetime import date
 from typing import TYPE_CHECKING
 
 from dib_model.settings import Settings
@@ -26,8 +27,13 @@ class Training:
     clicks: int
     shown: list[int]  # by position code
     examination: list[float]  # likewise
-    mean_inverse_propensity: float
+    conformity: float  # as estimated: the settings' own wins
+    validation_day: date | None  # None if a share of the rows validates
     table_versions: dict[str, int]
+
+    def resolved(self) -> Settings:
+        is_given = self.settings.conformity is not None
+        return self.settings if is_given else replace(self.settings, conformity=self.conformity)
 
     def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
         import torch
@@ -38,9 +44,9 @@ class Training:
         from pipelines.train.reader import Shard
 
         layout = load_encoder(self.folder).layout
-        model = Model(self.settings, layout)
+        model = Model(self.resolved(), layout)
         model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
-        model.method.mean_inverse_propensity = self.mean_inverse_propensity
+        model.method.mean_inverse_propensity = self.training.weight / self.training.rows
         training, validation = (
             Shard(export, collectives.rank, sum(layout.widths))
             for export in (self.training, self.validation)

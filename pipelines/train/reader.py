@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dib_model.batch import Batch
+from dib_model.batch import COLUMNS, Batch
 from pipelines.errors import DibError
 from pipelines.train.export import Export
 from pipelines.train.petastorm_bridge import read_in_order
@@ -23,7 +23,7 @@ class Shard:
         self.export, self.rank, self.slots = export, rank, slots
 
     def __len__(self) -> int:
-        return sum(self.export.chunks.values())
+        return self.export.rows
 
     def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
         export, rng = self.export, np.random.default_rng([seed, epoch])
@@ -50,9 +50,5 @@ class Shard:
     def _as_batch(self, group: Any) -> Batch:
         columns = group._asdict() if group else defaultdict(list)
         ids = np.frombuffer(bytearray().join(columns["ids"]), np.int32).reshape(-1, self.slots)
-        return Batch(
-            torch.from_numpy(ids),
-            torch.tensor(columns["label"], dtype=torch.float32),
-            torch.tensor(columns["position"], dtype=torch.int64),
-            torch.tensor(columns["propensity"], dtype=torch.float32),
-        )
+        others = (torch.from_numpy(np.array(columns[n], kind)) for n, kind in COLUMNS.items())
+        return Batch(torch.from_numpy(ids), *others)

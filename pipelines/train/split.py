@@ -6,19 +6,41 @@ from datetime import date
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from pipelines.config.schema import Train
+
 TRAINING, VALIDATION = "training", "validation"
 FALLBACK_SHARE = 0.2
 
 
-def with_split(rows: DataFrame, by_day: Mapping[date, int], share: float | None) -> DataFrame:
-    """Add `_split`. With no `share`, the last day validates, unless it is a few stray rows or
-    leaves too few to train on. `by_day` counts the rows."""
-    days, total = sorted(by_day), sum(by_day.values())
-    if share is None and min(1000, 0.01 * total) <= by_day[days[-1]] <= 0.8 * total:
-        validates = F.col("event_date") == max(days)
+def lot(purpose: str) -> Column:
+    """A number in [0, 1) for each event, the same in every run."""
+    return F.pmod(F.xxhash64("event_date", "event_id", F.lit(purpose)), F.lit(2**30)) / 2**30
+
+
+def is_used(settings: Train) -> Column:
+    share = settings.uniform_training_share + settings.uniform_validation_share
+    return ~F.col("uniform") | (lot("uniform") < share)
+
+
+def with_split(rows: DataFrame, by_day: Mapping[date, int], settings: Train) -> DataFrame:
+    """Add `_split`, and down-sample the negatives. `by_day` counts the rows."""
+    if settings.uniform_validation_share:
+        validates = F.col("uniform") & (lot("uniform") < settings.uniform_validation_share)
+    elif day := validation_day(by_day, settings):
+        validates = F.col("event_date") == day
     else:
-        validates = share_of_each_user(share or FALLBACK_SHARE)
-    return rows.withColumn("_split", F.when(validates, VALIDATION).otherwise(TRAINING))
+        validates = share_of_each_user(settings.validation_share or FALLBACK_SHARE)
+    rows = rows.withColumn("_split", F.when(validates, VALIDATION).otherwise(TRAINING))
+    return rows.where((F.col("label") == 1) | (lot("negatives") < settings.negative_share))
+
+
+def validation_day(by_day: Mapping[date, int], settings: Train) -> date | None:
+    """The last, unless a share is set, or it is a few stray rows or leaves too few to train."""
+    last, total = max(by_day), sum(by_day.values())
+    has_share = settings.validation_share or settings.uniform_validation_share
+    return (
+        last if not has_share and min(1000, 0.01 * total) <= by_day[last] <= 0.8 * total else None
+    )
 
 
 def share_of_each_user(share: float) -> Column:

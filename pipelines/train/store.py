@@ -11,7 +11,7 @@ from pipelines.train.encoder import Encoder
 if TYPE_CHECKING:
     from dib_model.model import Model
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save_part(folder: str, name: str, description: str, arrays: bytes) -> None:

@@ -1,0 +1,65 @@
+"""Means over seeds with their intervals, and how they are shown."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from rich import box
+from rich.table import Table
+from scipy.stats import sem, t
+
+from pipelines.errors import DibError, suggest
+from pipelines.evaluate.slices import Metrics
+
+VALIDATION = "validation", "logloss"
+LOWER_IS_BETTER = ("logloss", "normalised_entropy", "gini")
+
+
+def margin(values: NDArray) -> float:
+    """Half the width of Student's 95% interval for the mean."""
+    return float(t.ppf(0.975, len(values) - 1) * sem(values))
+
+
+def summarise(runs: Sequence[Metrics], baseline: Sequence[Metrics]) -> list[dict]:
+    """Each metric's mean over seeds, and its difference from the baseline's, paired by seed."""
+    rows = []
+    for key in sorted(set(runs[0]).intersection(*runs, *baseline)):
+        own, theirs = (np.array([run[key] for run in side]) for side in (runs, baseline))
+        rows.append(
+            {"slice": key[0], "metric": key[1], "mean": own.mean(), "margin": margin(own)}
+            | {"difference": (own - theirs).mean(), "difference_margin": margin(own - theirs)}
+        )
+    return rows
+
+
+def against_baseline(row: dict) -> str:
+    gap, doubt = row["difference"], row["difference_margin"]
+    gain = -gap if row["metric"] in LOWER_IS_BETTER else gap
+    verdict = "better" if gain > doubt else "worse" if gain < -doubt else "tie"
+    return f"{gap:+.4f} ± {doubt:.4f} {verdict}"
+
+
+def as_table(rows: Sequence[dict], metrics: Sequence[str], baseline: str) -> Table:
+    """Of one backbone: on the uniform slice, or failing that on all rows."""
+    found = {(row["method"], row["slice"], row["metric"]): row for row in rows}
+    has_uniform = (baseline, "uniform", "rows") in found
+    where = "the uniform slice" if has_uniform else "all rows, which rewards their bias"
+    table = Table("method", title=f"{rows[0]['backbone']} on {where}", box=box.MARKDOWN)
+    table.caption = "± is a 95% interval over seeds"
+    keys = []
+    for metric in metrics:
+        key = "uniform" if (baseline, "uniform", metric) in found else "all", metric
+        if (baseline, *key) not in found:
+            known = {row["metric"] for row in rows}
+            raise DibError(f"the day's rows give no {metric}; {suggest(metric, known)}")
+        keys.append(key)
+        table.add_column(metric)
+        table.add_column(f"against {baseline}")
+    table.add_column("validation log loss")
+    for method in dict.fromkeys(row["method"] for row in rows):
+        cells = []
+        for row in (found[method, *key] for key in keys):
+            cells += [f"{row['mean']:.4f} ± {row['margin']:.4f}"]
+            cells += ["" if method == baseline else against_baseline(row)]
+        table.add_row(method, *cells, f"{found[method, *VALIDATION]['mean']:.4f}")
+    return table

@@ -1,0 +1,58 @@
+"""What `item_stats` says of a row's item, as the `_` columns that become a batch's."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from pipelines.config.schema import Stats
+
+
+def as_served(rows: DataFrame, item_stats: DataFrame) -> DataFrame:
+    """Add what was known when the row's day began."""
+    known = (F.col(name).alias(f"_{name}") for name in ("clicks", "popularity"))
+    stats = item_stats.select(
+        "event_date", "item_id", *known, F.col("popularity_forecast").alias("_forecast")
+    )
+    return rows.join(stats, ["event_date", "item_id"], "left")
+
+
+def as_trained(
+    rows: DataFrame, item_stats: DataFrame, window: Sequence[date], day: date, settings: Stats
+) -> DataFrame:
+    """Add every column of a batch but the ids and the position. `window` has the rows' days."""
+
+    def period(of: Column) -> Column:
+        return F.floor((F.datediff(F.lit(day), of) - 1) / settings.period_days)
+
+    # A row of statistics may serve its own day, the period that it closes, and the whole window.
+    dated, served = F.col("event_date"), F.col("_served")
+    is_own_day, is_last = served == dated, dated == day
+    closes = F.date_sub(F.lit(day), (period(served) * settings.period_days).cast("int")) == dated
+    spread = item_stats.withColumn("_served", F.explode(F.array(*map(F.lit, window))))
+    stats = (
+        spread.where(is_own_day | closes | is_last)
+        .groupBy(served, "item_id")
+        .agg(
+            F.max(F.when(is_own_day, F.col("clicks"))).alias("_clicks"),
+            F.max(F.when(is_own_day, F.col("popularity"))).alias("_popularity"),
+            F.max(F.when(closes, F.col("popularity"))).alias("_own_popularity"),
+            F.max(F.when(is_last, F.col("propensity"))).alias("_estimated"),
+        )
+    )
+    joined = rows.join(
+        stats.withColumnRenamed("_served", "event_date"), ["event_date", "item_id"], "left"
+    )
+    estimated = F.when(F.col("uniform"), 1.0).otherwise(F.col("_estimated"))
+    chance = F.greatest(F.coalesce("propensity", estimated), F.lit(settings.min_propensity))
+    return joined.withColumns(
+        {
+            "_label": F.col("label"),
+            "_propensity": chance,
+            "_uniform": F.col("uniform").cast("int"),
+            "_key": F.xxhash64("event_date", "event_id"),
+            "_item": F.xxhash64("item_id"),
+            "_period": period(F.col("event_date")),
+        }
+    )
