@@ -23,3 +23,9 @@ recommend:
 
 train:
   backbone: mf
+  dim: 8
+  learning_rate: 0.001
+  batch_size: 128
+  epochs: 40
+  patience: 4
+  refit: all

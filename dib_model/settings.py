@@ -55,7 +55,7 @@ class Settings:
     batch_size: int | None = bounded(None, ge=1, le=2**20)
     epochs: int = bounded(10, ge=1)
     patience: int = bounded(2, ge=1)
-    refit: bool = True
+    refit: bool | Literal["all"] = True
 
     def __post_init__(self) -> None:
         for setting, name in (("backbone", self.backbone), ("method", self.method)):

@@ -84,7 +84,9 @@ def tune(bench: Workbench, settings: Train, trials: int) -> Train:
 def propose(done: list[dict], space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:
     """A function of the trials so far, so a search that resumes goes where it would have gone."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sampler = optuna.samplers.TPESampler(seed=(seed * 10_007 + len(done)) % 2**32)
+    sampler = optuna.samplers.TPESampler(
+        n_startup_trials=5, seed=(seed * 10_007 + len(done)) % 2**32
+    )
     study = optuna.create_study(sampler=sampler)
     for row in done[1:]:
         if (value := row["validation_logloss"]) is not None:

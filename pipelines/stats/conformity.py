@@ -18,7 +18,7 @@ from pipelines.stats.positions import capped
 
 MAX_CELLS = 500_000  # items by days that come to the driver: those of the most shown items
 POWERS = np.linspace(0, 1, 101)
-SIGNIFICANT = 3  # standard errors
+SIGNIFICANT = 2  # standard errors
 
 
 def conformity(

@@ -39,14 +39,19 @@ class Training:
         import torch
 
         from dib_model import checkpoint
-        from dib_model.loop import Progress, fit
+        from dib_model.loop import Progress
         from dib_model.model import Model
+        from dib_model.refit import trained
         from pipelines.train.reader import Shard
 
         layout = load_encoder(self.folder).layout
-        model = Model(self.resolved(), layout)
-        model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
-        model.method.mean_inverse_propensity = self.training.weight / self.training.rows
+
+        def start(settings: Settings) -> Model:
+            model = Model(settings, layout)
+            model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
+            model.method.mean_inverse_propensity = self.training.weight / self.training.rows
+            return model
+
         training, validation = (
             Shard(export, collectives.rank, sum(layout.widths))
             for export in (self.training, self.validation)
@@ -59,7 +64,7 @@ class Training:
                 send(progress._asdict())
                 sent = time.monotonic()
 
-        history = fit(model, training, validation, collectives, report)
+        model, history = trained(start, self.resolved(), training, validation, collectives, report)
         if collectives.rank == 0:
             save_part(self.folder, "model", *checkpoint.dumps(model))
         return [asdict(epoch) for epoch in history]

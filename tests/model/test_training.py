@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from dib_model import checkpoint
-from dib_model.batch import NULL, UNSEEN
+from dib_model.batch import NULL, UNSEEN, Batch
 from dib_model.collectives import Collectives
 from dib_model.loop import logits_and_labels
 from dib_model.model import Model
@@ -71,6 +72,14 @@ def test_a_loaded_model_scores_a_row_alike_in_any_company():
     for rows in (slice(0), slice(5, 6), slice(13, 70)):
         for ours, theirs in zip(model.predict(batch), loaded.predict(batch[rows]), strict=True):
             assert torch.equal(ours[rows], theirs)
+
+
+def test_a_model_of_format_1_scores_as_it_did():
+    stored = Path(__file__).parent / "released/format1.json"
+    model = checkpoint.loads(stored.read_text(), stored.with_suffix(".safetensors").read_bytes())
+    ids = torch.tensor([[13, 26, 39, 49, 0, 0], [17, 31, 42, 47, 45, 45]]).int()
+    found = torch.cat(model.predict(Batch.of(ids, position=torch.tensor([2, 2]))))
+    assert found.tolist() == pytest.approx([0.926982, 0.095513, 0.493683, 0.050465], abs=1e-6)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1))

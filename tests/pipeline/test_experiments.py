@@ -5,7 +5,7 @@ from scipy.stats import ttest_1samp, ttest_rel
 from pipelines import nightly
 from pipelines.cli import main
 from pipelines.config import load_config
-from pipelines.experiments.compare import summarise
+from pipelines.experiments.summary import summarise
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 
@@ -36,7 +36,7 @@ def test_tune_resumes_and_compare_reports_what_a_run_would(spark, tmp_path, caps
     assert list(trials.number) == [0, 1, 2, 3]
 
     assert dib("compare", "--conf", tuned, "--methods", "dib", "--seeds", 2) == 0
-    assert "AUC on the uniform slice" in capsys.readouterr().out
+    assert "dcn_v2 on the uniform slice" in capsys.readouterr().out
     assert not (tmp_path / "warehouse/predictions").exists()
     assert not any((tmp_path / "warehouse/_exports").iterdir())
 
@@ -56,6 +56,8 @@ def test_tune_resumes_and_compare_reports_what_a_run_would(spark, tmp_path, caps
     ("arguments", "message"),
     [
         (["compare", "--methods", "dib,nope"], "not 'nope'"),
+        (["compare", "--methods", "bpr-xqad"], "did you mean 'xquad'"),
+        (["compare", "--metrics", "ndcg@7"], "unknown metric"),
         (["tune", "--out", "dib.yaml"], "its comments"),
     ],
 )

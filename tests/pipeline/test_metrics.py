@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from pipelines.evaluate.metrics import compute
 
@@ -34,16 +34,26 @@ def test_metrics_equal_scikit_learn(spark, decimals):
             "score": chance.round(decimals),
             "probability": chance * rng.choice([1, 0.5], 3000),
             "uniform": rng.random(3000) < 0.3,
+            "event_id": np.arange(3000),
+            "model_id": "m",
         }
     )
     slices = {"all": rows, "uniform": rows[rows.uniform]}
     expected = {(s, name): v for s, part in slices.items() for name, v in oracle(part).items()}
-    assert compute(spark.createDataFrame(rows).repartition(3)) == pytest.approx(expected, abs=1e-12)
+    found = compute(spark.createDataFrame(rows).repartition(3))["m"]
+    assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-12)
+
+    users = [user for _, user in rows.groupby("user_id") if user.label.any()]
+    by_user = [ndcg_score([user.label], [user.score], k=5) for user in users]
+    # scikit-learn averages over the orders of tied rows, where one order is drawn here.
+    assert found["all", "ndcg@5"] == pytest.approx(
+        np.mean(by_user), abs=10 ** -(1.5 + decimals / 2)
+    )
 
 
 def test_what_one_class_leaves_undefined_is_left_out(spark):
     rows = pd.DataFrame(
         {"user_id": "u", "label": 0, "score": [0.1, 0.2], "probability": 0.5, "uniform": False}
-    )
+    ).assign(event_id=[1, 2], model_id="m")
     expected = {("all", "rows"): 2, ("all", "click_rate"): 0, ("all", "logloss"): np.log(2)}
-    assert compute(spark.createDataFrame(rows)) == pytest.approx(expected)
+    assert compute(spark.createDataFrame(rows))["m"] == pytest.approx(expected)

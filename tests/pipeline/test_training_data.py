@@ -10,15 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
-from dib_model.batch import NULL, OTHER, PADDING, UNSEEN
-from pipelines.config.schema import Train
+from dib_model.batch import COLUMNS, NULL, OTHER, PADDING, UNSEEN
+from pipelines.config.schema import Stats, Train
 from pipelines.errors import DibError
 from pipelines.features.declared import Field
 from pipelines.train import export as exporting
+from pipelines.train.context import as_trained
 from pipelines.train.encoder import NULL_HASH, Encoder, hashed
-from pipelines.train.preparation import with_propensity
 from pipelines.train.reader import Shard
-from pipelines.train.split import VALIDATION, with_split
+from pipelines.train.sides import steady_for_an_item
+from pipelines.train.split import VALIDATION, is_used, with_split
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import bin_edges, fit_encoder
 from tests.pipeline.logs import DAY
@@ -80,17 +81,56 @@ def test_a_share_of_each_users_rows_validates(spark, earlier, last, share):
         F.col("id").cast("string").alias("event_id"),
         (F.col("id") % 50).cast("string").alias("user_id"),
         F.lit(DAY).alias("event_date"),
+        F.lit(0).alias("label"),
     )
-    held = with_split(rows, by_day, share).where(F.col("_split") == VALIDATION)
+    held = with_split(rows, by_day, Train(validation_share=share)).where(
+        F.col("_split") == VALIDATION
+    )
     assert [row["count"] for row in held.groupBy("user_id").count().collect()] == [2] * 50
 
 
-def test_a_logged_propensity_wins_over_the_estimate_and_both_are_clipped(spark):
-    rows = [("a", 0.5), ("a", None), ("a", 0.001), ("new", None)]
-    logged = spark.createDataFrame(rows, "item_id string, propensity double")
-    estimated = spark.createDataFrame([("a", 0.25)], logged.schema)
-    found = with_propensity(logged, estimated, 0.1).collect()
-    assert sorted(map(tuple, found)) == [("a", 0.1), ("a", 0.25), ("a", 0.5), ("new", 0.1)]
+def test_shares_of_the_uniform_rows_and_of_the_negatives(spark):
+    rows = spark.range(8000).selectExpr(
+        "id as event_id",
+        "date'2026-03-01' as event_date",
+        "id % 2 as label",
+        "id < 4000 as uniform",
+    )
+    settings = Train(uniform_training_share=0.2, uniform_validation_share=0.4, negative_share=0.5)
+    kept = with_split(rows.where(is_used(settings)), {DAY: 8000}, settings)
+    found = {
+        row[:3]: row[3] for row in kept.groupBy("uniform", "_split", "label").count().collect()
+    }
+    clicks = {(False, "training"): 2000, (True, "training"): 400, (True, "validation"): 800}
+    expected = {(*key, y): n / (2 - y) for key, n in clicks.items() for y in (0, 1)}
+    assert found == pytest.approx(expected, rel=0.15)
+
+
+def test_each_row_gets_the_statistics_of_its_own_time(spark):
+    window = [DAY - timedelta(age) for age in (4, 3, 2, 1)]
+    stats = spark.createDataFrame(
+        [(DAY - timedelta(age), "a", 10 - age, 1 - age / 10, 0.25 + age) for age in range(4)],
+        "event_date date, item_id string, clicks long, popularity double, propensity double",
+    )
+    rows = zip([*window, window[3]], "aaaab", [0.5, None, 0.001, None, None], strict=True)
+    logged = spark.createDataFrame(list(rows), "event_date date, item_id string, propensity double")
+    logged = logged.selectExpr("*", "1 as label", "false as uniform", "'' as event_id")
+    found = as_trained(logged, stats, window, DAY, Stats(period_days=2, min_propensity=0.1))
+    names = "_period", "_clicks", "_popularity", "_own_popularity", "_propensity"
+    assert list(map(tuple, found.orderBy("event_date", "item_id").select(*names).collect())) == [
+        (1, None, None, 0.8, 0.5),
+        (1, 7, 0.7, 0.8, 0.25),
+        (0, 8, 0.8, 1.0, 0.1),
+        (0, 9, 0.9, 1.0, 0.25),
+        (0, None, None, None, 0.1),
+    ]
+
+
+def test_the_logs_columns_that_describe_the_item_are_found(spark):
+    rows = spark.range(200).selectExpr("id % 10 as item_id", "id div 100 as event_date", "id")
+    columns = {"price": "item_id + event_date", "weather": "event_date", "device": "id % 3"}
+    rows = rows.withColumns({name: F.expr(value) for name, value in columns.items()})
+    assert steady_for_an_item(rows, list(columns)) == ["price"]
 
 
 def exported(spark, folder, count, ranks):
@@ -102,11 +142,11 @@ def exported(spark, folder, count, ranks):
         F.col("id").cast("string").alias("event_id"),
         F.lit(DAY).alias("event_date"),
         F.col("id").cast("double").alias("size"),
-        (F.col("id") % 2).alias("label"),
         F.lit(None).cast("int").alias("position"),
-        F.lit(1.0).alias("propensity"),
         F.lit("all").alias("_split"),
     )
+    own = {"_label": F.col("size") % 2, "_key": F.xxhash64("event_id")}
+    rows = rows.withColumns({f"_{name}": F.lit(1) for name in COLUMNS} | own)
     return exporting.export(rows, {"all": count}, encoder, target, ranks)["all"]
 
 

@@ -1,0 +1,44 @@
+"""`refit: all`: once validation has chosen the epochs, start again on every row."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from dib_model.batch import Batch, Rows
+from dib_model.collectives import Collectives
+from dib_model.loop import Epoch, Progress, fit
+from dib_model.model import Model
+from dib_model.settings import Settings
+
+
+@dataclass(frozen=True)
+class Chained:
+    parts: tuple[Rows, ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
+        for part in self.parts:
+            yield from part.batches(size, seed, epoch)
+
+
+def trained(
+    start: Callable[[Settings], Model],
+    settings: Settings,
+    training: Rows,
+    validation: Rows,
+    collectives: Collectives,
+    report: Callable[[Progress], None] = lambda _: None,
+) -> tuple[Model, list[Epoch]]:
+    """`start` makes an untrained model. The history is always of unseen validation rows."""
+    starts_again = settings.refit == "all"
+    model = start(replace(settings, refit=False) if starts_again else settings)
+    history = fit(model, training, validation, collectives, report)
+    if starts_again:
+        best = 1 + min(range(len(history)), key=lambda epoch: history[epoch].validation_logloss)
+        calibration = model.calibration
+        model = start(replace(settings, refit=False, epochs=best, patience=best))
+        fit(model, Chained((training, validation)), validation, collectives, report)
+        # This model has seen the validation rows, so it would be calibrated too boldly.
+        model.calibration.copy_(calibration)
+    return model, history

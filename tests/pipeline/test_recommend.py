@@ -1,0 +1,133 @@
+"""Top-K lists and their metrics, on a log of clicks alone whose last day has not arrived."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import ndcg_score
+
+from pipelines import nightly
+from pipelines.config import load_config
+from pipelines.config.schema import Candidates, Popularity
+from pipelines.errors import DibError
+from pipelines.evaluate.catalogue import judge_lists
+from pipelines.recommend.candidates import read_candidates, read_popularity
+from tests.pipeline.logs import DAY, click_log, table, write_config
+
+
+def test_lists_for_a_day_with_no_log(spark, tmp_path):
+    log = click_log(1200).query("click == 1")
+    log = log[log.time.dt.date < DAY].astype({"user": str, "item": str})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    sections = {
+        "fields": {"counter_windows": [], "recent_clicks": 0, "time": []},
+        "train": {"method": "pda", "backbone": "mf", "epochs": 3},
+        "recommend": {"k": 4},
+    }
+    conf = write_config(tmp_path, {"label": True}, **sections)
+
+    def lists(*overrides):
+        nightly.run(load_config(conf, overrides), DAY, "recommend")
+        return table(tmp_path, "recommendations", "user_id", "rank")
+
+    rows = lists()
+    assert list(rows["rank"]) == [1, 2, 3, 4] * 30
+    assert rows.merge(log, left_on=["user_id", "item_id"], right_on=["user", "item"]).empty
+    assert (rows.groupby("user_id").adjusted_score.diff().dropna() <= 0).all()
+    stats = table(tmp_path, "item_stats").query("event_date == @DAY").set_index("item_id")
+    forecast = stats.popularity_forecast[rows.item_id].to_numpy()
+    assert list(rows.adjusted_score) == pytest.approx(list(rows.score * forecast**0.16), rel=1e-5)
+
+    (tmp_path / "offers.csv").write_text("Who;What\n1;2\n1;3\n1;3\n1;new\nstranger;2\n")
+    (tmp_path / "hot.csv").write_text("what,heat\n2,10\n3,40\n")
+    rows = lists(
+        "recommend.candidates={path: offers.csv, user: who, item: what}",
+        "recommend.popularity={path: hot.csv, item: what, value: heat}",
+        "recommend.popularity_weight=4",
+        "recommend.exclude=none",
+    )
+    assert list(rows.user_id + " " + rows.item_id) == ["1 3", "1 2", "1 new", "stranger 2"]
+    assert list(rows.adjusted_score / rows.score) == pytest.approx([1, 0.25**4, 0, 0.25**4])
+    assert len(table(tmp_path, "models")) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("item,heat\n", "has no rows"),
+        ("item,heat\na,1\n,2\n", "incomplete row"),
+        ("item,heat\na,-1\n", "'-1' is not clearly a number of 0 or more"),
+        ("item,heat\na,1\na,2\n", "disagree for item a"),
+    ],
+)
+def test_a_bad_popularity_table_is_refused(spark, tmp_path, content, message):
+    (tmp_path / "hot.csv").write_text(content)
+    with pytest.raises(DibError, match=message):
+        read_popularity(
+            spark, Popularity(path=str(tmp_path / "hot.csv"), item="item", value="heat")
+        )
+
+
+def test_candidates_that_lack_their_column_are_refused(spark, tmp_path):
+    (tmp_path / "offers.csv").write_text("items\na\n")
+    with pytest.raises(DibError, match="has no column"):
+        read_candidates(spark, Candidates(path=str(tmp_path / "offers.csv"), item="item"))
+
+
+def test_the_metrics_of_lists_equal_their_definitions(spark):
+    rng, users, items = np.random.default_rng(0), 25, 40
+
+    def events(count):
+        drawn = {
+            "user_id": users * rng.random(count) ** 2,
+            "item_id": items * rng.random(count) ** 2,
+        }
+        rows = pd.DataFrame(drawn).astype(int)
+        return rows.assign(label=rng.integers(2, size=count), uniform=rng.random(count) < 0.3)
+
+    window, today, score = (
+        events(3000),
+        events(200),
+        rng.random((users, items)) - np.arange(items) / 30,
+    )
+    top = np.argsort(-score)[:, :7]
+    lists = pd.DataFrame(
+        [("m", user, rank + 1, item) for (user, rank), item in np.ndenumerate(top)],
+        columns=["model_id", "user_id", "rank", "item_id"],
+    )
+    found = judge_lists(*map(spark.createDataFrame, (lists, today, window)), k=7)["m"]
+
+    clicks, activity = np.bincount(window.item_id, window.label), np.bincount(window.user_id)
+    group = np.array([clicks[clicks > n].sum() * 10 // clicks.sum() + 1 for n in clicks])
+    is_active = np.array([activity[activity > n].sum() * 3 < activity.sum() for n in activity])
+    slices = {
+        "all": today,
+        "uniform": today[today.uniform],
+        "activity_1": today[is_active[today.user_id]],
+        "popularity_10": today[group[today.item_id] == 10],
+    }
+    for name, rows in slices.items():
+        liked = np.zeros((users, items))
+        liked[tuple(rows.query("label == 1")[["user_id", "item_id"]].to_numpy().T)] = 1
+        kept = liked.any(1)
+        for k in (5, 7):
+            hits = np.take_along_axis(liked, top[:, :k], 1).sum(1)[kept]
+            expected = {
+                "ndcg": ndcg_score(liked[kept], score[kept], k=k),
+                "precision": hits.mean() / k,
+                "recall": (hits / liked.sum(1)[kept]).mean(),
+                "hit_rate": (hits > 0).mean(),
+            }
+            assert {m: found[name, f"catalogue_{m}@{k}"] for m in expected} == pytest.approx(
+                expected
+            )
+
+    times = np.bincount(top.ravel(), minlength=items)
+    gini = np.abs(times[:, None] - times).mean() / 2 / times.mean()
+    assert (found["all", "gini"], found["all", "coverage"]) == pytest.approx(
+        (gini, (times > 0).mean())
+    )
+    assert found["activity_1", "coverage"] == len(np.unique(top[is_active])) / items
+    for number in np.unique(group).astype(int):
+        own, name = times[group == number], f"popularity_{number}"
+        assert found[name, "recommendation_ratio"] == pytest.approx(own.sum() / times.sum())
+        assert found[name, "coverage"] == (own > 0).mean()
