@@ -43,10 +43,14 @@ def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
         value = compensated(score, options, policy.reranker_weight)
     value = value.masked_fill(~options.allowed, -torch.inf)
     count = max(SHORTLIST, 5 * k) if policy.reranker == "xquad" else k
-    value, chosen = value.topk(min(count, value.shape[1]))
+    # The bits of a float that is not negative sort as it does. Ties go to the earlier option.
+    order = value.float().view(torch.int32).long().mul_(2**32).sub_(torch.arange(value.shape[1]))
+    chosen = order.topk(min(count, value.shape[1])).indices
     if policy.reranker == "xquad":
         is_head = options.is_head.expand_as(score).gather(1, chosen)
-        order = xquad(value, is_head, options.head_taste, policy.reranker_weight, k)
+        order = xquad(
+            value.gather(1, chosen), is_head, options.head_taste, policy.reranker_weight, k
+        )
         chosen = chosen.gather(1, order)
     return chosen, score.gather(1, chosen)
 

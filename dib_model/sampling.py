@@ -34,7 +34,7 @@ def distinct(rows: Batch) -> Batch:
 class Catalogue:
     """Each item as it was in each period in which it was shown.
 
-    A sampled item must look as it did at the time: newer counters would give it away.
+    A sampled item must look as it did in the row's period: later counters would give it away.
     """
 
     def __init__(self, data: Iterable[Rows], layout: Layout, collectives: Collectives) -> None:
@@ -56,7 +56,7 @@ class Catalogue:
         self.debuts, self.by_debut = versions.period[counts.cumsum(0) - 1].sort(stable=True)
 
     def draw(self, rows: Batch, salt: Tensor | int) -> Batch:
-        """For each row, an item drawn evenly from those shown by its period, and not clicked."""
+        """For each row, an item drawn evenly from those shown by its period, with label 0."""
         key = mixed(rows.key, salt)
         too_new = torch.searchsorted(self.debuts, rows.period)
         item = self.by_debut[too_new + key % (len(self.debuts) - too_new)]

@@ -29,6 +29,10 @@ class Job:
         """The days of `stage`'s table that this job declared that it reads."""
         return self.warehouse.read(table, version).where(on_days(self.inputs[stage]))
 
+    def window(self, day: date) -> list[date]:
+        """The days that the day's model trains on."""
+        return span(day, -self.config.train.window_days, -1)
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -162,10 +162,14 @@ class Popularity(Source):
 
 @dataclass(frozen=True, kw_only=True)
 class Recommend(Policy):
-    k: int = bounded(20, ge=0, le=1000)
+    k: int | None = bounded(None, ge=0, le=1000)
     exclude: Literal["shown", "clicked", "none"] = "shown"
     candidates: Candidates | None = None
     popularity: Popularity | None = None
+
+    @property
+    def length(self) -> int:
+        return 20 if self.k is None else self.k
 
 
 class Config(Section):

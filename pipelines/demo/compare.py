@@ -24,17 +24,22 @@ RECIPES = {
         "train.position_term=false",
         "train.conformity=0",
         "fields.position_corrected=false",
+        "recommend.k=0",
     ],
     "debiased": [],
 }
 MARKER = ".dib-demo"
 
 
-def run_demo(folder: Path, rows: int, seed: int) -> Table:
+def claim(folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
         raise DibError(f"{folder} holds other files; choose an empty --folder")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
+
+
+def run_demo(folder: Path, rows: int, seed: int) -> Table:
+    claim(folder)
     world = World(rows=rows, seed=seed)
     with activity(f"Simulating {rows:,} impressions of 100 fields"):
         path = simulate(start_spark({}, workers=2), world, folder)
@@ -43,10 +48,8 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
     for name, overrides in RECIPES.items():
         say(f"\nThe {name} model")
         warehouse = nightly.run(load_config(path, overrides), world.last_day).warehouse
-        judged, metrics = (
-            with_truth(warehouse, world.last_day),
-            read_metrics(warehouse, world.last_day),
-        )
+        judged = with_truth(warehouse.read("predictions"), warehouse, world.last_day)
+        metrics = read_metrics(warehouse, world.last_day)
         results[name] = top_pick(judged), metrics["uniform", "auc"]
     truth = judged.withColumn("score", F.col("relevance")).where("uniform")
     results["best possible"] = 1.0, next(iter(compute(truth).values()))["uniform", "auc"]
@@ -63,10 +66,10 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
     return table
 
 
-def with_truth(warehouse: Warehouse, day: date) -> DataFrame:
+def with_truth(predictions: DataFrame, warehouse: Warehouse, day: date) -> DataFrame:
     events = warehouse.read("events").where(on_days([day]))
     truth = events.select("event_id", "slate_id", F.col("relevance").cast("double"))
-    return warehouse.read("predictions").where(on_days([day])).join(truth, "event_id", "inner")
+    return predictions.where(on_days([day])).join(truth, "event_id", "inner")
 
 
 def top_pick(judged: DataFrame) -> float:

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from datetime import date
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.evaluate.catalogue import judge_lists
 from pipelines.evaluate.metrics import compute
 from pipelines.evaluate.slices import Metrics
+from pipelines.ingest.events import known_on
 from pipelines.ledger import Outcome
-from pipelines.stage import Job, span
+from pipelines.stage import Job
 from pipelines.tables import Warehouse, of_model, on_days
 
 METRICS = pa.schema(
@@ -34,7 +36,7 @@ def build(job: Job) -> dict[date, Outcome]:
     for day in job.days:
         model = serving_model(job.warehouse, day)
         metrics = compute(job.read("predictions", "score").where(on_days([day])))[model]
-        if day in job.inputs["recommend"]:
+        if day in job.inputs["recommend"] and job.ledger.rows_out("recommend", [day]):
             lists = job.read("recommendations", "recommend").where(on_days([day]))
             metrics |= judge(job, day, lists.drop("event_date"))[model]
         rows = [
@@ -46,10 +48,16 @@ def build(job: Job) -> dict[date, Outcome]:
     return outcomes
 
 
-def judge(job: Job, day: date, lists: DataFrame) -> Mapping[str, Metrics]:
+def judge(
+    job: Job, day: date, lists: DataFrame, counts: Column | str = "true"
+) -> Mapping[str, Metrics]:
+    """Against those of the day's events that `counts` holds for."""
     events = job.read("events", "ingest")
-    window = events.where(on_days(span(day, -job.config.train.window_days, -1)))
-    return judge_lists(lists, events.where(on_days([day])), window, job.config.recommend.k)
+    was_popular = ~F.col("uniform") & (known_on() < day)
+    window = events.where(on_days(job.window(day)))
+    window = window.withColumn("label", F.col("label") * was_popular.cast("int"))
+    today = events.where(on_days([day])).where(counts)
+    return judge_lists(lists, today, window, job.config.recommend.length)
 
 
 def serving_model(warehouse: Warehouse, day: date) -> str:

@@ -62,7 +62,8 @@ def auc(rows: DataFrame) -> Found:
     )
     values = rows.select("slice", "label", F.explode(rankings).alias("metric", "value"))
     bounded = F.least(F.greatest("value", F.lit(EPSILON)), F.lit(1 - EPSILON))
-    band = F.floor(F.log(bounded / (1 - bounded)) * BANDS_PER_LOGIT)
+    beyond_one = F.log(F.greatest("value", F.lit(1.0)))
+    band = F.floor((F.log(bounded / (1 - bounded)) + beyond_one) * BANDS_PER_LOGIT)
     bands = pair_counts(values.withColumn("band", band), ["slice", "metric", "band"])
     totals: dict[tuple, tuple[int, int, float]] = defaultdict(lambda: (0, 0, 0.0))
     for name, metric, _, pos, neg, wins in sorted(bands.collect()):

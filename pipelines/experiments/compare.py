@@ -33,7 +33,7 @@ COMPARISONS = pa.schema(
 
 def needs_lists(config: Config, contenders: Mapping[str, Contender], shown: Sequence[str]) -> bool:
     """Whether top-K lists must be made. Refuses unknown metrics before any training."""
-    k = config.recommend.k
+    k = config.recommend.length
     of_lists = {PREFIX + name for c in list_cutoffs(k) for name in names_at(c)} | set(SPREAD)
     known = {*BY_ROW, *(name for c in CUTOFFS for name in names_at(c)), *of_lists}
     for metric in sorted(set(shown) - known):
@@ -57,6 +57,9 @@ def compare(
         raise DibError(f"no rows are dated {bench.day}, so there is nothing to compare on")
     if bench.training.validation_day is None and any(c.policies[1:] for c in contenders.values()):
         raise DibError("-a, -xquad and -pc are tuned on a validation day, and this log has none")
+
+    for contender in contenders.values():
+        bench.training.check_negatives(contender.settings)
 
     settings, policies, models = {}, {}, defaultdict[str, list[Trained]](list)
     for name, contender in contenders.items():
@@ -90,7 +93,7 @@ def best_policy(bench: Workbench, settings: Train, policies: list[Policy]) -> Po
     folder = bench.trained(replace(settings, refit=False)).folder
     named = {str(number): policy for number, policy in enumerate(policies)}
     judged = bench.judge_lists({folder: named}, bench.training.validation_day)
-    key = "all", f"{PREFIX}ndcg@{bench.job.config.recommend.k}"
+    key = "all", f"{PREFIX}ndcg@{bench.job.config.recommend.length}"
     return named[max(named, key=lambda name: judged[name].get(key, 0))]
 
 

@@ -53,7 +53,7 @@ def as_table(rows: Sequence[dict], metrics: Sequence[str], baseline: str) -> Tab
             known = {row["metric"] for row in rows}
             raise DibError(f"the day's rows give no {metric}; {suggest(metric, known)}")
         keys.append(key)
-        table.add_column(metric)
+        table.add_column(f"{metric} (all rows)" if has_uniform and key[0] == "all" else metric)
         table.add_column(f"against {baseline}")
     table.add_column("validation log loss")
     for method in dict.fromkeys(row["method"] for row in rows):

@@ -1,5 +1,6 @@
 """One export, on which many models are trained."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,13 +9,14 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
-from pipelines import nightly
+from pipelines import nightly, storage
 from pipelines.config import Config
 from pipelines.config.schema import Train
 from pipelines.console import activity
 from pipelines.evaluate.job import judge
 from pipelines.evaluate.metrics import compute
 from pipelines.evaluate.slices import Metrics
+from pipelines.ingest.events import known_on
 from pipelines.recommend.audience import Audience, audience
 from pipelines.recommend.lists import Wanted, top_k
 from pipelines.score.job import score
@@ -25,7 +27,10 @@ from pipelines.train.job import run_training, scratch_folder
 from pipelines.train.launcher import check_slots
 from pipelines.train.preparation import prepare
 from pipelines.train.rank import Training
+from pipelines.train.split import is_used
 from pipelines.train.store import load_encoder, publish
+
+MAX_HELD_BYTES = 2**28
 
 
 class Trained(NamedTuple):
@@ -62,17 +67,34 @@ class Workbench:
         return score(rows, {folder: folder for folder in folders}).localCheckpoint()
 
     def judge_rows(self, folders: Collection[str]) -> Mapping[str, Metrics]:
-        return compute(self.predictions(folders))
+        groups = (compute(self.predictions(group)) for group in held_together(folders))
+        return {model: metrics for group in groups for model, metrics in group.items()}
 
     def judge_lists(self, wanted: Wanted, day: date) -> Mapping[str, Metrics]:
+        """A day before the workbench's is judged only by what training may know of it."""
+        config, judged = self.job.config, defaultdict[str, Metrics](dict)
         if day not in self.audiences:
             self.audiences[day] = audience(self.job, day, load_encoder(self.training.folder))
-        lists = top_k(self.audiences[day], wanted, self.job.config.recommend.k)
-        return judge(self.job, day, lists.localCheckpoint())
+        counts = "true" if day == self.day else is_used(config.train) & (known_on() < self.day)
+        for group in held_together(wanted):
+            some = {folder: wanted[folder] for folder in group}
+            lists = top_k(self.audiences[day], some, config.recommend.length).localCheckpoint()
+            judged |= judge(self.job, day, lists, counts)
+        return judged
 
     def _train(self, settings: Train) -> float:
         history = run_training(self.job, replace(self.training, settings=settings), lambda _: None)
         return min(epoch["validation_logloss"] for epoch in history)
+
+
+def held_together(folders: Collection[str]) -> list[list[str]]:
+    """Groups of models that a task can hold at once."""
+    sizes = (
+        fs.size(path)
+        for fs, path in (storage.filesystem(f"{f}/model.safetensors") for f in folders)
+    )
+    count, ordered = max(MAX_HELD_BYTES // max(sizes), 1), sorted(folders)
+    return [ordered[start : start + count] for start in range(0, len(ordered), count)]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from pipelines.errors import DibError
 from pipelines.features.job import featured
 from pipelines.ingest.events import known_on
 from pipelines.recommend.candidates import read_candidates, read_popularity
-from pipelines.stage import Job, span
+from pipelines.stage import Job
 from pipelines.stats.items import MIN_FORECAST
 from pipelines.tables import on_days
 from pipelines.train.context import as_served
@@ -28,12 +28,13 @@ class Audience:
     users: DataFrame
     # `item_id`, its encoder columns, `_item`, `_clicks`, `_popularity` and `_forecast`.
     items: pa.Table
+    size: int  # users
 
 
 def audience(job: Job, day: date, encoder: Encoder) -> Audience:
-    config, spark, settings = job.config, job.warehouse.spark, job.config.recommend
+    spark, settings = job.warehouse.spark, job.config.recommend
     events = job.read("events", "ingest").where(F.col("event_date") < day)
-    window = events.where(on_days(span(day, -config.train.window_days, -1)))
+    window = events.where(on_days(job.window(day)))
     offered = read_candidates(spark, settings.candidates) if settings.candidates else None
     probes = [probes_for(key, window, offered, day) for key in ("user_id", "item_id")]
     # Both sides come from one computation of the features.
@@ -61,15 +62,16 @@ def audience(job: Job, day: date, encoder: Encoder) -> Audience:
     catalogue = known.limit(MAX_ITEMS + 1).toArrow().sort_by("_item")
     if len(catalogue) > MAX_ITEMS:
         raise DibError(f"the catalogue has over {MAX_ITEMS:,} items; set recommend.candidates")
+    size = rows.where("event_id = 'user_id'").count()
     if offered and "user_id" in offered.columns:
         lists = offered.groupBy("user_id").agg(hashes(F.lit(True)).alias("_offered"))
         users = users.join(lists, "user_id", "inner")
-    elif (pairs := rows.where("event_id = 'user_id'").count() * len(catalogue)) > MAX_PAIRS:
+    elif (pairs := size * len(catalogue)) > MAX_PAIRS:
         raise DibError(
             f"top-K would score {pairs:.1e} pairs, and the limit is {MAX_PAIRS:.0e}; "
             "set recommend.candidates, or turn it off with recommend.k: 0"
         )
-    return Audience(users, catalogue)
+    return Audience(users, catalogue, size)
 
 
 def probes_for(key: str, window: DataFrame, offered: DataFrame | None, day: date) -> DataFrame:

@@ -1,23 +1,30 @@
 """The top-K stage."""
 
+import math
 from datetime import date
 
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
+from pipelines.config.schema import Recommend
+from pipelines.console import say
+from pipelines.errors import DibError
 from pipelines.features import job as features
+from pipelines.features.declared import IDS
 from pipelines.ledger import Outcome
 from pipelines.recommend.audience import audience
-from pipelines.recommend.lists import top_k
+from pipelines.recommend.lists import SCHEMA, top_k
 from pipelines.sources.listing import list_files
 from pipelines.stage import Job
 from pipelines.tables import on_days
 from pipelines.train.job import model_folder, model_id
 from pipelines.train.store import load_encoder
 
+MAX_PAIRS_UNASKED = 10**9  # a few minutes of one core
+
 
 def applies(config: Config) -> bool:
-    return bool(config.log.user and config.recommend.k)
+    return bool(config.log.user and config.recommend.length)
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
@@ -28,21 +35,34 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
 
 
 def depends_on(config: Config) -> object:
+    is_weighted = config.recommend.popularity_weight is not None or config.train.method == "pda"
+    if config.recommend.popularity and not is_weighted:
+        raise DibError("recommend.popularity has no effect; set recommend.popularity_weight too")
     given = {name: getattr(config.recommend, name) for name in ("candidates", "popularity")}
     files = [list_files(source, f"recommend.{name}") for name, source in given.items() if source]
     return config.recommend, files
 
 
 def build(job: Job) -> dict[date, Outcome]:
-    settings = job.config.recommend
+    settings, warehouse = job.config.recommend, job.warehouse
     for day in job.days:
         name = model_id(day, job.inputs["train"][day])
-        folder = model_folder(job.warehouse, name)
-        people = audience(job, day, load_encoder(folder))
-        lists = top_k(people, {folder: {name: settings}}, settings.k)
-        job.warehouse.replace(
-            "recommendations", lists.select(F.lit(day).alias("event_date"), "*"), on_days([day])
-        )
-    counted = job.warehouse.count_by_day("recommendations", job.days)
+        folder = model_folder(warehouse, name)
+        if settings == Recommend() and (pairs := count_pairs(job, day)) > MAX_PAIRS_UNASKED:
+            say(f"  No lists: they would score {pairs:.1e} pairs. Set recommend.k to have them")
+            lists = warehouse.spark.createDataFrame([], SCHEMA)
+        else:
+            people = audience(job, day, load_encoder(folder))
+            lists = top_k(people, {folder: {name: settings}}, settings.length)
+        dated = lists.select(F.lit(day).alias("event_date"), "*")
+        warehouse.replace("recommendations", dated, on_days([day]))
+    counted = warehouse.count_by_day("recommendations", job.days)
     read = job.ledger.rows_out("ingest", job.inputs["ingest"])
     return {day: Outcome(read, rows) for day, rows in counted.items()}
+
+
+def count_pairs(job: Job, day: date) -> int:
+    if job.ledger.rows_out("ingest", job.inputs["ingest"]) ** 2 <= MAX_PAIRS_UNASKED:
+        return 0
+    window = job.read("events", "ingest").where(on_days(job.window(day)))
+    return math.prod(window.agg(*map(F.approx_count_distinct, IDS)).collect()[0])

@@ -12,6 +12,7 @@ from pipelines.recommend.audience import Audience
 SCHEMA = (
     "model_id string, user_id string, rank int, item_id string, score double, adjusted_score double"
 )
+USERS_PER_TASK = 4000
 # For each model's folder, the `model_id` to give the lists of each policy.
 Wanted = Mapping[str, Mapping[str, Policy]]
 
@@ -28,6 +29,7 @@ def top_k(audience: Audience, wanted: Wanted, k: int) -> DataFrame:
             for folder, ranker in rankers.items():
                 yield from ranker.lists(users, wanted[folder], k)
 
-    # Users are few bytes and much work, so Spark's own partitions would be too few.
-    users = audience.users.repartition(context.defaultParallelism, "user_id")
+    # Users are few bytes and much work, so Spark's own partitions would be too few. And a score's
+    # last bit depends on the users scored with it, so the cluster's size must not decide those.
+    users = audience.users.repartition(1 + audience.size // USERS_PER_TASK, "user_id")
     return users.sortWithinPartitions("user_id").mapInArrow(rank, SCHEMA)

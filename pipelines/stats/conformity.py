@@ -44,6 +44,8 @@ def conformity(
         )
     )
     found = cells.toArrow().to_pandas()
+    if found.empty:
+        return 0.0
     every_day = range(found.day.min(), found.day.max() + 1)
     clicks, exposure, popularity = (
         found.pivot(index="day", columns="item_id", values=name).reindex(every_day).fillna(0)

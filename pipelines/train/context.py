@@ -8,6 +8,8 @@ from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
 
+MIDDLING_POPULARITY = 0.1  # halfway, in the logarithm, between its floor and 1
+
 
 def as_served(rows: DataFrame, item_stats: DataFrame) -> DataFrame:
     """Add what was known when the row's day began."""
@@ -15,7 +17,16 @@ def as_served(rows: DataFrame, item_stats: DataFrame) -> DataFrame:
     stats = item_stats.select(
         "event_date", "item_id", *known, F.col("popularity_forecast").alias("_forecast")
     )
-    return rows.join(stats, ["event_date", "item_id"], "left")
+    return joined(rows, stats)
+
+
+def joined(rows: DataFrame, stats: DataFrame) -> DataFrame:
+    """After a period with no click at all, no item is unpopular."""
+    days = stats.where("_popularity > 0").select("event_date", F.lit(0.0).alias("_least"))
+    rows = rows.join(stats, ["event_date", "item_id"], "left")
+    rows = rows.join(F.broadcast(days.distinct()), "event_date", "left")
+    popularity = F.greatest("_popularity", F.coalesce("_least", F.lit(MIDDLING_POPULARITY)))
+    return rows.withColumn("_popularity", popularity).drop("_least")
 
 
 def as_trained(
@@ -41,12 +52,10 @@ def as_trained(
             F.max(F.when(is_last, F.col("propensity"))).alias("_estimated"),
         )
     )
-    joined = rows.join(
-        stats.withColumnRenamed("_served", "event_date"), ["event_date", "item_id"], "left"
-    )
+    rows = joined(rows, stats.withColumnRenamed("_served", "event_date"))
     estimated = F.when(F.col("uniform"), 1.0).otherwise(F.col("_estimated"))
     chance = F.greatest(F.coalesce("propensity", estimated), F.lit(settings.min_propensity))
-    return joined.withColumns(
+    return rows.withColumns(
         {
             "_label": F.col("label"),
             "_propensity": chance,

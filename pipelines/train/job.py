@@ -83,6 +83,7 @@ def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
 
 def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
     """Each epoch's record. The weights are left in the training's folder."""
+    training.check_negatives(training.settings)
     try:
         return run_ranks(job.warehouse.spark, job.config.train.workers, training, on_news)[0]
     except Exception as error:

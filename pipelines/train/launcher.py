@@ -90,7 +90,7 @@ def run_rank(
 ) -> Result:
     import torch
 
-    from dib_model.collectives import HorovodCollectives
+    from dib_model.collectives import Collectives, HorovodCollectives
 
     def send(news: Any) -> None:
         connection = HTTPConnection(*driver, timeout=30)
@@ -100,8 +100,10 @@ def run_rank(
 
     task = BarrierTaskContext.get()
     hosts = [info.address.rpartition(":")[0] for info in task.getTaskInfos()]
-    os.environ.update(horovod_environment(task.partitionId(), hosts, driver))
     torch.set_num_threads(threads)
+    if len(hosts) == 1:  # Horovod would make even a lone rank wait for its cycle at every step
+        return work(Collectives(), send)
+    os.environ.update(horovod_environment(task.partitionId(), hosts, driver))
     collectives = HorovodCollectives()
     result = work(collectives, send)
     # Not on failure: that would blame the other ranks' errors. Spark ends a failed task's process.

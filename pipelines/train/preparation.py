@@ -10,13 +10,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
-from pipelines.config.schema import Train
 from pipelines.console import say
 from pipelines.errors import DibError
 from pipelines.features.declared import IDS
 from pipelines.features.dimensions import open_dimensions
 from pipelines.ingest.events import known_on
-from pipelines.stage import Job, listed, span
+from pipelines.stage import Job, listed
 from pipelines.stats.conformity import conformity
 from pipelines.stats.positions import capped
 from pipelines.tables import on_days
@@ -24,7 +23,7 @@ from pipelines.train.context import as_served, as_trained
 from pipelines.train.export import export
 from pipelines.train.rank import Training
 from pipelines.train.sides import field_sides
-from pipelines.train.split import TRAINING, VALIDATION, is_used, validation_day, with_split
+from pipelines.train.split import TRAINING, VALIDATION, day_to_validate, is_used, with_split
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import fit_encoder
 
@@ -37,39 +36,42 @@ def prepare(job: Job, day: date, folder: str) -> Training:
     config, settings = job.config, job.config.train
     versions = {table: job.warehouse.version(table) for table in READ}
     rows, cells = training_rows(job, day, versions["features"])
-    by_day = cells.groupby("event_date").rows.sum().to_dict()
+    by_day = cells.groupby("event_date")[["rows", "clicks"]].sum()
+    last = day_to_validate(by_day, settings)
     items = job.read("item_stats", "stats", versions["item_stats"])
     places = job.read("position_stats", "stats", versions["position_stats"]).where(on_days([day]))
     curve = {row.position: row.examination_ranked for row in places.orderBy("position").collect()}
 
     lookups = open_dimensions(job.warehouse.spark, config, job.index.columns)
-    fields = field_sides(rows, config, lookups)
+    fields = field_sides(job.warehouse.read("events").where(on_days(by_day.index)), config, lookups)
     fields = {f: side for f, side in fields.items() if settings.side_features or f.name in IDS}
     encoder = fit_encoder(rows, int(cells.rows.sum()), fields, list(curve), settings)
     save_part(folder, "encoder", *encoder.dumps())
-    splits = with_split(rows, by_day, settings)
-    counts: dict[str, int] = dict(splits.groupBy("_split").count().collect())
-    if settings.uniform_validation_share and VALIDATION not in counts:
-        raise DibError(f"train.uniform_validation_share leaves no row to validate on{NO_UNIFORM}")
-    splits = as_trained(splits, items, sorted(by_day), day, config.stats)
+    splits = with_split(rows, last, settings)
+    totals = splits.groupBy("_split").agg(F.count("*"), F.sum("label")).collect()
+    counts = {split: count for split, count, _ in totals}
+    with_clicks = {split for split, _, clicks in totals if clicks}
+    if settings.uniform_validation_share and VALIDATION not in with_clicks:
+        raise DibError(f"train.uniform_validation_share leaves no click to validate on{NO_UNIFORM}")
+    splits = as_trained(splits, items, list(by_day.index), day, config.stats)
     exports = export(splits, counts, encoder, folder, settings.workers)
 
     herding = 0.0
     if settings.conformity is None and len(by_day) > 2:
-        ranked, days = as_served(rows.where("NOT uniform"), items), (day - min(by_day)).days
+        ranked, days = as_served(rows.where("NOT uniform"), items), (day - by_day.index.min()).days
         herding = conformity(ranked, items.where(on_days([day])), days, curve, config.stats)
     codes = encoder.position_codes(pa.array(cells.place, pa.int64()))
     return Training(
         settings,
-        # A handful of rows may leave one side empty.
+        # A handful of rows may leave one side empty, or nothing to validate by.
         exports.get(TRAINING) or exports[VALIDATION],
-        exports.get(VALIDATION) or exports[TRAINING],
+        exports[VALIDATION if VALIDATION in with_clicks else TRAINING],
         folder,
         int(cells.clicks.sum()),
         np.bincount(codes, cells.rows, len(curve) + 1).astype(int).tolist(),
         [1.0, *curve.values()],
         herding,
-        validation_day(by_day, settings),
+        last,
         versions,
     )
 
@@ -77,7 +79,7 @@ def prepare(job: Job, day: date, folder: str) -> Training:
 def training_rows(job: Job, day: date, version: int) -> tuple[DataFrame, pd.DataFrame]:
     """The rows, labelled as they were when `day` began, and their totals by day and position."""
     config = job.config
-    window = span(day, -config.train.window_days, -1)
+    window = job.window(day)
     rows = job.read("features", "features", version).where(on_days(window))
     rows = rows.where(is_used(config.train))
     rows = rows.withColumn("label", F.when(known_on() < day, F.col("label")).otherwise(0))
@@ -99,15 +101,8 @@ def training_rows(job: Job, day: date, version: int) -> tuple[DataFrame, pd.Data
 
 
 def check_labels(cells: pd.DataFrame, window: Sequence[date], config: Config) -> None:
-    count, clicks = cells.rows.sum(), cells.clicks.sum()
-    if clicks == 0 or (clicks == count and not has_sampled_negatives(config.train)):
-        found = f"all {count:,} rows have label {int(clicks > 0)}" if count else "all are uniform"
+    if not cells.clicks.any():
+        count = cells.rows.sum()
+        found = f"all {count:,} rows have label 0" if count else "all are uniform"
         fix = "log.clicks.key" if config.log.clicks else "log.label" if count else "log.uniform"
-        fix += ", or for a log of clicks alone set train.sampled_negatives" * bool(clicks)
         raise DibError(f"nothing to learn from {listed(window)}: {found}; check {fix}")
-
-
-def has_sampled_negatives(settings: Train) -> bool:
-    from dib_model.methods.base import method_named
-
-    return bool(settings.sampled_negatives or method_named(settings.method).is_pairwise)

@@ -6,6 +6,8 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from dib_model.settings import Settings
+from pipelines.config.schema import Train
+from pipelines.errors import DibError
 from pipelines.train.export import Export
 from pipelines.train.launcher import Send
 from pipelines.train.store import load_encoder, save_part
@@ -20,7 +22,7 @@ NEWS_SECONDS = 0.25
 class Training:
     """Built on the driver, which need not import torch, and called on each rank."""
 
-    settings: Settings
+    settings: Train
     training: Export
     validation: Export
     folder: str  # holds the encoder, and receives the weights
@@ -31,9 +33,23 @@ class Training:
     validation_day: date | None  # None if a share of the rows validates
     table_versions: dict[str, int]
 
-    def resolved(self) -> Settings:
-        is_given = self.settings.conformity is not None
-        return self.settings if is_given else replace(self.settings, conformity=self.conformity)
+    def resolved(self) -> Train:
+        settings = self.settings
+        if settings.uniform_validation_share:  # those rows only choose the model
+            settings = replace(settings, refit=False)
+        is_given = settings.conformity is not None
+        return settings if is_given else replace(settings, conformity=self.conformity)
+
+    def check_negatives(self, settings: Settings) -> None:
+        if self.clicks == sum(self.shown) and not settings.sampled_negatives:
+            from dib_model.methods.base import method_named
+
+            method = method_named(settings.method)
+            if method.learns and not method.is_pairwise:
+                raise DibError(
+                    f"{settings.method} has nothing to learn: all {self.clicks:,} rows have label "
+                    "1; check log.label, or for a log of clicks alone set train.sampled_negatives"
+                )
 
     def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
         import torch

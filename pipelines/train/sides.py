@@ -17,22 +17,16 @@ from pipelines.features.dimensions import ROLE_ALIASES, Lookup
 STEADY_SHARE = 0.95
 
 
-def field_sides(rows: DataFrame, config: Config, lookups: Sequence[Lookup]) -> dict[Field, str]:
-    """`rows` of `features` settle the columns that no key does."""
+def field_sides(events: DataFrame, config: Config, lookups: Sequence[Lookup]) -> dict[Field, str]:
+    """The log's own columns are judged by `events`; all else follows from keys."""
     keys = {name: lookup.log_key for lookup in lookups for name in lookup.columns}
     keys |= declared.crosses(config)
     for name, key in declared.counter_keys(config).items():
         for days in config.fields.counter_windows:
             keys |= dict.fromkeys(declared.counter_names(name, days), key)
 
-    def roots(name: str) -> set[str]:
-        """The log's columns that determine it."""
-        if name in keys:
-            return set().union(*map(roots, keys[name]))
-        return {ROLE_ALIASES.get(name, name)}
-
-    open_ = [f.name for f in declared.column_fields(config) if roots(f.name) - set(declared.IDS)]
-    of_item = {"item_id", *steady_for_an_item(rows, open_)}
+    logged = declared.source_columns(config).union(*keys.values()) - {*keys, *declared.IDS}
+    of_item = {"item_id", *steady_for_an_item(events, sorted(logged.intersection(events.columns)))}
 
     def side(name: str) -> str:
         if name in of_item or ROLE_ALIASES.get(name) == "item_id":
@@ -49,7 +43,7 @@ def steady_for_an_item(rows: DataFrame, names: Collection[str]) -> list[str]:
     if not names:
         return []
     ends = (
-        end(F.xxhash64(name)).alias(f"_{end.__name__}{n}")
+        end(F.when(F.col(name).isNotNull(), F.xxhash64(name))).alias(f"_{end.__name__}{n}")
         for n, name in enumerate(names)
         for end in (F.min, F.max)
     )
@@ -57,7 +51,7 @@ def steady_for_an_item(rows: DataFrame, names: Collection[str]) -> list[str]:
     tests = []
     for n in range(len(names)):
         least, most = F.col(f"_min{n}"), F.col(f"_max{n}")
-        steady = F.sum(F.when(least == most, F.col("_repeats")))
+        steady = F.sum(F.when(least.eqNullSafe(most), F.col("_repeats")))
         tests.append(F.when(F.min(least) < F.max(most), steady))
     days = items.groupBy("event_date").agg(F.sum("_repeats"), *tests).drop("event_date")
     repeats, *steadies = (sum(filter(None, column)) for column in zip(*days.collect(), strict=True))

@@ -1,8 +1,8 @@
 """Which rows train, and which validate."""
 
-from collections.abc import Mapping
 from datetime import date
 
+import pandas as pd
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -22,25 +22,25 @@ def is_used(settings: Train) -> Column:
     return ~F.col("uniform") | (lot("uniform") < share)
 
 
-def with_split(rows: DataFrame, by_day: Mapping[date, int], settings: Train) -> DataFrame:
-    """Add `_split`, and down-sample the negatives. `by_day` counts the rows."""
+def with_split(rows: DataFrame, validation_day: date | None, settings: Train) -> DataFrame:
+    """Add `_split`, and down-sample the negatives."""
     if settings.uniform_validation_share:
         validates = F.col("uniform") & (lot("uniform") < settings.uniform_validation_share)
-    elif day := validation_day(by_day, settings):
-        validates = F.col("event_date") == day
+    elif validation_day:
+        validates = F.col("event_date") == validation_day
     else:
         validates = share_of_each_user(settings.validation_share or FALLBACK_SHARE)
     rows = rows.withColumn("_split", F.when(validates, VALIDATION).otherwise(TRAINING))
     return rows.where((F.col("label") == 1) | (lot("negatives") < settings.negative_share))
 
 
-def validation_day(by_day: Mapping[date, int], settings: Train) -> date | None:
-    """The last, unless a share is set, or it is a few stray rows or leaves too few to train."""
-    last, total = max(by_day), sum(by_day.values())
-    has_share = settings.validation_share or settings.uniform_validation_share
-    return (
-        last if not has_share and min(1000, 0.01 * total) <= by_day[last] <= 0.8 * total else None
-    )
+def day_to_validate(by_day: pd.DataFrame, settings: Train) -> date | None:
+    """The last, unless a share is set, or it has no click, or is a few stray rows, or leaves too
+    few to train on. `by_day` has each day's `rows` and `clicks`."""
+    last, total = by_day.index.max(), by_day.rows.sum()
+    if settings.validation_share or settings.uniform_validation_share or not by_day.clicks[last]:
+        return None
+    return last if min(1000, 0.01 * total) <= by_day.rows[last] <= 0.8 * total else None
 
 
 def share_of_each_user(share: float) -> Column:

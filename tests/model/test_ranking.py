@@ -96,3 +96,11 @@ def test_xquad(seed, k):
 
 def test_the_short_head_has_four_fifths_of_the_clicks():
     assert short_head(torch.tensor([5.0, 50, 0, 30, 15])).tolist() == [0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("width", [40, 400])
+def test_ties_go_to_the_earlier_option_however_many_there_are(width):
+    tied = options(0, width)._replace(
+        score=torch.ones(1, width), allowed=torch.arange(width)[None] < 30
+    )
+    assert listed(tied, 5) == [0, 1, 2, 3, 4]

@@ -3,11 +3,11 @@ from datetime import timedelta
 import pandas as pd
 import pytest
 
-from dib_model.batch import ITEM
+from dib_model.batch import ITEM, PAIR
 from pipelines import nightly
 from pipelines.errors import DibError
-from pipelines.features.declared import sides
-from pipelines.features.dimensions import item_columns, join_dimension, open_dimensions
+from pipelines.features.dimensions import join_dimension, open_dimensions
+from pipelines.train.sides import field_sides
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions
 
 LOG = {"position": "slot", "uniform": "random"}
@@ -95,15 +95,17 @@ def test_a_field_that_changes_kind_rebuilds_features_and_not_events(folder):
         )
 
 
-def test_fields_that_the_item_determines_are_on_its_side(spark, folder):
-    config = make_config(
-        folder, LOG, fields=FIELDS | {"counter_windows": [1]}, dimensions=DIMENSIONS
-    )
+def test_each_field_is_on_the_side_of_what_determines_it(spark, folder):
+    fields = FIELDS | {"counter_windows": [1]}
+    config = make_config(folder, LOG, fields=fields, dimensions=DIMENSIONS)
     lookups = open_dimensions(spark, config, list(click_log(1)))
-    found = {
-        field.name for field, side in sides(config, item_columns(lookups)).items() if side == ITEM
-    }
-    assert found == {"maker", "country", "item_impressions_1d", "item_coec_1d"}
+    log = click_log(300).assign(tags=lambda rows: rows.item % 4, event_date=DAY).fillna("")
+    sides = field_sides(
+        spark.createDataFrame(log.rename(columns={"item": "item_id"})), config, lookups
+    )
+    items, pairs = ({f.name for f in sides if sides[f] == side} for side in (ITEM, PAIR))
+    assert items == {"maker", "country", "tags", "item_impressions_1d", "item_coec_1d"}
+    assert pairs == {"device_x_maker", "user_x_maker_impressions_1d", "user_x_maker_coec_1d"}
 
 
 def looked_up(spark, folder, text, **dimension):

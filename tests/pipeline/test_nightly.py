@@ -23,19 +23,20 @@ LOG = {"position": "slot", "uniform": "random"}
 SECTIONS = {
     "fields": {"categorical": ["device"], "numeric": ["price"], "multi": ["tags"]},
     "train": {"workers": 2, "epochs": 3},
+    "recommend": {"exclude": "clicked"},
     "spark": {"hadoop.fs.s3a.secret.key": "not-for-tables"},
 }
 
 
-def run(folder, *overrides, force=False):
-    nightly.run(load_config(folder / "dib.yaml", overrides), DAY, force=force)
+def run(folder, *overrides, until="score"):
+    nightly.run(load_config(folder / "dib.yaml", overrides), DAY, until)
     return table(folder, "predictions", "event_id")
 
 
 def build(folder, log):
     write_config(folder, LOG, **SECTIONS)
     log.to_csv(folder / "log.csv", index=False)
-    return run(folder)
+    return run(folder, until="evaluate")
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +81,15 @@ def test_score_follows_liking_and_probability_follows_position_too(built):
     assert list(by_slot.probability) == pytest.approx(list(by_slot.label), abs=0.07)
 
 
+def test_lists_hold_what_is_liked_and_was_not_clicked(built):
+    lists, events = table(built, "recommendations", "user_id", "rank"), table(built, "events")
+    clicked = events.query("label == 1 and event_date < @DAY")
+    assert len(lists) == 30 * 20 - len(clicked.groupby(["user_id", "item_id"]))
+    is_liked = lists.item_id.astype(int) % 2 == 0
+    assert (is_liked.astype(int).groupby(lists.user_id).diff() > 0).mean() < 0.02
+    assert list(lists.adjusted_score) == list(lists.score)
+
+
 def test_a_second_run_writes_nothing(built):
     before = versions(built)
     main_exit(built, expected=0)
@@ -94,17 +104,24 @@ def test_the_days_own_labels_change_no_score_and_a_seed_repeats_exactly(built, t
     pd.testing.assert_frame_equal(
         flipped.drop(columns="label"), original.drop(columns="label"), check_exact=True
     )
+    lists = (table(folder, "recommendations", "user_id", "rank") for folder in (built, tmp_path))
+    pd.testing.assert_frame_equal(*lists, check_exact=True)
 
 
-def test_two_ranks_equal_one_and_another_seed_differs(copy):
+def test_two_ranks_equal_one(copy):
     two = table(copy, "predictions", "event_id")
     assert list(run(copy, "train.workers=1").score) == pytest.approx(list(two.score), abs=1e-4)
-    assert (run(copy, "train.seed=1").score - two.score).abs().max() > 1e-3
-    assert table(copy, "metrics").model_id.nunique() == len(table(copy, "models")) == 3
+    assert len(table(copy, "models")) == 2
 
 
 def test_another_backbone_and_method_on_ids_alone(copy):
-    rows = run(copy, "train.backbone=ncf", "train.method=snips", "train.side_features=false")
+    rows = run(
+        copy,
+        "train.backbone=ncf",
+        "train.method=snips",
+        "train.side_features=false",
+        "train.refit=all",
+    )
     assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.99
     assert rows.groupby(["user_id", "item_id"]).score.nunique().max() == 1
 

@@ -6,6 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
+from pipelines.stats.conformity import estimate
 from pipelines.stats.items import item_stats
 from pipelines.stats.positions import position_stats
 from tests.pipeline.logs import DAY
@@ -83,3 +84,15 @@ def test_items_that_never_move_fall_back_to_click_rates(spark):
     found = position_stats(timely(spark.createDataFrame(rows, schema)), [DAY], Stats())
     assert [row["examination"] for row in found] == pytest.approx([1, 0.25], rel=0.01)
     assert [(row["impressions"], row["clicks"]) for row in found] == [(1000, 400), (1000, 100)]
+
+
+@pytest.mark.parametrize("power", [0, 0.3])
+def test_conformity_is_told_from_quality(power):
+    rng = np.random.default_rng(0)
+    quality, exposure = rng.uniform(0.05, 0.6, 300), 300 * rng.lognormal(0, 1, (9, 300))
+    popularity, clicks = [np.ones(300)], []
+    for shown in exposure:
+        clicks.append(rng.poisson(shown * quality * (popularity[-1] + 0.01) ** power))
+        popularity.append(clicks[-1] / clicks[-1].max())
+    found = estimate(np.array(clicks[1:]), exposure[1:], np.array(popularity[1:-1]), exposure[:-1])
+    assert found == pytest.approx(power, abs=0.02 if power else 0)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -19,7 +20,7 @@ from pipelines.train.context import as_trained
 from pipelines.train.encoder import NULL_HASH, Encoder, hashed
 from pipelines.train.reader import Shard
 from pipelines.train.sides import steady_for_an_item
-from pipelines.train.split import VALIDATION, is_used, with_split
+from pipelines.train.split import VALIDATION, day_to_validate, is_used, with_split
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import bin_edges, fit_encoder
 from tests.pipeline.logs import DAY
@@ -73,17 +74,25 @@ def test_no_bin_is_empty(values, bins):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "last", "share"), [(250, 250, 0.2), (0, 500, None), (3, 497, None), (498, 2, None)]
+    ("earlier", "last", "clicks", "share"),
+    [
+        (250, 250, 1, 0.2),
+        (0, 500, 1, None),
+        (3, 497, 1, None),
+        (498, 2, 1, None),
+        (250, 250, 0, None),
+    ],
 )
-def test_a_share_of_each_users_rows_validates(spark, earlier, last, share):
-    by_day = {DAY - timedelta(1): earlier, DAY: last}
+def test_a_share_of_each_users_rows_validates(spark, earlier, last, clicks, share):
+    by_day = pd.DataFrame({"rows": [earlier, last], "clicks": clicks}, [DAY - timedelta(1), DAY])
+    settings = Train(validation_share=share)
     rows = spark.range(500).select(
         F.col("id").cast("string").alias("event_id"),
         (F.col("id") % 50).cast("string").alias("user_id"),
         F.lit(DAY).alias("event_date"),
         F.lit(0).alias("label"),
     )
-    held = with_split(rows, by_day, Train(validation_share=share)).where(
+    held = with_split(rows, day_to_validate(by_day, settings), settings).where(
         F.col("_split") == VALIDATION
     )
     assert [row["count"] for row in held.groupBy("user_id").count().collect()] == [2] * 50
@@ -97,7 +106,7 @@ def test_shares_of_the_uniform_rows_and_of_the_negatives(spark):
         "id < 4000 as uniform",
     )
     settings = Train(uniform_training_share=0.2, uniform_validation_share=0.4, negative_share=0.5)
-    kept = with_split(rows.where(is_used(settings)), {DAY: 8000}, settings)
+    kept = with_split(rows.where(is_used(settings)), DAY, settings)
     found = {
         row[:3]: row[3] for row in kept.groupBy("uniform", "_split", "label").count().collect()
     }
@@ -118,17 +127,21 @@ def test_each_row_gets_the_statistics_of_its_own_time(spark):
     found = as_trained(logged, stats, window, DAY, Stats(period_days=2, min_propensity=0.1))
     names = "_period", "_clicks", "_popularity", "_own_popularity", "_propensity"
     assert list(map(tuple, found.orderBy("event_date", "item_id").select(*names).collect())) == [
-        (1, None, None, 0.8, 0.5),
+        (1, None, 0.1, 0.8, 0.5),
         (1, 7, 0.7, 0.8, 0.25),
         (0, 8, 0.8, 1.0, 0.1),
         (0, 9, 0.9, 1.0, 0.25),
-        (0, None, None, None, 0.1),
+        (0, None, 0, None, 0.1),
     ]
 
 
 def test_the_logs_columns_that_describe_the_item_are_found(spark):
     rows = spark.range(200).selectExpr("id % 10 as item_id", "id div 100 as event_date", "id")
-    columns = {"price": "item_id + event_date", "weather": "event_date", "device": "id % 3"}
+    columns = {
+        "price": "if(id % 7 = 0, null, item_id + event_date)",
+        "weather": "event_date",
+        "device": "id % 3",
+    }
     rows = rows.withColumns({name: F.expr(value) for name, value in columns.items()})
     assert steady_for_an_item(rows, list(columns)) == ["price"]
 
