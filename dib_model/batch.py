@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, device
 
 # Every field's rows of the embedding table begin with these two.
 NULL, UNSEEN = 0, 1
@@ -77,6 +77,9 @@ class Batch:
         import torch
 
         return Batch(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def to(self, target: device | str) -> Batch:
+        return Batch(*(column.to(target) for column in vars(self).values()))
 
     def __len__(self) -> int:
         return len(self.ids)

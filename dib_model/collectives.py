@@ -19,6 +19,16 @@ class Collectives:
         order; their lengths may differ. The names appear in a stall's message."""
         return list(gathers.values())
 
+    def through_host(
+        self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]
+    ) -> list[Tensor]:
+        """`exchange`, which takes CPU tensors only, for tensors on any device."""
+        on_host = {name: t.cpu() for name, t in sums.items()}
+        joined = self.exchange(on_host, {name: t.cpu() for name, t in gathers.items()})
+        for name, t in sums.items():
+            t.copy_(on_host[name])
+        return [whole.to(t.device) for whole, t in zip(joined, gathers.values(), strict=True)]
+
 
 class HorovodCollectives(Collectives):
     def __init__(self) -> None:

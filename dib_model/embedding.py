@@ -62,6 +62,25 @@ class EmbeddingTable(nn.Module):
         real = touched != PADDING
         return touched[real], sums[real]
 
+    def padded_row_gradients(self, ids: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """`row_gradients` in no order, filled up with `PADDING` and zeros to the most rows that
+        could be touched. On a GPU the order of each sum varies."""
+        fields = zip(self.layout.sizes, self.layout.widths, strict=True)
+        most = 1 + sum(min(size, len(ids) * width) for size, width in fields)
+        if self.has_lists:
+            gradient = (gradient / self._lengths(ids))[:, self.field_of_slot]
+        ids, gradient = ids.flatten(), gradient.flatten(0, 1)
+        # With no sort: of the places that hold an id, the one that writes last stands for all.
+        place = torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
+        chosen = ids.new_empty(len(self.weight)).index_put_((ids,), place)[ids]
+        number = (chosen == place).cumsum(0, dtype=ids.dtype)[chosen] - 1
+        touched = ids.new_full((most,), PADDING).index_put_((number,), ids)
+        if self.has_lists:
+            # Unused slots add zeros here and there, since additions to one address queue up.
+            number = torch.where(ids == PADDING, place % most, number)
+            gradient = gradient * (ids != PADDING)[:, None]
+        return touched, gradient.new_zeros(most, gradient.shape[1]).index_add_(0, number, gradient)
+
     def update(self, touched: Tensor, change: Tensor, scale: Tensor) -> None:
         self.weight[touched] = (self.weight[touched] + change) * scale
 
@@ -96,7 +115,7 @@ class RowAdagrad:
         self.squares = table.weight.new_zeros(len(table.weight))
         self.paid_until = torch.zeros_like(self.squares)
 
-    def step(self, touched: Tensor, gradient: Tensor, epochs: float) -> None:
+    def step(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:
         """`gradient` is of the summed loss. `epochs` is how far training has come."""
         squares = self.squares[touched] + gradient.square().mean(1)
         owed = self.settings.embedding_prior * (epochs - self.paid_until[touched])

@@ -11,9 +11,10 @@ from torch import Tensor
 from dib_model.averaging import Average
 from dib_model.batch import Rows
 from dib_model.collectives import Collectives
+from dib_model.graphed_step import stepper_for
 from dib_model.model import Model
 from dib_model.sampling import Catalogue, Sampled
-from dib_model.step import DivergedError, Stepper
+from dib_model.step import DivergedError
 from dib_model.validation import platt, validate
 
 MIN_GAIN = 1e-4  # an epoch that lowers the log loss by a smaller share counts against `patience`
@@ -62,18 +63,21 @@ def fit(
     collectives: Collectives,
     report: Callable[[Progress], None] = lambda _: None,
 ) -> list[Epoch]:
-    """Train in place, leaving the best epoch's weights."""
+    """Train in place on the model's device, leaving the best epoch's weights."""
     settings = model.settings
     training, latest, judging = with_sampled_items(model, training, validation, collectives)
     size = settings.batch_size or default_batch_size(len(training))
-    stepper = Stepper(model, collectives, len(training))
+    stepper = stepper_for(model, collectives, len(training))
     average = Average(model, len(training))
 
     def train(rows: Rows, epoch: int, is_refit: bool = False) -> dict[str, float]:
-        sums, done = torch.zeros(len(stepper.weights), dtype=torch.float64), 0
-        for batch, global_rows in rows.batches(size, settings.seed, epoch):
+        sums, done = torch.zeros(len(stepper.weights), dtype=torch.float64, device=model.device), 0
+        for step, (batch, global_rows) in enumerate(rows.batches(size, settings.seed, epoch), 1):
             sums += stepper.step(batch, global_rows)
             done += global_rows
+            is_checked = step % stepper.steps_per_check == 0 or done == len(rows)
+            if is_checked and not sums.isfinite().all():
+                raise DivergedError("the loss is not finite")
             average.follow(stepper.rows_done, now=done == len(rows))
             report(
                 Progress(
@@ -116,12 +120,13 @@ def fit(
 
 @torch.no_grad()
 def logits_and_labels(model: Model, rows: Rows, collectives: Collectives) -> tuple[Tensor, Tensor]:
-    """Of the served component as shown, over the rows of all ranks."""
+    """Of the served component as shown, over the rows of all ranks, on the CPU."""
+    batches = (batch.to(model.device) for batch, _ in rows.batches(2**16, seed=0, epoch=0))
     pairs = [
         torch.stack([model.as_shown(model.relevance(batch), batch), batch.label], 1)
-        for batch, _ in rows.batches(2**16, seed=0, epoch=0)
+        for batch in batches
     ]
-    logit, label = collectives.exchange({}, {"validation": torch.cat(pairs)})[0].T
+    logit, label = collectives.exchange({}, {"validation": torch.cat(pairs).cpu()})[0].T
     if not logit.isfinite().all():
         raise DivergedError("validation scores are not finite")
     return logit, label

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from dib_model.backbones.base import total
 from dib_model.batch import Batch
 from dib_model.collectives import Collectives
 from dib_model.embedding import RowAdagrad, sum_by_id
@@ -12,6 +13,7 @@ from dib_model.model import Model
 
 # The position term has few parameters and must settle before the embeddings absorb its effect.
 POSITION_SPEEDUP = 5
+NORM = "‖z‖²"
 
 
 class DivergedError(ArithmeticError):
@@ -19,11 +21,13 @@ class DivergedError(ArithmeticError):
 
 
 class Stepper:
+    steps_per_check = 1  # of the loss being finite, for which the host must wait
+
     def __init__(self, model: Model, collectives: Collectives, epoch_rows: int) -> None:
         self.model, self.collectives = model, collectives
         self.epoch_rows, self.rows_done = epoch_rows, 0
-        settings = model.settings
-        self.weights = model.method.weights | {"‖z‖²": settings.beta * settings.has_term("d")}
+        settings, on_gpu = model.settings, model.device.type == "cuda"
+        self.weights = model.method.weights | {NORM: settings.beta * settings.has_term("d")}
         groups: list[dict] = [
             {
                 "params": list(model.backbone.parameters()),
@@ -33,56 +37,84 @@ class Stepper:
         if model.position_term is not None:
             rate = settings.learning_rate * POSITION_SPEEDUP
             groups.append({"params": list(model.position_term.parameters()), "lr": rate})
-        self.dense = torch.optim.Adam(groups, lr=settings.learning_rate, fused=True)
+        self.dense = torch.optim.Adam(
+            groups, lr=settings.learning_rate, fused=True, capturable=on_gpu
+        )
         self.sparse = RowAdagrad(model.table, settings)
 
         # The loss terms and all dense gradients are views of one buffer: one allreduce a step.
-        parameters = list(model.parameters())
-        sizes = [len(self.weights), *(parameter.numel() for parameter in parameters)]
+        self.parameters = list(model.parameters())
+        sizes = [len(self.weights), *(parameter.numel() for parameter in self.parameters)]
         self.buffer = model.base_logit.new_zeros(sum(sizes))
         self.terms, *gradients = self.buffer.split(sizes)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient.view_as(parameter)
+        self.sums = [self.terms, *map(Tensor.view_as, gradients, self.parameters)]
+        for parameter, gradient in zip(self.parameters, self.sums[1:], strict=True):
+            parameter.grad = gradient
+        self.method_weights = self.buffer.new_tensor([*model.method.weights.values()])
+        self.is_mixed = on_gpu and self.buffer.dtype == torch.float32
+
+    def as_seen(self, batch: Batch) -> Batch:
+        return replace(batch, ids=self.model.visible(batch.ids))
+
+    def gradients(
+        self, batch: Batch, counted: Tensor | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """What the rows, or the `counted` ones, add to `sums`, and the gradient of each block.
+
+        On a GPU the backbone works in bfloat16. Losses, weights and updates never do.
+        """
+        model, exact = self.model, self.buffer.dtype
+        working = torch.bfloat16 if self.is_mixed else exact
+        blocks = [block.to(working).requires_grad_() for block in model.blocks(batch.ids)]
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self.is_mixed):
+            by_row = model.terms(blocks, batch)
+        if counted is not None:
+            by_row = [t * counted[:: len(counted) // len(t)] for t in by_row]
+        terms = torch.stack([t.sum(dtype=exact) for t in by_row])
+        found = torch.autograd.grad(
+            terms, [*blocks, *self.parameters], self.method_weights, materialize_grads=True
+        )
+        gradients, squares = [gradient.to(exact) for gradient in found[: len(blocks)]], []
+        for served in model.method.passes[0]:
+            z = blocks[served].detach().to(exact)
+            if counted is not None:
+                z = z * counted[:, None, None]
+            squares.append(z.flatten() @ z.flatten())
+            gradients[served] = gradients[served].add(z, alpha=2 * self.weights[NORM])
+        return [torch.cat([terms.detach(), total(squares)[None]]), *found[len(blocks) :]], gradients
 
     def backward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Sum the loss terms and dense gradients over this rank's rows, into the buffer.
 
         Returns the touched table rows and their gradients.
         """
-        model, method = self.model, self.model.method
-        *weights, beta = self.weights.values()
+        model = self.model
         self.buffer.zero_()
         gradient = self.buffer.new_empty(len(batch), len(model.layout.sizes), model.dim)
-        batch = replace(batch, ids=model.visible(batch.ids))
+        batch = self.as_seen(batch)
         for rows in model.slices(len(batch)):
-            part = batch[rows]
-            blocks = [block.requires_grad_() for block in model.blocks(part.ids)]
-            terms = torch.stack([t.sum() for t in model.terms(blocks, part)])
-            terms.backward(terms.new_tensor(weights))
-            with torch.no_grad():
-                self.terms[:-1] += terms
-                gradients = [block.grad for block in blocks if block.grad is not None]
-                for served in method.passes[0]:
-                    z = blocks[served]
-                    self.terms[-1] += z.flatten() @ z.flatten()
-                    gradients[served].add_(z, alpha=2 * beta)
-                torch.cat(gradients, 2, out=gradient[rows])
+            parts, gradients = self.gradients(batch[rows])
+            for whole, part in zip(self.sums, parts, strict=True):
+                whole += part
+            torch.cat(gradients, 2, out=gradient[rows])
         return model.table.row_gradients(batch.ids, gradient)
+
+    def update_dense(self, global_rows: Tensor | int) -> Tensor:
+        """Apply the buffer. Returns its loss terms."""
+        terms = self.terms.clone()
+        self.buffer /= global_rows
+        self.dense.step()
+        return terms
 
     def step(self, batch: Batch, global_rows: int) -> Tensor:
         """Train on this rank's part of a global batch. Returns each term's sum over all of it."""
-        touched, gradient = self.backward(batch)
-        touched, gradient = self.collectives.exchange(
+        touched, gradient = self.backward(batch.to(self.model.device))
+        touched, gradient = self.collectives.through_host(
             {"dense": self.buffer}, {"touched": touched, "row gradients": gradient}
         )
         if self.collectives.size > 1:
             source = torch.arange(len(touched), device=touched.device)
             touched, gradient = sum_by_id(touched, source, gradient)
-        terms = self.terms.clone()
-        if not terms.isfinite().all():
-            raise DivergedError("the loss is not finite")
-        self.buffer /= global_rows
-        self.dense.step()
         self.rows_done += global_rows
         self.sparse.step(touched, gradient, self.rows_done / self.epoch_rows)
-        return terms
+        return self.update_dense(global_rows)

@@ -65,7 +65,7 @@ def test_losses_and_gradients_equal_three_masked_passes(structure, rank, layers,
     for value in model.state_dict().values():
         value.normal_(std=0.25)
     model.table.weight[PADDING] = 0
-    model.slice_rows = 16
+    model.cached_rows = 16
     rows = random_batch(50)
     batch = replace(rows, label=rows.label.double())
 

@@ -1,0 +1,90 @@
+"""The training step on one GPU, as a CUDA graph that the host never waits for.
+
+A graph has fixed shapes, so a batch is filled up with repeats of its rows that count for nothing.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from dib_model.batch import PADDING, Batch
+from dib_model.collectives import Collectives
+from dib_model.feed import Feed
+from dib_model.graphs import Replayed, compiled, side_by_side
+from dib_model.model import Model
+from dib_model.step import Stepper
+
+LEAST_CAPACITY = 256
+
+
+def capacity_for(rows: int) -> int:
+    """Up to an eighth more than `rows`, so that batches of about one size share a graph."""
+    unit = max(2 ** rows.bit_length() // 16, LEAST_CAPACITY)
+    return rows + -rows % unit
+
+
+def padded_backward(stepper: Stepper, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """`Stepper.backward` of the first `rows` of `batch`, with shapes that depend on no value."""
+    place = torch.arange(len(batch), device=rows.device)
+    # Repeats keep pairs together, have finite losses and touch no further table rows.
+    batch = stepper.as_seen(batch[place % rows])
+    sums, gradients = stepper.gradients(batch, counted=place < rows)
+    stepper.buffer.copy_(torch.cat([part.flatten() for part in sums]))
+    return stepper.model.table.padded_row_gradients(batch.ids, torch.cat(gradients, 2))
+
+
+class GraphedStepper(Stepper):
+    steps_per_check = 256
+
+    def __init__(self, model: Model, epoch_rows: int, compiles: bool) -> None:
+        super().__init__(model, Collectives(), epoch_rows)
+        self.compiles, self.capacity = compiles, 0
+
+    def step(self, batch: Batch, global_rows: int) -> Tensor:
+        if not len(batch):
+            self.buffer.zero_()
+            self.rows_done += global_rows
+            return self.update_dense(global_rows)
+        self.rows_done += global_rows
+        progress = [global_rows, self.rows_done / self.epoch_rows]
+        numbers = torch.tensor([len(batch)]), torch.tensor(progress, dtype=self.buffer.dtype)
+        with torch.cuda.device(self.model.device):
+            if is_too_long := len(batch) > self.capacity:
+                self.capacity = capacity_for(len(batch))
+                longest = batch[torch.zeros(self.capacity, dtype=torch.int64)]
+                self.feed = Feed([*numbers, *vars(longest).values()], self.model.device)
+            self.feed.load([*numbers, *vars(batch).values()])
+            if is_too_long:
+                self.replay = Replayed(self._work())
+            return self.replay()
+
+    def _work(self) -> Callable[[], Tensor]:
+        """The step on whatever the feed holds."""
+        rows, (global_rows, epochs), *columns = self.feed.tensors
+
+        def backward() -> tuple[Tensor, Tensor]:
+            return padded_backward(self, Batch(*columns), rows)
+
+        update_rows: Callable[..., None] = self.sparse.step
+        if self.compiles:
+            touched, gradient = backward()
+            backward = compiled(backward)
+            update_rows = compiled(update_rows, touched.fill_(PADDING), gradient.zero_(), epochs)
+
+        def work() -> Tensor:
+            touched, gradient = backward()
+            return side_by_side(
+                lambda: update_rows(touched, gradient, epochs),
+                lambda: self.update_dense(global_rows),
+            )
+
+        return work
+
+
+def stepper_for(model: Model, collectives: Collectives, epoch_rows: int) -> Stepper:
+    """Several ranks meet on the host at each step, so they take no graph."""
+    if model.device.type == "cuda" and collectives.size == 1:
+        # Compiled by torch 2.11, the position term's gradient crashes: see docs/benchmarks.md.
+        return GraphedStepper(model, epoch_rows, compiles=False)
+    return Stepper(model, collectives, epoch_rows)
