@@ -1,0 +1,111 @@
+"""DIB in three masked passes on a GPU, in bfloat16, with torch alone. Both peers use dib's feed."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from benchmarks.masked import MaskedDib
+from dib_model.batch import PADDING, Batch, Layout
+from dib_model.embedding import INITIAL_SCALE, EmbeddingTable, RowAdagrad
+from dib_model.feed import Feed
+from dib_model.graphs import Replayed, compiled, side_by_side
+from dib_model.settings import Settings
+
+GPU = torch.device("cuda")
+
+
+class CrossNet(nn.Module):
+    def __init__(self, width: int, layers: int, rank: int | None) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(
+            nn.Linear(width, rank, bias=False) if rank else nn.Identity() for _ in range(layers)
+        )
+        self.up = nn.ParameterList(nn.Linear(rank or width, width).weight for _ in range(layers))
+        self.bias = nn.ParameterList(torch.zeros(width) for _ in range(layers))
+
+    def forward(self, x0: Tensor) -> Tensor:
+        x = x0
+        for down, up, bias in zip(self.down, self.up, self.bias, strict=True):
+            x = x0 * (linear(down(x), up) + bias.to(x)) + x
+        return x
+
+
+def masked_dib(settings: Settings, layout: Layout, stacks_passes: bool) -> MaskedDib:
+    fields = len(layout.sizes)
+    width = fields * settings.dim
+    layers = ((nn.Linear(*pair), nn.ReLU()) for pair in pairwise([width, *settings.mlp]))
+    cross = CrossNet(width, settings.cross_layers, settings.cross_rank)
+    loss = MaskedDib(settings, fields, cross, nn.Sequential(*sum(layers, ())))
+    loss.stacks_passes = stacks_passes
+    return loss.to(GPU)
+
+
+class CompiledPeer:
+    """What torch offers: an `nn.Embedding`, `torch.compile` with CUDA graphs, and fused Adam."""
+
+    def __init__(self, settings: Settings, layout: Layout, like: Batch, stacks: bool) -> None:
+        self.feed = Feed([like.ids, like.label], GPU)
+        table = nn.Embedding(layout.offsets[-1], settings.dim, device=GPU)
+        nn.init.normal_(table.weight, std=INITIAL_SCALE)
+        dense = masked_dib(settings, layout, stacks)
+        parameters = [table.weight, *dense.parameters()]
+        self.optimizer = torch.optim.Adam(parameters, settings.learning_rate, fused=True)
+
+        @torch.compile(mode="reduce-overhead", dynamic=False)
+        def loss(ids: Tensor, label: Tensor) -> Tensor:
+            with torch.autocast(GPU.type, torch.bfloat16):
+                return dense(table(ids).flatten(1).bfloat16(), label)
+
+        self.loss = loss
+
+    def step(self, batch: Batch, _: int) -> Tensor:
+        self.feed.load([batch.ids, batch.label])
+        self.optimizer.zero_grad()
+        loss = self.loss(*self.feed.tensors)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+
+class GraphedPeer:
+    """The compiled passes with all of dib's tuning but the block form: updates by row, both
+    optimisers at once, and the whole step as one CUDA graph."""
+
+    def __init__(self, settings: Settings, layout: Layout, like: Batch, stacks: bool) -> None:
+        self.feed = Feed([like.ids, like.label], GPU)
+        self.feed.load([like.ids, like.label])
+        ids, label = self.feed.tensors
+        table = EmbeddingTable(layout, EmbeddingTable.initial_weight(layout, settings.dim)).to(GPU)
+        dense = masked_dib(settings, layout, stacks)
+        loss_of = torch.compile(dense, dynamic=False)
+        optimizer = torch.optim.Adam(
+            dense.parameters(), settings.learning_rate, fused=True, capturable=True
+        )
+
+        def row_gradients(gradient: Tensor) -> tuple[Tensor, Tensor]:
+            summed = gradient.float().view(*ids.shape, -1) * len(ids)
+            return table.padded_row_gradients(ids, summed)
+
+        lookup = compiled(lambda: table.lookup(ids).flatten(1).bfloat16())
+        touched, gradient = row_gradients(lookup())
+        by_row, epochs = compiled(row_gradients, lookup()), torch.zeros((), device=GPU)
+        update_rows = compiled(
+            RowAdagrad(table, settings).step, touched.fill_(PADDING), gradient.zero_(), epochs
+        )
+
+        def work() -> Tensor:
+            optimizer.zero_grad()
+            x = lookup().requires_grad_()
+            with torch.autocast(GPU.type, torch.bfloat16):
+                loss = loss_of(x, label)
+            loss.backward()
+            side_by_side(lambda: update_rows(*by_row(x.grad), epochs), optimizer.step)
+            return loss.detach()
+
+        self.replay = Replayed(work)
+
+    def step(self, batch: Batch, _: int) -> Tensor:
+        self.feed.load([batch.ids, batch.label])
+        return self.replay()
