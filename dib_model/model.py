@@ -16,6 +16,7 @@ from dib_model.settings import Settings
 
 # Rows are taken in slices of about this many embedding values, so activations stay in cache.
 SLICE_VALUES = 2**20
+GPU_SLICES = 32  # a GPU takes so many slices as one
 MAX_CLICK_WEIGHT = 20
 
 
@@ -42,7 +43,7 @@ class Model(nn.Module):
                 table = EmbeddingTable.initial_weight(layout, self.dim)
         self.table = EmbeddingTable(layout, table)
         fitting = SLICE_VALUES // (len(layout.sizes) * self.dim)
-        self.slice_rows = 2 ** int(math.log2(min(max(fitting, 128), 2048)))
+        self.cached_rows = 2 ** int(math.log2(min(max(fitting, 128), 2048)))
         has_positions = settings.position_term and layout.positions > 1
         self.position_term = PositionTerm(layout.positions) if has_positions else None
         self.register_buffer("base_logit", torch.zeros(()))
@@ -60,6 +61,14 @@ class Model(nn.Module):
         if self.is_pointwise:
             rows = shown @ examination + clicks * self.settings.sampled_negatives
             self.base_logit.copy_(((clicks + 0.5) / (rows + 1)).clamp(max=0.95).logit())
+
+    @property
+    def device(self) -> torch.device:
+        return self.base_logit.device
+
+    @property
+    def slice_rows(self) -> int:
+        return self.cached_rows * (GPU_SLICES if self.base_logit.is_cuda else 1)
 
     def slices(self, rows: int) -> list[slice]:
         return [slice(at, at + self.slice_rows) for at in range(0, rows, self.slice_rows)]
@@ -89,7 +98,7 @@ class Model(nn.Module):
     def terms(self, blocks: Sequence[Tensor], batch: Batch) -> Sequence[Tensor]:
         """The method's loss terms, by row or by pair."""
         method = self.method
-        logits = self.backbone(method.as_trained(blocks, batch), method.passes)
+        logits = self.backbone(method.as_trained(blocks, batch), method.passes).to(self.base_logit)
         logits = logits + (method.offset(blocks, batch) + self.base_logit)
         prior = self.as_shown(self.base_logit.expand(len(batch)), batch).detach()
         if self.is_pointwise:
@@ -119,7 +128,8 @@ class Model(nn.Module):
         # Kernels round a ragged tail differently. Whole slices make a row's score the same to the
         # last bit, whatever rows it is scored with.
         rows = len(batch)
-        batch = batch[torch.arange(rows + -rows % self.slice_rows).clamp(max=rows - 1)]
+        whole = torch.arange(rows + -rows % self.slice_rows, device=self.device)
+        batch = batch[whole.clamp(max=rows - 1)]
         logit = self.relevance(batch)
         slope, intercept = self.calibration
         shown = slope * self.as_shown(logit, batch).double() + intercept

@@ -31,7 +31,9 @@ def platt(logit: Tensor, label: Tensor, fixed_slope: bool = False) -> Tensor:
     """
     logit, label = logit.double(), label.double()
     inputs = torch.stack([logit * (not fixed_slope), torch.ones_like(logit)], 1)
-    identity = fit = logit.new_tensor([1.0, 0.0])
+    # Logits that are all alike say nothing of what another would mean.
+    has_slope = fixed_slope or bool(logit.min() < logit.max())
+    identity = fit = logit.new_tensor([has_slope, 0.0])
     for _ in range(100):
         chance = (fit[0] * logit + fit[1]).sigmoid()
         gradient = inputs.T @ (chance - label) + fit - identity

@@ -136,6 +136,7 @@ class Train(Settings):
     uniform_training_share: float = bounded(0.0, ge=0, le=1)
     uniform_validation_share: float = bounded(0.0, ge=0, le=1)
     workers: int = bounded(1, ge=1, le=1024)
+    device: Literal["cpu", "cuda"] = "cpu"
     side_features: bool = True
     min_count: int = bounded(3, ge=1)
     max_vocabulary: int = bounded(20_000_000, ge=1)

@@ -64,7 +64,8 @@ class Workbench:
         """The day's, with each folder as its `model_id`."""
         rows = self.job.warehouse.read("features").where(on_days([self.day]))
         rows = as_served(rows, self.job.read("item_stats", "stats"))
-        return score(rows, {folder: folder for folder in folders}).localCheckpoint()
+        named = {folder: folder for folder in folders}
+        return score(rows, named, self.job.config.train.device).localCheckpoint()
 
     def judge_rows(self, folders: Collection[str]) -> Mapping[str, Metrics]:
         groups = (compute(self.predictions(group)) for group in held_together(folders))
@@ -78,8 +79,10 @@ class Workbench:
         counts = "true" if day == self.day else is_used(config.train) & (known_on() < self.day)
         for group in held_together(wanted):
             some = {folder: wanted[folder] for folder in group}
-            lists = top_k(self.audiences[day], some, config.recommend.length).localCheckpoint()
-            judged |= judge(self.job, day, lists, counts)
+            # Through files, or Spark would broadcast the lists, taking them for their users.
+            lists = top_k(self.audiences[day], some, config.recommend.length)
+            lists.write.parquet(path := f"{self.training.folder}/lists", mode="overwrite")
+            judged |= judge(self.job, day, lists.sparkSession.read.parquet(path), counts)
         return judged
 
     def _train(self, settings: Train) -> float:

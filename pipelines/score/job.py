@@ -12,6 +12,7 @@ from pipelines.names import EVENT_COLUMNS
 from pipelines.stage import Job
 from pipelines.tables import on_days
 from pipelines.train.context import as_served
+from pipelines.train.device import task_device
 from pipelines.train.job import model_folder, model_id
 from pipelines.train.store import load_encoder, load_model
 
@@ -21,13 +22,13 @@ def build(job: Job) -> dict[date, Outcome]:
         name, where = model_id(day, job.inputs["train"][day]), on_days([day])
         rows = job.read("features", "features").where(where)
         rows = as_served(rows, job.read("item_stats", "stats"))
-        scored = score(rows, {name: model_folder(job.warehouse, name)})
+        scored = score(rows, {name: model_folder(job.warehouse, name)}, job.config.train.device)
         job.warehouse.replace("predictions", scored, where)
     counted = job.warehouse.count_by_day("predictions", job.days)
     return {day: Outcome(job.ledger.rows_out("features", [day]), n) for day, n in counted.items()}
 
 
-def score(features: DataFrame, folders: Mapping[str, str]) -> DataFrame:
+def score(features: DataFrame, folders: Mapping[str, str], device: str) -> DataFrame:
     """The event columns, with `score` and `probability` from the model in each of `folders`.
 
     Those are by `model_id`, and share an encoder. `features` must be `as_served`.
@@ -38,11 +39,12 @@ def score(features: DataFrame, folders: Mapping[str, str]) -> DataFrame:
         import torch
 
         torch.set_num_threads(1)
-        encoder, models = load_encoder(first), {n: load_model(f) for n, f in folders.items()}
+        encoder, place = load_encoder(first), task_device(device)
+        models = {name: load_model(folder, place) for name, folder in folders.items()}
         for rows in batches:
-            batch = encoder.batch(rows)
+            batch = encoder.batch(rows).to(place)
             for name, model in models.items():
-                scores, chances = (values.numpy() for values in model.predict(batch))
+                scores, chances = (values.cpu().numpy() for values in model.predict(batch))
                 added = [scores, chances, pa.repeat(name, len(rows))]
                 yield pa.record_batch([*rows.select(carried).columns, *added], names)
 

@@ -43,7 +43,9 @@ def prepare(job: Job, day: date, folder: str) -> Training:
     curve = {row.position: row.examination_ranked for row in places.orderBy("position").collect()}
 
     lookups = open_dimensions(job.warehouse.spark, config, job.index.columns)
-    fields = field_sides(job.warehouse.read("events").where(on_days(by_day.index)), config, lookups)
+    fields = field_sides(
+        job.warehouse.read("events").where(on_days(list(by_day.index))), config, lookups
+    )
     fields = {f: side for f, side in fields.items() if settings.side_features or f.name in IDS}
     encoder = fit_encoder(rows, int(cells.rows.sum()), fields, list(curve), settings)
     save_part(folder, "encoder", *encoder.dumps())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from dib_model.settings import Settings
 from pipelines.config.schema import Train
 from pipelines.errors import DibError
+from pipelines.train.device import task_device
 from pipelines.train.export import Export
 from pipelines.train.launcher import Send
 from pipelines.train.store import load_encoder, save_part
@@ -66,7 +67,7 @@ class Training:
             model = Model(settings, layout)
             model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
             model.method.mean_inverse_propensity = self.training.weight / self.training.rows
-            return model
+            return model.to(task_device(self.settings.device))
 
         training, validation = (
             Shard(export, collectives.rank, sum(layout.widths))

@@ -44,7 +44,7 @@ def load_encoder(folder: str) -> Encoder:
 
 
 @lru_cache(maxsize=1)
-def load_model(folder: str) -> "Model":
+def load_model(folder: str, device: str = "cpu") -> "Model":
     from dib_model import checkpoint
 
-    return checkpoint.loads(*load_part(folder, "model"))
+    return checkpoint.loads(*load_part(folder, "model")).to(device)
