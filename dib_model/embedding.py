@@ -69,16 +69,18 @@ class EmbeddingTable(nn.Module):
         most = 1 + sum(min(size, len(ids) * width) for size, width in fields)
         if self.has_lists:
             gradient = (gradient / self._lengths(ids))[:, self.field_of_slot]
-        ids, gradient = ids.flatten(), gradient.flatten(0, 1)
+        # Slot by slot, so that neighbouring writes to a common id merge.
+        flat = ids.T.flatten()
         # With no sort: of the places that hold an id, the one that writes last stands for all.
-        place = torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
-        chosen = ids.new_empty(len(self.weight)).index_put_((ids,), place)[ids]
+        place = torch.arange(len(flat), dtype=ids.dtype, device=ids.device)
+        chosen = ids.new_empty(len(self.weight)).index_put_((flat,), place)[flat]
         number = (chosen == place).cumsum(0, dtype=ids.dtype)[chosen] - 1
-        touched = ids.new_full((most,), PADDING).index_put_((number,), ids)
+        touched = ids.new_full((most,), PADDING).index_put_((number,), flat)
         if self.has_lists:
             # Unused slots add zeros here and there, since additions to one address queue up.
-            number = torch.where(ids == PADDING, place % most, number)
-            gradient = gradient * (ids != PADDING)[:, None]
+            number = torch.where(flat == PADDING, place % most, number)
+            gradient = gradient * (ids != PADDING)[..., None]
+        number, gradient = number.view(-1, len(ids)).T.flatten(), gradient.flatten(0, 1)
         return touched, gradient.new_zeros(most, gradient.shape[1]).index_add_(0, number, gradient)
 
     def update(self, touched: Tensor, change: Tensor, scale: Tensor) -> None:

@@ -16,6 +16,7 @@ from dib_model.model import Model
 from dib_model.step import Stepper
 
 LEAST_CAPACITY = 256
+COMPILED_FROM_STEPS = 20_000  # fewer do not repay the compiler's time
 
 
 def capacity_for(rows: int) -> int:
@@ -28,7 +29,8 @@ def padded_backward(stepper: Stepper, batch: Batch, rows: Tensor) -> tuple[Tenso
     """`Stepper.backward` of the first `rows` of `batch`, with shapes that depend on no value."""
     place = torch.arange(len(batch), device=rows.device)
     # Repeats keep pairs together, have finite losses and touch no further table rows.
-    batch = stepper.as_seen(batch[place % rows])
+    # A compiled kernel reads `rows` as 0 in its masked lanes, and would divide by that.
+    batch = stepper.as_seen(batch[place % rows.clamp(min=1)])
     sums, gradients = stepper.gradients(batch, counted=place < rows)
     stepper.buffer.copy_(torch.cat([part.flatten() for part in sums]))
     return stepper.model.table.padded_row_gradients(batch.ids, torch.cat(gradients, 2))
@@ -82,9 +84,8 @@ class GraphedStepper(Stepper):
         return work
 
 
-def stepper_for(model: Model, collectives: Collectives, epoch_rows: int) -> Stepper:
-    """Several ranks meet on the host at each step, so they take no graph."""
+def stepper_for(model: Model, collectives: Collectives, epoch_rows: int, steps: int) -> Stepper:
+    """The fastest stepper for about so many `steps`. Several ranks meet on the host at each."""
     if model.device.type == "cuda" and collectives.size == 1:
-        # Compiled by torch 2.11, the position term's gradient crashes: see docs/benchmarks.md.
-        return GraphedStepper(model, epoch_rows, compiles=False)
+        return GraphedStepper(model, epoch_rows, compiles=steps >= COMPILED_FROM_STEPS)
     return Stepper(model, collectives, epoch_rows)

@@ -67,7 +67,8 @@ def fit(
     settings = model.settings
     training, latest, judging = with_sampled_items(model, training, validation, collectives)
     size = settings.batch_size or default_batch_size(len(training))
-    stepper = stepper_for(model, collectives, len(training))
+    steps = settings.epochs * len(training) // size
+    stepper = stepper_for(model, collectives, len(training), steps)
     average = Average(model, len(training))
 
     def train(rows: Rows, epoch: int, is_refit: bool = False) -> dict[str, float]:

@@ -66,7 +66,7 @@ class FullRankCross(nn.Module):
         return {b: gate[b] + total(product(x[a], self.weight[a][b]) for a in x) for b in x}
 
     def folded(self, x0: Blocks, w: nn.ParameterList) -> Callable[[Blocks, Product], Tensor]:
-        weighted = {b: x0[b] * w[b] for b in x0}
+        weighted = {b: x0[b] * w[b].to(x0[b]) for b in x0}
         readout = cache(lambda a, b: weighted[b] @ self.weight[a][b].T)
         return lambda x, _: total(vecdot(total(readout(a, b) for b in x), x[a]) for a in x)
 
@@ -133,14 +133,14 @@ class DcnV2(Backbone):
         )
 
     def from_hidden(self, hidden: Tensor) -> Tensor:
-        return self.tower(hidden + self.deep_bias).squeeze(-1)
+        return self.tower(hidden + self.deep_bias.to(hidden)).squeeze(-1)
 
     @staticmethod
     def _crossed(layers: Iterable[Cross], x0: Blocks, kept: Pass, product: Product) -> Blocks:
         x = {b: x0[b] for b in kept}
         gate = {b: x0[b].new_ones(()) for b in kept}
         for layer in layers:
-            gate = layer(x, {b: gate[b] + layer.bias[b] for b in kept}, product)
+            gate = layer(x, {b: gate[b] + layer.bias[b].to(gate[b]) for b in kept}, product)
             x = {b: x0[b] * gate[b] for b in kept}
         return x
 

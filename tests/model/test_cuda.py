@@ -21,7 +21,6 @@ from tests.model.test_padding import LEARNING, NO_LISTS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 BACKBONES = modules_in("backbones")
-crashes = pytest.mark.xfail(run=False, reason="the compiled position term crashes in torch 2.11")
 DEEP = {"cross_layers": 3, "cross_rank": 8}
 
 
@@ -62,11 +61,11 @@ def test_steps_of_any_size_equal_the_cpus(backbone, method):
     assert_steps_alike([0, 40, 256, 2, 0, 300, 38], False, backbone=backbone, method=method, **DEEP)
 
 
-@crashes
 @pytest.mark.parametrize(
     "settings",
     [
         {"layout": NO_LISTS, **DEEP},
+        {"conformity": 0.2},
         {"method": "dice", "backbone": "ncf"},
         {"method": "cvib", "cross_rank": None, "structure": "stacked"},
     ],
@@ -86,7 +85,7 @@ def test_it_trains_in_bfloat16_as_on_the_cpu_and_scores_on_either(backbone, meth
     torch.testing.assert_close(found, (score, chance), atol=1e-5, rtol=1e-5, check_device=False)
 
 
-@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=crashes)])
+@pytest.mark.parametrize("compiles", [False, True])
 def test_bfloat16_gradients_are_close_and_the_step_never_waits(compiles):
     cpu, gpu = (started(device, learning_rate=1e-9, **DEEP) for device in ("cpu", "cuda"))
     exact, mixed = Stepper(cpu, Collectives(), 1000), GraphedStepper(gpu, 1000, compiles)

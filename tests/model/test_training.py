@@ -99,6 +99,11 @@ def test_calibration_equals_logistic_regression(scale):
     assert platt(logit, label).tolist() == pytest.approx(expected, rel=0.01)
 
 
+def test_calibration_on_logits_that_are_all_alike_ignores_the_logit():
+    slope, intercept = platt(torch.zeros(1000), torch.arange(1000) < 300)
+    assert (slope, intercept.sigmoid()) == (0, pytest.approx(0.3, abs=0.01))
+
+
 def test_the_package_needs_no_spark():
     program = "import sys, dib_model.loop; assert not {'pyspark', 'pydantic'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -4,9 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pipelines.config import load_config
 from pipelines.demo.compare import run_demo, top_pick
+from pipelines.demo.study import top_picks
 from pipelines.demo.world import World
 from pipelines.errors import DibError
+from pipelines.experiments.workbench import workbench
 from tests.pipeline.logs import table
 
 
@@ -19,6 +22,17 @@ def test_the_simulated_log_is_biased_as_it_says():
     assert list(by_slot.click) == pytest.approx(list(by_slot.relevance / by_slot.index), abs=0.03)
     shown = log.assign(boosted=log.item_id == 0).groupby("is_uniform").boosted.mean()
     assert shown[False] > 2 * shown[True]
+
+
+def test_the_herd_raises_clicks_and_not_relevance():
+    yesterday = np.arange(World(rows=400_000).item_count) % 2 * 50
+    alone, herded = (
+        World(rows=400_000, days=1, conformity=c).impressions(0, 0, yesterday).to_pandas()
+        for c in (0, 0.5)
+    )
+    assert herded.relevance.equals(alone.relevance)
+    gain = (herded.click - alone.click).groupby(alone.item_id % 2).mean()
+    assert gain[0] < -0.03 and gain[1] > 0.03
 
 
 def test_top_pick_runs_from_random_to_best(spark):
@@ -36,6 +50,11 @@ def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
         "best possible",
     ]
     assert len(table(tmp_path / "demo", "features").columns) > 100
+
+    config = load_config(tmp_path / "demo/dib.yaml", ["train.workers=1"])
+    with workbench(config, World().last_day) as bench:
+        (pick,) = top_picks(bench, "dib", seeds=1)
+    assert pick == pytest.approx(float(next(result.columns[2].cells)), abs=0.01)
 
     (tmp_path / "notebooks").mkdir()
     monkeypatch.chdir(tmp_path / "notebooks")

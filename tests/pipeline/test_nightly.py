@@ -142,6 +142,7 @@ def main_exit(folder, *arguments, expected=1):
         (["--date", "2026-03-09"], "the log covers 2026-03-01 to 2026-03-04"),
         (["--date", "2026-03-01"], "nothing to train on"),
         (["--set", "train.learning_rate=1e30"], "not finite"),
+        (["--set", "recommend.popularity={path: log.csv, item: a, value: b}"], "has no effect"),
     ],
 )
 def test_a_failure_gets_one_line_and_harms_no_table(built, capsys, arguments, message):
@@ -171,6 +172,16 @@ def test_only_item_and_label_are_needed(spark, tmp_path):
     rows = table(tmp_path, "predictions")
     assert 50 < len(rows) < 110
     assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.9
+
+
+def test_uniform_rows_of_a_log_with_no_time_are_split_between_the_days(spark, tmp_path):
+    click_log(1000).to_csv(tmp_path / "log.csv", index=False)
+    roles = {"time": None, "uniform": "random", "uniform_test_share": 0.7}
+    nightly.run(make_config(tmp_path, roles), DAY, "ingest")
+    events = table(tmp_path, "events")
+    is_test = events.event_date == DAY
+    assert events.uniform[is_test].all()
+    assert is_test[events.uniform].mean() == pytest.approx(0.7, abs=0.1)
 
 
 def test_newer_formats_are_refused_by_name(spark, tmp_path):

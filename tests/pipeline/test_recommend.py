@@ -10,11 +10,12 @@ from pipelines.config import load_config
 from pipelines.config.schema import Candidates, Popularity
 from pipelines.errors import DibError
 from pipelines.evaluate.catalogue import judge_lists
+from pipelines.recommend import job
 from pipelines.recommend.candidates import read_candidates, read_popularity
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 
-def test_lists_for_a_day_with_no_log(spark, tmp_path):
+def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
     log = click_log(1200).query("click == 1")
     log = log[log.time.dt.date < DAY].astype({"user": str, "item": str})
     log.to_csv(tmp_path / "log.csv", index=False)
@@ -48,6 +49,11 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path):
     assert list(rows.user_id + " " + rows.item_id) == ["1 3", "1 2", "1 new", "stranger 2"]
     assert list(rows.adjusted_score / rows.score) == pytest.approx([1, 0.25**4, 0, 0.25**4])
     assert len(table(tmp_path, "models")) == 1
+
+    monkeypatch.setattr(job, "MAX_PAIRS_UNASKED", 100)
+    assert lists("recommend={}").empty
+    with pytest.raises(DibError, match=r"set train\.sampled_negatives"):
+        lists("train.method=plain")
 
 
 @pytest.mark.parametrize(
