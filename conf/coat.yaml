@@ -21,8 +21,10 @@ fields:
 recommend:
   k: 50
 
+# Chosen on the self-chosen ratings alone: see docs/results.md.
 train:
   backbone: mf
+  method: cvib
   dim: 8
   learning_rate: 0.001
   batch_size: 128

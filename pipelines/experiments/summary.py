@@ -35,7 +35,8 @@ def summarise(runs: Sequence[Metrics], baseline: Sequence[Metrics]) -> list[dict
 def against_baseline(row: dict) -> str:
     gap, doubt = row["difference"], row["difference_margin"]
     gain = -gap if row["metric"] in LOWER_IS_BETTER else gap
-    verdict = "better" if gain > doubt else "worse" if gain < -doubt else "tie"
+    is_tie = abs(gain) <= doubt or not round(gain, 4)
+    verdict = "tie" if is_tie else "better" if gain > 0 else "worse"
     return f"{gap:+.4f} ± {doubt:.4f} {verdict}"
 
 

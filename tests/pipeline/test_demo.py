@@ -42,6 +42,7 @@ def test_top_pick_runs_from_random_to_best(spark):
 
 
 def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipelines.recommend.job.MAX_PAIRS_UNASKED", 0)
     result = run_demo(tmp_path / "demo", rows=10_000, seed=0)
     assert [column.header for column in result.columns] == [
         "",

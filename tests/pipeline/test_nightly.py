@@ -155,14 +155,15 @@ def test_a_failure_gets_one_line_and_harms_no_table(built, capsys, arguments, me
 
 
 def test_spark_submit_rebuilds_a_table_that_was_deleted(copy):
-    expected = table(copy, "metrics", "slice", "metric")
-    shutil.rmtree(copy / "warehouse/metrics")
-    job = Path(__file__).parents[2] / "jobs/evaluate.py"
-    submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[2]", job]
+    expected = table(copy, "predictions", "event_id")
+    shutil.rmtree(copy / "warehouse/predictions")
+    job = Path(__file__).parents[2] / "jobs/score.py"
+    flags = ["--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"]
+    submit = [Path(sys.executable).with_name("spark-submit"), *flags, job]
     arguments = ["--conf", copy / "dib.yaml", "--date", str(DAY)]
     result = subprocess.run([*submit, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    pd.testing.assert_frame_equal(table(copy, "metrics", "slice", "metric"), expected)
+    pd.testing.assert_frame_equal(table(copy, "predictions", "event_id"), expected)
 
 
 def test_only_item_and_label_are_needed(spark, tmp_path):
