@@ -11,7 +11,6 @@ def shared_spark():
 
     # Tiny data never repays the optimising compiler.
     quick = {"driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}
-    quick["sql.codegen.wholeStage"] = "false"
     return start_spark({"master": "local[2]", "sql.shuffle.partitions": "2", **quick}, workers=2)
 
 

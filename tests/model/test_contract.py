@@ -28,9 +28,7 @@ def on_two_ranks(shared_spark):
         sys.path.append(root)
         from tests.model.cases import trained
 
-        models = {
-            c: trained(collectives, 513, epochs=2, backbone=c[0], method=c[1])[0] for c in cases
-        }
+        models = {c: trained(collectives, 513, backbone=c[0], method=c[1])[0] for c in cases}
         return {case: checkpoint.dumps(model) for case, model in models.items()}
 
     return run_ranks(shared_spark, 2, work, print)
@@ -39,7 +37,7 @@ def on_two_ranks(shared_spark):
 @every_case
 def test_it_trains_alike_on_one_rank_and_two_and_is_saved_whole(on_two_ranks, backbone, method):
     # 513 rows leave the second rank nothing in each epoch's last step.
-    model, _ = trained(rows=513, epochs=2, backbone=backbone, method=method)
+    model, _ = trained(rows=513, backbone=backbone, method=method)
     first, second = (rank[backbone, method] for rank in on_two_ranks)
     assert first == second
     batch = random_batch(200, seed=9)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from pipelines.config import load_config
+from pipelines.demo import simulate
 from pipelines.demo.compare import run_demo, top_pick
 from pipelines.demo.study import top_picks
 from pipelines.demo.world import World
@@ -43,6 +44,11 @@ def test_top_pick_runs_from_random_to_best(spark):
 
 def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
     monkeypatch.setattr("pipelines.recommend.job.MAX_PAIRS_UNASKED", 0)
+    fields = simulate.config()["fields"]
+    assert 2 + sum(map(len, fields.values())) == 100
+    # A few of them, for speed.
+    few = simulate.config() | {"fields": {kind: names[::12] for kind, names in fields.items()}}
+    monkeypatch.setattr(simulate, "config", lambda: few)
     result = run_demo(tmp_path / "demo", rows=10_000, seed=0)
     assert [column.header for column in result.columns] == [
         "",
@@ -50,7 +56,7 @@ def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
         "debiased",
         "best possible",
     ]
-    assert len(table(tmp_path / "demo", "features").columns) > 100
+    assert table(tmp_path / "demo", "runs").query("stage == 'recommend'").rows_out.tolist() == [0]
 
     config = load_config(tmp_path / "demo/dib.yaml", ["train.workers=1"])
     with workbench(config, World().last_day) as bench:

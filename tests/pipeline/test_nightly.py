@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
 
 from pipelines import nightly
@@ -16,6 +17,7 @@ from pipelines.config import load_config
 from pipelines.errors import DibError
 from pipelines.names import EVENT_COLUMNS
 from pipelines.tables import FORMAT_KEY, Warehouse
+from pipelines.train.device import task_device
 from pipelines.train.store import load_part
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions, write_config
 
@@ -114,16 +116,10 @@ def test_two_ranks_equal_one(copy):
     assert len(table(copy, "models")) == 2
 
 
-def test_another_backbone_and_method_on_ids_alone(copy):
-    rows = run(
-        copy,
-        "train.backbone=ncf",
-        "train.method=snips",
-        "train.side_features=false",
-        "train.refit=all",
-    )
-    assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.99
-    assert rows.groupby(["user_id", "item_id"]).score.nunique().max() == 1
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no CUDA device")
+def test_a_missing_gpu_is_named():
+    with pytest.raises(DibError, match="finds no GPU"):
+        task_device("cuda")
 
 
 def main_exit(folder, *arguments, expected=1):
@@ -155,20 +151,21 @@ def test_a_failure_gets_one_line_and_harms_no_table(built, capsys, arguments, me
 
 
 def test_spark_submit_rebuilds_a_table_that_was_deleted(copy):
-    expected = table(copy, "predictions", "event_id")
-    shutil.rmtree(copy / "warehouse/predictions")
-    job = Path(__file__).parents[2] / "jobs/score.py"
+    expected = table(copy, "item_stats", "event_date", "item_id")
+    shutil.rmtree(copy / "warehouse/item_stats")
+    job = Path(__file__).parents[2] / "jobs/stats.py"
     flags = ["--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"]
     submit = [Path(sys.executable).with_name("spark-submit"), *flags, job]
     arguments = ["--conf", copy / "dib.yaml", "--date", str(DAY)]
     result = subprocess.run([*submit, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-    pd.testing.assert_frame_equal(table(copy, "predictions", "event_id"), expected)
+    pd.testing.assert_frame_equal(table(copy, "item_stats", "event_date", "item_id"), expected)
 
 
 def test_only_item_and_label_are_needed(spark, tmp_path):
     click_log(400)[["item", "click"]].to_csv(tmp_path / "log.csv", index=False)
-    nightly.run(make_config(tmp_path, {"user": None, "time": None}), DAY)
+    train = {"backbone": "ncf", "method": "snips", "refit": "all"}
+    nightly.run(make_config(tmp_path, {"user": None, "time": None}, train=train), DAY)
     assert len(table(tmp_path, "events")) == 400
     rows = table(tmp_path, "predictions")
     assert 50 < len(rows) < 110

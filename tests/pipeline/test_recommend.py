@@ -12,6 +12,7 @@ from pipelines.errors import DibError
 from pipelines.evaluate.catalogue import judge_lists
 from pipelines.recommend import job
 from pipelines.recommend.candidates import read_candidates, read_popularity
+from pipelines.train.store import load_encoder
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 
@@ -20,8 +21,8 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
     log = log[log.time.dt.date < DAY].astype({"user": str, "item": str})
     log.to_csv(tmp_path / "log.csv", index=False)
     sections = {
-        "fields": {"counter_windows": [], "recent_clicks": 0, "time": []},
-        "train": {"method": "pda", "backbone": "mf", "epochs": 3},
+        "fields": {"counter_windows": [], "recent_clicks": 0},
+        "train": {"method": "pda", "backbone": "mf", "epochs": 3, "side_features": False},
         "recommend": {"k": 4},
     }
     conf = write_config(tmp_path, {"label": True}, **sections)
@@ -48,7 +49,8 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
     )
     assert list(rows.user_id + " " + rows.item_id) == ["1 3", "1 2", "1 new", "stranger 2"]
     assert list(rows.adjusted_score / rows.score) == pytest.approx([1, 0.25**4, 0, 0.25**4])
-    assert len(table(tmp_path, "models")) == 1
+    (folder,) = table(tmp_path, "models").path
+    assert [field.name for field in load_encoder(folder).fields] == ["user_id", "item_id"]
 
     monkeypatch.setattr(job, "MAX_PAIRS_UNASKED", 100)
     assert lists("recommend={}").empty
