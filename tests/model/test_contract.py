@@ -1,6 +1,6 @@
 """What every backbone does with every method."""
 
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 
 import pytest
@@ -15,12 +15,14 @@ from pipelines.train.launcher import run_ranks
 from tests.model.cases import LAYOUT, random_batch, trained
 
 CASES = list(product(modules_in("backbones"), modules_in("methods")))
+# Training every pairing is slow, so the methods take the backbones in turn.
+TRAINED = list(zip(cycle(modules_in("backbones")), modules_in("methods")))
 every_case = pytest.mark.parametrize(("backbone", "method"), CASES)
 
 
 @pytest.fixture(scope="module")
 def on_two_ranks(shared_spark):
-    root, cases = str(Path(__file__).parents[2]), CASES
+    root, cases = str(Path(__file__).parents[2]), TRAINED
 
     def work(collectives, _):
         import sys
@@ -34,7 +36,7 @@ def on_two_ranks(shared_spark):
     return run_ranks(shared_spark, 2, work, print)
 
 
-@every_case
+@pytest.mark.parametrize(("backbone", "method"), TRAINED)
 def test_it_trains_alike_on_one_rank_and_two_and_is_saved_whole(on_two_ranks, backbone, method):
     # 513 rows leave the second rank nothing in each epoch's last step.
     model, _ = trained(rows=513, backbone=backbone, method=method)

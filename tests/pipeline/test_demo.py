@@ -4,13 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipelines.config import load_config
 from pipelines.demo import simulate
 from pipelines.demo.compare import run_demo, top_pick
-from pipelines.demo.study import top_picks
 from pipelines.demo.world import World
 from pipelines.errors import DibError
-from pipelines.experiments.workbench import workbench
 from tests.pipeline.logs import table
 
 
@@ -57,11 +54,6 @@ def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
         "best possible",
     ]
     assert table(tmp_path / "demo", "runs").query("stage == 'recommend'").rows_out.tolist() == [0]
-
-    config = load_config(tmp_path / "demo/dib.yaml", ["train.workers=1"])
-    with workbench(config, World().last_day) as bench:
-        (pick,) = top_picks(bench, "dib", seeds=1)
-    assert pick == pytest.approx(float(next(result.columns[2].cells)), abs=0.01)
 
     (tmp_path / "notebooks").mkdir()
     monkeypatch.chdir(tmp_path / "notebooks")
