@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dib_model.averaging import Average
+from dib_model.batch import Batch
 from dib_model.embedding import Shards
 from dib_model.step import Stepper
 from dib_model.validation import Validation
@@ -18,7 +19,7 @@ MIN_GAIN = 1e-4  # an epoch that lowers the log loss by a smaller share counts a
 @dataclass(frozen=True)
 class Epoch:
     rows: int
-    terms: dict[str, float]  # each loss term's mean over the epoch
+    terms: dict[str, float]  # each loss term's mean over the steps that took it, if any did
     validation_logloss: float
     validation_auc: float | None
 
@@ -46,11 +47,18 @@ class Course:
         self.calibration = torch.tensor([1.0, 0.0], dtype=torch.float64)  # likewise
         # Of the epoch that is under way.
         self.steps = self.rows = 0
+        self.light_rows = 0  # of the steps that took the light terms
         self.sums = torch.zeros_like(stepper.terms, dtype=torch.float64)
 
     @property
     def best_logloss(self) -> float:
         return min((epoch.validation_logloss for epoch in self.history), default=math.inf)
+
+    def step(self, batch: Batch, global_rows: int) -> None:
+        self.steps += 1
+        self.rows += global_rows
+        self.light_rows += 0 if self.stepper.served_only else global_rows
+        self.sums += self.stepper.step(batch, global_rows)
 
     def end_epoch(self, rows: int, result: Validation) -> None:
         best = self.best_logloss
@@ -58,17 +66,18 @@ class Course:
         if result.logloss < best:
             self.calibration = result.calibration
             self.best = {name: t.clone() for name, t in self.average.model.state_dict().items()}
-        means = zip(self.stepper.weights, (self.sums / rows).tolist(), strict=True)
-        self.history.append(
-            Epoch(rows, dict(means) if self.steps else {}, result.logloss, result.auc)
-        )
-        self.steps = self.rows = 0
+        # The served term comes first and the norm last. Every step takes those two.
+        counts = [self.rows, *[self.light_rows] * (len(self.sums) - 2), self.rows]
+        terms = zip(self.stepper.weights, self.sums.tolist(), counts, strict=True)
+        means = {name: whole / count for name, whole, count in terms if count}
+        self.history.append(Epoch(rows, means, result.logloss, result.auc))
+        self.steps = self.rows = self.light_rows = 0
         self.sums.zero_()
 
     def dumps(self) -> bytes:
         from safetensors.torch import save
 
-        counts = self.steps, self.rows, self.stalled, self.stepper.rows_done, self.average.rows_seen
+        counts = [getattr(owner, name) for owner, name in self._counters()]
         facts = json.dumps([counts, list(map(asdict, self.history))]).encode()
         parts = self._in_place() | {
             "best": self.best,
@@ -93,8 +102,16 @@ class Course:
         adam = {int(p.split()[1]): state for p, state in parts.items() if p.startswith("adam ")}
         self.stepper.dense.load_state_dict(self.stepper.dense.state_dict() | {"state": adam})
         counts, history = json.loads(parts["facts"]["json"].numpy().tobytes())
-        self.steps, self.rows, self.stalled, self.stepper.rows_done, self.average.rows_seen = counts
+        for (owner, name), count in zip(self._counters(), counts, strict=True):
+            setattr(owner, name, count)
         self.best, self.history = parts["best"], [Epoch(**epoch) for epoch in history]
+
+    def _counters(self) -> list[tuple[object, str]]:
+        return [
+            *((self, name) for name in ("steps", "rows", "light_rows", "stalled")),
+            *((self.stepper, name) for name in ("steps_done", "rows_done")),
+            (self.average, "rows_seen"),
+        ]
 
     def _in_place(self) -> dict[str, dict[str, Tensor]]:
         sparse = self.stepper.sparse

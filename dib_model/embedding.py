@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from dib_model.batch import PADDING, RESERVED_ROWS, UNSEEN, Layout
 from dib_model.collectives import Collectives
@@ -75,8 +75,8 @@ class EmbeddingTable(nn.Module):
     def own_rows(self) -> Tensor:
         return torch.arange(self.owners.rank, self.layout.offsets[-1], self.owners.size)
 
-    def fetch(self, ids: Tensor) -> None:
-        """Make these ids ready for `lookup`."""
+    def fetch(self, ids: Tensor, dim: int) -> None:
+        """Make the first `dim` dimensions of these ids ready for `lookup`."""
 
     def located(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Embeddings, and where each id's lies among them."""
@@ -93,17 +93,20 @@ class EmbeddingTable(nn.Module):
             return touched, gradient
         return sum_by_id(touched, torch.arange(len(touched), device=touched.device), gradient)
 
-    def lookup(self, ids: Tensor) -> Tensor:
-        """[rows, slots] to [rows, fields, dim]. A list's embedding is the mean of its values'."""
+    def lookup(self, ids: Tensor, dim: int | None = None) -> Tensor:
+        """[rows, slots] to [rows, fields, dim]: the first `dim` dimensions, or else all.
+
+        A list's embedding is the mean of its values'."""
         rows, slots = ids.shape
-        shape = (rows, len(self.first_slot), self.weight.shape[1])
+        shape = (rows, len(self.first_slot))
         weight, places = self.located(ids)
         if not self.has_lists:
-            return weight.index_select(0, places.flatten()).view(shape)
+            return weight[:, :dim].index_select(0, places.flatten()).unflatten(0, shape)
         starts = torch.arange(rows, dtype=torch.int32, device=ids.device)[:, None] * slots
         bags = (starts + self.first_slot).flatten()
-        sums = embedding_bag(places.flatten(), weight, bags, mode="sum")
-        return sums.view(shape).div_(self._lengths(ids))
+        # Cut afterwards, since `embedding_bag` would copy the whole of a table that was cut.
+        sums = embedding_bag(places.flatten(), weight, bags, mode="sum")[:, :dim]
+        return sums.unflatten(0, shape) / self._lengths(ids)
 
     def row_gradients(self, ids: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """The transpose of `lookup`: the touched table rows, and the gradient of each."""
@@ -197,7 +200,10 @@ class RowAdagrad:
         self.paid_until = torch.zeros_like(self.squares)
 
     def step(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:
-        """`gradient` is of the summed loss. `epochs` is how far training has come."""
+        """`gradient` is of the summed loss, and zero in any dimensions that it leaves off the end.
+        `epochs` is how far training has come."""
+        if missing := self.table.weight.shape[1] - gradient.shape[1]:
+            gradient = pad(gradient, (0, missing))
         squares = self.squares[touched] + gradient.square().mean(1)
         owed = self.settings.embedding_prior * (epochs - self.paid_until[touched])
         self.squares[touched], self.paid_until[touched] = squares, epochs

@@ -1,6 +1,7 @@
 """The training step on one GPU, as a CUDA graph that the host never waits for.
 
 A graph has fixed shapes, so a batch is filled up with repeats of its rows that count for nothing.
+Steps with and without the light terms have a graph each.
 """
 
 from collections.abc import Callable
@@ -42,27 +43,27 @@ class GraphedStepper(Stepper):
     def __init__(self, model: Model, epoch_rows: int, compiles: bool) -> None:
         super().__init__(model, Collectives(), epoch_rows)
         self.compiles, self.capacity = compiles, 0
+        self.replays: dict[bool, Replayed] = {}  # by `served_only`
 
-    def step(self, batch: Batch, global_rows: int) -> Tensor:
+    def train(self, batch: Batch, global_rows: int, epochs: float) -> Tensor:
         if not len(batch):
             self.buffer.zero_()
-            self.rows_done += global_rows
             return self.update_dense(global_rows)
-        self.rows_done += global_rows
-        progress = [global_rows, self.rows_done / self.epoch_rows]
+        progress = [global_rows, epochs]
         numbers = torch.tensor([len(batch)]), torch.tensor(progress, dtype=self.buffer.dtype)
         with torch.cuda.device(self.model.device):
-            if is_too_long := len(batch) > self.capacity:
+            if len(batch) > self.capacity:
                 self.capacity = capacity_for(len(batch))
                 longest = batch[torch.zeros(self.capacity, dtype=torch.int64)]
                 self.feed = Feed([*numbers, *vars(longest).values()], self.model.device)
+                self.replays.clear()
             self.feed.load([*numbers, *vars(batch).values()])
-            if is_too_long:
-                self.replay = Replayed(self._work())
-            return self.replay()
+            if self.served_only not in self.replays:
+                self.replays[self.served_only] = Replayed(self._work())
+            return self.replays[self.served_only]()
 
     def _work(self) -> Callable[[], Tensor]:
-        """The step on whatever the feed holds."""
+        """This kind of step, on whatever the feed holds."""
         rows, (global_rows, epochs), *columns = self.feed.tensors
 
         def backward() -> tuple[Tensor, Tensor]:

@@ -72,9 +72,7 @@ def fit(
         best = course.best_logloss if course.history else None
         batches = islice(rows.batches(size, settings.seed, epoch), course.steps, None)
         for batch, global_rows in batches:
-            course.sums += stepper.step(batch, global_rows)
-            course.steps += 1
-            course.rows += global_rows
+            course.step(batch, global_rows)
             is_last = course.rows == len(rows)
             is_checked = is_last or course.steps % stepper.steps_per_check == 0
             if is_checked and not course.sums.isfinite().all():

@@ -12,7 +12,7 @@ from dib_model.batch import PAIR, Batch, Layout
 from dib_model.collectives import Collectives
 from dib_model.embedding import EmbeddingTable
 from dib_model.exposure import PositionTerm, log_popularity, thinned
-from dib_model.methods.base import Outputs, halves, method_named
+from dib_model.methods.base import Outputs, cross_entropy, halves, method_named
 from dib_model.settings import Settings
 from dib_model.sharding import ShardedTable
 
@@ -83,9 +83,16 @@ class Model(nn.Module):
     def slices(self, rows: int) -> list[slice]:
         return [slice(at, at + self.slice_rows) for at in range(0, rows, self.slice_rows)]
 
-    def blocks(self, ids: Tensor) -> list[Tensor]:
+    def block_dims(self, served_only: bool) -> list[int]:
+        """Of each block that all passes read, or the served pass alone."""
+        method = self.method
+        is_cut = served_only and method.has_light_terms
+        return list(method.blocks[: len(method.passes[0]) if is_cut else None])
+
+    def blocks(self, ids: Tensor, served_only: bool = False) -> list[Tensor]:
         """[rows, fields, block's dim] for each block."""
-        return [b.contiguous() for b in self.table.lookup(ids).split(list(self.method.blocks), 2)]
+        dims = self.block_dims(served_only)
+        return [block.contiguous() for block in self.table.lookup(ids, sum(dims)).split(dims, 2)]
 
     def without_pair_fields(self, ids: Tensor) -> Tensor:
         """Fields of the item together with something else are known only for logged rows."""
@@ -105,11 +112,14 @@ class Model(nn.Module):
         shown = thinned(logit, total(noticed)) if noticed else logit
         return shown - math.log(self.settings.negative_share)
 
-    def terms(self, blocks: Sequence[Tensor], batch: Batch) -> Sequence[Tensor]:
-        """The method's loss terms, by row or by pair."""
+    def terms(self, blocks: Sequence[Tensor], batch: Batch, served_only: bool) -> Sequence[Tensor]:
+        """The method's loss terms, by row or by pair. `served_only` leaves out the light ones."""
         method = self.method
-        logits = self.backbone(method.as_trained(blocks, batch), method.passes).to(self.base_logit)
+        passes = method.passes[:1] if served_only else method.passes
+        logits = self.backbone(method.as_trained(blocks, batch), passes).to(self.base_logit)
         logits = logits + (method.offset(blocks, batch) + self.base_logit)
+        if served_only:
+            return [cross_entropy(self.as_shown(logits[0], batch), batch.label)]
         prior = self.as_shown(self.base_logit.expand(len(batch)), batch).detach()
         if self.is_pointwise:
             return method.terms(Outputs(self.as_shown(logits, batch), prior, blocks), batch)
@@ -124,9 +134,9 @@ class Model(nn.Module):
     def relevance(self, batch: Batch) -> Tensor:
         """[rows]: the logit of the unbiased component alone."""
         method, logit = self.method, self.base_logit.new_zeros(len(batch))
-        self.table.fetch(ids := self.visible(batch.ids))
+        self.table.fetch(ids := self.visible(batch.ids), sum(self.block_dims(served_only=True)))
         for rows in self.slices(len(batch)):
-            part, blocks = batch[rows], self.blocks(ids[rows])
+            part, blocks = batch[rows], self.blocks(ids[rows], served_only=True)
             if method.learns:
                 logit[rows] = self.backbone(blocks, method.passes[:1])[0]
             logit[rows] += method.offset(blocks, part)

@@ -42,6 +42,7 @@ class Settings:
     gamma: float = bounded(0.1, gt=0, lt=1)
     alpha: float = bounded(0.09, gt=0, lt=1)
     beta: float = bounded(1e-4, ge=0)
+    light_terms_every: int | None = bounded(None, ge=1, le=100)
     popularity_power: float | None = bounded(None, ge=0, le=2)
     auxiliary_weight: float = bounded(0.1, ge=0)
     penalty_weight: float = bounded(0.01, ge=0)

@@ -11,16 +11,15 @@ from dib_model.embedding import EmbeddingTable, sum_by_id
 class ShardedTable(EmbeddingTable):
     """All ranks must `fetch` together, even one whose part of a batch is empty."""
 
-    def fetch(self, ids: Tensor) -> None:
+    def fetch(self, ids: Tensor, dim: int) -> None:
         self.fetched = torch.cat([ids.new_tensor([PADDING]), ids.flatten()]).unique()
         wanted, ranks = self.fetched[1:], self.owners.size
         self.by_owner = (wanted % ranks).argsort(stable=True)
         self.counts = (wanted % ranks).bincount(minlength=ranks)
         self.asked, asked_counts = self._swap("ids", wanted[self.by_owner] // ranks, self.counts)
-        self.copies = self.weight.new_zeros(len(self.fetched), self.weight.shape[1])
-        self.copies[1 + self.by_owner] = self._swap("rows", self.weight[self.asked], asked_counts)[
-            0
-        ]
+        received, _ = self._swap("rows", self.weight[self.asked, :dim], asked_counts)
+        self.copies = self.weight.new_zeros(len(self.fetched), dim)
+        self.copies[1 + self.by_owner] = received
 
     def located(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         return self.copies, torch.searchsorted(self.fetched, ids.contiguous(), out_int32=True)

@@ -1,9 +1,14 @@
-"""One training step, on one rank or many."""
+"""One training step, on one rank or many.
+
+A method's light terms are taken at every n-th step, at n times their weight, and the steps between
+run the served pass alone. Choosing steps, not rows, keeps shapes fixed and is the same on any rank.
+"""
 
 from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from dib_model.backbones.base import total
 from dib_model.batch import Batch
@@ -14,10 +19,19 @@ from dib_model.model import Model
 # The position term has few parameters and must settle before the embeddings absorb its effect.
 POSITION_SPEEDUP = 5
 NORM = "‖z‖²"
+ESTIMATED_FROM_ROWS = 1_000_000  # a shorter epoch is quick anyway, and averages out less noise
+LIGHT_TERMS_EVERY = 4
 
 
 class DivergedError(ArithmeticError):
     """The loss is no longer a finite number."""
+
+
+def light_terms_every(model: Model, epoch_rows: int) -> int:
+    if not model.method.has_light_terms:
+        return 1
+    automatic = LIGHT_TERMS_EVERY if epoch_rows >= ESTIMATED_FROM_ROWS else 1
+    return model.settings.light_terms_every or automatic
 
 
 class Stepper:
@@ -25,7 +39,8 @@ class Stepper:
 
     def __init__(self, model: Model, collectives: Collectives, epoch_rows: int) -> None:
         self.model, self.collectives = model, collectives
-        self.epoch_rows, self.rows_done = epoch_rows, 0
+        self.epoch_rows, self.rows_done, self.steps_done = epoch_rows, 0, 0
+        self.cycle = light_terms_every(model, epoch_rows)
         settings, on_gpu = model.settings, model.device.type == "cuda"
         self.weights = model.method.weights | {NORM: settings.beta * settings.has_term("d")}
         groups: list[dict] = [
@@ -51,7 +66,13 @@ class Stepper:
         for parameter, gradient in zip(self.parameters, self.sums[1:], strict=True):
             parameter.grad = gradient
         self.method_weights = self.buffer.new_tensor([*model.method.weights.values()])
+        self.method_weights[1:] *= self.cycle
         self.is_mixed = on_gpu and self.buffer.dtype == torch.float32
+
+    @property
+    def served_only(self) -> bool:
+        """Whether the step that comes next leaves out the light terms."""
+        return self.steps_done % self.cycle != 0
 
     def as_seen(self, batch: Batch) -> Batch:
         return replace(batch, ids=self.model.visible(batch.ids))
@@ -63,14 +84,17 @@ class Stepper:
 
         On a GPU the backbone works in bfloat16. Losses, weights and updates never do.
         """
-        model, exact = self.model, self.buffer.dtype
+        model, exact, served_only = self.model, self.buffer.dtype, self.served_only
         working = torch.bfloat16 if self.is_mixed else exact
-        blocks = [block.to(working).requires_grad_() for block in model.blocks(batch.ids)]
+        blocks = [
+            block.to(working).requires_grad_() for block in model.blocks(batch.ids, served_only)
+        ]
         with torch.autocast(model.device.type, torch.bfloat16, enabled=self.is_mixed):
-            by_row = model.terms(blocks, batch)
+            by_row = model.terms(blocks, batch, served_only)
         if counted is not None:
             by_row = [t * counted[:: len(counted) // len(t)] for t in by_row]
         terms = torch.stack([t.sum(dtype=exact) for t in by_row])
+        terms = pad(terms, (0, len(self.method_weights) - len(terms)))
         found = torch.autograd.grad(
             terms, [*blocks, *self.parameters], self.method_weights, materialize_grads=True
         )
@@ -86,13 +110,14 @@ class Stepper:
     def backward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Sum the loss terms and dense gradients over this rank's rows, into the buffer.
 
-        Returns the touched table rows and their gradients.
+        Returns the touched table rows and their gradients, in the blocks that the step reads.
         """
         model = self.model
         self.buffer.zero_()
-        gradient = self.buffer.new_empty(len(batch), len(model.layout.sizes), model.dim)
+        dim = sum(model.block_dims(self.served_only))
+        gradient = self.buffer.new_empty(len(batch), len(model.layout.sizes), dim)
         batch = self.as_seen(batch)
-        model.table.fetch(batch.ids)
+        model.table.fetch(batch.ids, dim)
         for rows in model.slices(len(batch)):
             parts, gradients = self.gradients(batch[rows])
             for whole, part in zip(self.sums, parts, strict=True):
@@ -108,11 +133,17 @@ class Stepper:
         return terms
 
     def step(self, batch: Batch, global_rows: int) -> Tensor:
-        """Train on this rank's part of a global batch. Returns each term's sum over all of it."""
+        """Train on this rank's part of a global batch. Returns each term's sum over all of it, or
+        zero for a term that was left out."""
+        self.rows_done += global_rows
+        terms = self.train(batch, global_rows, self.rows_done / self.epoch_rows)
+        self.steps_done += 1
+        return terms
+
+    def train(self, batch: Batch, global_rows: int, epochs: float) -> Tensor:
         touched, gradient = self.backward(batch.to(self.model.device))
         touched, gradient = self.model.table.summed(
             self.collectives, self.buffer, touched, gradient
         )
-        self.rows_done += global_rows
-        self.sparse.step(touched, gradient, self.rows_done / self.epoch_rows)
+        self.sparse.step(touched, gradient, epochs)
         return self.update_dense(global_rows)

@@ -35,7 +35,9 @@ class Backbone(nn.Module):
         super().__init__()
 
     def forward(self, blocks: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
-        """[rows, fields, block's dim] for each block, to logits [passes, rows]."""
+        """[rows, fields, block's dim] for each block, to logits [passes, rows].
+
+        Blocks that no pass keeps may be left off the end."""
         raise NotImplementedError
 
     def factors(self, blocks: Sequence[Tensor], kept: Pass) -> Factors:

@@ -31,7 +31,7 @@ class Mf(Backbone):
     def factorised(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         logits = [
             (pair[:, 0] * pair[:, 1]) @ product + pair.flatten(1) @ bias.flatten()
-            for pair, product, bias in zip(vectors, self.product, self.bias, strict=True)
+            for pair, product, bias in zip(vectors, self.product, self.bias, strict=False)
         ]
         return torch.stack([total(logits[b] for b in kept) for kept in passes])
 

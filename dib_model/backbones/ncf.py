@@ -31,7 +31,7 @@ class Ncf(Mf):
         return self.tower(hidden + self.deep_bias).squeeze(-1)
 
     def _hidden(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
-        parts = [pair.flatten(1) @ deep for pair, deep in zip(vectors, self.deep, strict=True)]
+        parts = [pair.flatten(1) @ deep for pair, deep in zip(vectors, self.deep, strict=False)]
         return torch.stack([total(parts[b] for b in kept) for kept in passes])
 
 

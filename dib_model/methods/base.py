@@ -25,6 +25,9 @@ class Method:
     learns = True
     in_pairs = False  # each row is followed by one with a sampled item: see `halves`
     is_pairwise = False  # it sees only clicks, and its logits are not chances
+    # Its first term is the served pass's cross entropy, and the rest weigh so little that most
+    # steps may leave them out. Nothing but those terms reads the blocks that are not served.
+    has_light_terms = False
     searched: Sequence[tuple[str, float, float]] = ()  # its own settings, with ranges for tuning
 
     def __init__(self, settings: Settings, layout: Layout) -> None:

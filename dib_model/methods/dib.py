@@ -17,6 +17,7 @@ SEARCHED = (("gamma", 0.001, 0.2), ("alpha_share", 0.05, 0.99), ("beta", 1e-5, 0
 
 class Dib(Method):
     passes = ((Z,), (R,), (Z, R))
+    has_light_terms = True
     searched = SEARCHED
 
     @property

@@ -16,6 +16,7 @@ Z, S, R = 0, 1, 2
 
 class RelaxedDib(Method):
     passes = ((Z, S), (Z,), (R,), (S, R), (Z, R))
+    has_light_terms = True
     searched = SEARCHED
 
     @property

@@ -161,7 +161,10 @@ class Train(Settings):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key not in OPERATING}
+        recipe = {key: value for key, value in asdict(self).items() if key not in OPERATING}
+        if self.light_terms_every is None:  # so that models from before this key keep their ids
+            del recipe["light_terms_every"]
+        return recipe
 
 
 class Candidates(Source):

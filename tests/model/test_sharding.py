@@ -50,33 +50,47 @@ def one_draw_at_a_time(monkeypatch):
         monkeypatch.setattr(cases, name, locked(getattr(cases, name)))
 
 
-def sharded(kept, **settings):
-    """The model that so many ranks train."""
+def on_ranks(kept, is_sharded=True, **settings):
+    """The model that so many ranks train, and its history."""
     board, barrier = [None] * len(kept), Barrier(len(kept), timeout=30)
+    shards = len(kept) if is_sharded else 1
 
     def train(rank):
         collectives = Threaded(rank, board, barrier)
-        model, _ = trained(collectives, checkpoints=kept[rank], is_sharded=True, **settings)
-        assert len(model.table.weight) <= LAYOUT.offsets[-1] / len(kept) + 1
-        return checkpoint.dumps(model)
+        model, history = trained(
+            collectives, checkpoints=kept[rank], is_sharded=is_sharded, **settings
+        )
+        assert len(model.table.weight) <= LAYOUT.offsets[-1] / shards + 1
+        return *checkpoint.dumps(model), history
 
     with ThreadPoolExecutor(len(kept)) as pool:
         saved = list(pool.map(train, range(len(kept))))
-    return checkpoint.loads(saved[0][0], Shards(len(kept), lambda rank: saved[rank][1]))
+    return checkpoint.loads(saved[0][0], Shards(shards, lambda rank: saved[rank][1])), saved[0][2]
 
 
 # With so few rows, many of the table's are never touched, and some ranks' batches are empty.
-@pytest.mark.parametrize("method", ["dib", "bpr"])
-def test_four_ranks_equal_one_and_their_checkpoint_resumes_under_two_or_one(method):
+@pytest.mark.parametrize(("method", "every"), [("dib", 1), ("dib", 3), ("bpr", 1)])
+def test_four_ranks_equal_one_and_their_checkpoint_resumes_under_two_or_one(method, every):
     settings = {"rows": 34, "batch_size": 16, "epochs": 2, "method": method}
+    settings["light_terms_every"] = every
     expected = trained(**settings)[0].state_dict()
-    four = sharded(kept := [Kept() for _ in range(4)], **settings)
+    four, _ = on_ranks(kept := [Kept() for _ in range(4)], **settings)
     midway = [own.saved[4] for own in kept]
-    two = sharded(later := [Kept(*midway), Kept(*midway)], **settings)
+    two, _ = on_ranks(later := [Kept(*midway), Kept(*midway)], **settings)
     one, _ = trained(checkpoints=Kept(*midway), **settings)
     assert len(later[0].saved) == 1
     for model in (four, two, one):
         torch.testing.assert_close(model.state_dict(), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+@pytest.mark.parametrize(("ranks", "method"), [(2, "rdib"), (4, "dib")])
+def test_ranks_estimate_the_light_terms_as_one_process_does(ranks, method, is_sharded):
+    settings = {"rows": 66, "batch_size": 16, "epochs": 2, "method": method, "light_terms_every": 4}
+    expected, history = trained(**settings)
+    found, theirs = on_ranks([None] * ranks, is_sharded, **settings)
+    torch.testing.assert_close(found.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
+    assert [e.terms for e in theirs] == [pytest.approx(e.terms, abs=1e-4) for e in history]
 
 
 def test_shards_are_drawn_as_one_table_is(monkeypatch):

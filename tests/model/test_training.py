@@ -100,9 +100,15 @@ def test_a_model_of_format_1_scores_as_it_did():
     assert found.tolist() == pytest.approx([0.926982, 0.095513, 0.493683, 0.050465], abs=1e-6)
 
 
-def test_a_model_of_format_2_scores_as_it_did():
-    found = torch.cat(load_model(str(RELEASED / "format2")).predict(random_batch(3)))
-    expected = [0.691091, 0.594275, 0.570385, 0.562957, 0.843111, 0.186888]
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        ("format2", [0.691091, 0.594275, 0.570385, 0.562957, 0.843111, 0.186888]),
+        ("format3", [0.823056, 0.715193, 0.720138, 0.575565, 0.865174, 0.225631]),  # two shards
+    ],
+)
+def test_a_model_of_a_later_released_format_scores_as_it_did(folder, expected):
+    found = torch.cat(load_model(str(RELEASED / folder)).predict(random_batch(3)))
     assert found.tolist() == pytest.approx(expected, abs=1e-6)
 
 
