@@ -1,10 +1,10 @@
 """A model as bytes: safetensors for the weights and JSON for the rest, so loading runs no code."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import asdict, fields
 
-import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -37,19 +37,29 @@ def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
     if isinstance(weights, bytes):
         state = load(weights)
     else:
-        state = regrouped(weights, torch.arange(layout.offsets[-1]), TABLE.__eq__)
+        state = regrouped(weights, range(layout.offsets[-1]), TABLE.__eq__)
     model = Model(Settings(**parts["settings"]), layout, state[TABLE])
     model.load_state_dict(state)
     return model
 
 
+def in_common(rows: range, shard: int, shards: int) -> tuple[slice, slice]:
+    """Where the table rows that are both among `rows` and in that shard lie in each of the two."""
+    period = math.lcm(rows.step, shards)
+    for place, row in enumerate(rows[:shards]):
+        if row % shards == shard:
+            own, theirs = period // rows.step, period // shards
+            return slice(place, None, own), slice(row // shards, None, theirs)
+    return slice(0), slice(0)
+
+
 def regrouped(
-    saved: Shards[bytes], rows: Tensor, is_by_row: Callable[[str], bool]
+    saved: Shards[bytes], rows: range, is_by_row: Callable[[str], bool]
 ) -> dict[str, Tensor]:
     """The saved tensors, with these `rows` of the table's. One shard is held at a time."""
     found: dict[str, Tensor] = {}
     for shard in range(saved.count):
-        own, theirs = saved.places(shard, rows)
+        own, theirs = in_common(rows, shard, saved.count)
         for name, tensor in load(saved.read(shard)).items():
             if not is_by_row(name) or (len(rows) == len(tensor) and saved.count == 1):
                 found[name] = tensor

@@ -43,7 +43,7 @@ class Course:
         self.stepper, self.average = stepper, average
         self.history: list[Epoch] = []
         self.stalled = 0  # epochs since the last gain
-        self.best: dict[str, Tensor] = {}  # the best epoch's weights
+        self.best: dict[str, Tensor] = {}  # the best epoch's weights, on the host
         self.calibration = torch.tensor([1.0, 0.0], dtype=torch.float64)  # likewise
         # Of the epoch that is under way.
         self.steps = self.rows = 0
@@ -65,7 +65,9 @@ class Course:
         self.stalled = 0 if result.logloss < best * (1 - MIN_GAIN) else self.stalled + 1
         if result.logloss < best:
             self.calibration = result.calibration
-            self.best = {name: t.clone() for name, t in self.average.model.state_dict().items()}
+            self.best.clear()  # first, or the table would be held a fourth time
+            for name, tensor in self.average.model.state_dict().items():
+                self.best[name] = tensor.to("cpu", copy=True)
         # The served term comes first and the norm last. Every step takes those two.
         counts = [self.rows, *[self.light_rows] * (len(self.sums) - 2), self.rows]
         terms = zip(self.stepper.weights, self.sums.tolist(), counts, strict=True)

@@ -72,8 +72,8 @@ class EmbeddingTable(nn.Module):
             weight[first : first + len(own)] = own
         return weight
 
-    def own_rows(self) -> Tensor:
-        return torch.arange(self.owners.rank, self.layout.offsets[-1], self.owners.size)
+    def own_rows(self) -> range:
+        return range(self.owners.rank, self.layout.offsets[-1], self.owners.size)
 
     def fetch(self, ids: Tensor, dim: int) -> None:
         """Make the first `dim` dimensions of these ids ready for `lookup`."""
@@ -144,7 +144,7 @@ class EmbeddingTable(nn.Module):
 
     def inherit(self, earlier: Shards[Tensor], source: Tensor) -> None:
         """`source` has, for each row of the whole table, its row in the `earlier` one, or -1."""
-        source = source[self.own_rows()]
+        source = source[self.owners.rank :: self.owners.size]
         self.inherited = (source >= 0).nonzero().flatten()
         for shard in range(earlier.count):
             own, theirs = earlier.places(shard, source)

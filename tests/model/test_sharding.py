@@ -1,10 +1,12 @@
 """The table over any number of ranks, which are threads here. test_contract.py has real ones."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from threading import Barrier, Lock
 
 import pytest
 import torch
+from safetensors.torch import save
 
 from dib_model import checkpoint, embedding
 from dib_model.collectives import Collectives
@@ -91,6 +93,17 @@ def test_ranks_estimate_the_light_terms_as_one_process_does(ranks, method, is_sh
     found, theirs = on_ranks([None] * ranks, is_sharded, **settings)
     torch.testing.assert_close(found.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
     assert [e.terms for e in theirs] == [pytest.approx(e.terms, abs=1e-4) for e in history]
+
+
+@pytest.mark.parametrize("length", [3, 29])
+def test_any_rank_finds_its_rows_in_any_number_of_shards(length):
+    table = torch.arange(length)
+    for shards, ranks in product(range(1, 7), repeat=2):
+        saved = [save({"table": table[shard::shards].clone()}) for shard in range(shards)]
+        for rank in range(ranks):
+            rows = range(rank, length, ranks)
+            found = checkpoint.regrouped(Shards(shards, saved.__getitem__), rows, "table".__eq__)
+            assert found["table"].tolist() == list(rows)
 
 
 def test_shards_are_drawn_as_one_table_is(monkeypatch):
