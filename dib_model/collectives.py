@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed
 
 POLL_SECONDS = 1e-4
+HOST = torch.device("cpu")
 
 
 class Collectives:
@@ -29,14 +30,19 @@ class Collectives:
         here, in rank order, and how many came from each."""
         return rows, counts
 
-    def through_host(
-        self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]
-    ) -> list[Tensor]:
-        """`exchange`, which takes CPU tensors only, for tensors on any device."""
-        on_host = {name: t.cpu() for name, t in sums.items()}
-        joined = self.exchange(on_host, {name: t.cpu() for name, t in gathers.items()})
+    def carrier(self, device: torch.device) -> torch.device:
+        """Where tensors from `device` must be put to travel. All ranks must ask together."""
+        return HOST
+
+    def carried(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
+        """`exchange` for tensors on any device."""
+        moved, parts = (
+            {name: t.to(self.carrier(t.device)) for name, t in tensors.items()}
+            for tensors in (sums, gathers)
+        )
+        joined = self.exchange(moved, parts)
         for name, t in sums.items():
-            t.copy_(on_host[name])
+            t.copy_(moved[name])
         return [whole.to(t.device) for whole, t in zip(joined, gathers.values(), strict=True)]
 
     def close(self) -> None:
@@ -75,8 +81,10 @@ class HorovodCollectives(Collectives):
 
 
 class TorchCollectives(Collectives):
-    """torch.distributed over Gloo. An exchange is two rounds, however many tensors it has: the
-    sums beside the gathers' lengths, and then all the gathers as one message."""
+    """torch.distributed: NCCL for a GPU's tensors if each rank has its own GPU, and else Gloo.
+
+    An exchange is two rounds, however many tensors it has: the sums beside the gathers' lengths,
+    and then all the gathers as one message."""
 
     backend = "torch"
 
@@ -84,19 +92,36 @@ class TorchCollectives(Collectives):
         distributed.init_process_group(
             "gloo", store=store, rank=rank, world_size=size, timeout=timeout
         )
-        self.store, self.rank, self.size = store, rank, size
+        self.store, self.rank, self.size, self.timeout = store, rank, size, timeout
+        self.has_met_on_gpus = False
+        self.nccl: distributed.ProcessGroup | None = None
+
+    def carrier(self, device: torch.device) -> torch.device:
+        if device.type == "cuda" and not self.has_met_on_gpus:
+            self.has_met_on_gpus = True
+            own = torch.tensor([distributed.is_nccl_available(), *identity(device)])
+            found = torch.stack(self.from_each(own))
+            # NCCL refuses ranks that share a GPU.
+            if found[:, 0].all() and len(found.unique(dim=0)) == self.size:
+                self.nccl = distributed.new_group(backend="nccl", timeout=self.timeout)
+        return HOST if self.nccl is None else device
 
     def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
-        summing = [distributed.all_reduce(t, async_op=True) for t in sums.values()]
+        summing = [
+            distributed.all_reduce(t, group=self._group(t), async_op=True) for t in sums.values()
+        ]
         joined = self.joined(list(gathers.values())) if gathers else []
         for work in summing:
             work.wait()
+        arrive(*sums.values(), *joined)
         return joined
 
     def all_to_all(self, name: str, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
         distributed.all_to_all_single(theirs := torch.empty_like(counts), counts)
         received = rows.new_empty(int(theirs.sum()), *rows.shape[1:])
-        distributed.all_to_all_single(received, rows, theirs.tolist(), counts.tolist())
+        splits = theirs.tolist(), counts.tolist()
+        distributed.all_to_all_single(received, rows, *splits, group=self._group(rows))
+        arrive(received)
         return received, theirs
 
     def joined(self, tensors: list[Tensor]) -> list[Tensor]:
@@ -118,11 +143,25 @@ class TorchCollectives(Collectives):
     def from_each(self, own: Tensor) -> list[Tensor]:
         """Every rank's tensor. They must be of one shape."""
         received = [torch.empty_like(own) for _ in range(self.size)]
-        distributed.all_gather(received, own)
+        distributed.all_gather(received, own, group=self._group(own))
         return received
 
     def close(self) -> None:
         distributed.destroy_process_group()
+
+    def _group(self, tensor: Tensor) -> distributed.ProcessGroup | None:
+        return self.nccl if tensor.is_cuda else None
+
+
+def identity(gpu: torch.device) -> list[int]:
+    """Bytes that tell it from every other GPU, on any host."""
+    return list(str(torch.cuda.get_device_properties(gpu).uuid).encode())
+
+
+def arrive(*tensors: Tensor) -> None:
+    """NCCL only queues its work. A rank that waits elsewhere would seem to be the stalled one."""
+    for device in {t.device for t in tensors if t.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
 
 
 def as_bytes(tensor: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ class EmbeddingTable(nn.Module):
         self, collectives: Collectives, dense: Tensor, touched: Tensor, gradient: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Sum `dense` over the ranks. Returns the own rows that any touched, with gradients."""
-        touched, gradient = collectives.through_host(
+        touched, gradient = collectives.carried(
             {"dense": dense}, {"touched": touched, "row gradients": gradient}
         )
         if collectives.size == 1:
@@ -148,7 +148,7 @@ class EmbeddingTable(nn.Module):
         self.inherited = (source >= 0).nonzero().flatten()
         for shard in range(earlier.count):
             own, theirs = earlier.places(shard, source)
-            self.weight[own] = earlier.read(shard)[theirs]
+            self.weight[own] = earlier.read(shard)[theirs].to(self.weight)
 
     def fill_untrained(self, use: Tensor) -> None:
         """Give sensible values to rows that training never touched: those whose `use` is zero.
@@ -161,7 +161,7 @@ class EmbeddingTable(nn.Module):
             return slice(*(len(range(owners.rank, end, owners.size)) for end in (start, stop)))
 
         def total(name: str, by_field: list[Tensor]) -> Tensor:
-            owners.through_host({name: (sums := torch.stack(by_field))}, {})
+            owners.carried({name: (sums := torch.stack(by_field))}, {})
             return sums
 
         def fill(rows: slice, value: Tensor) -> None:

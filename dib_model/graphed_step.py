@@ -86,7 +86,7 @@ class GraphedStepper(Stepper):
 
 
 def stepper_for(model: Model, collectives: Collectives, epoch_rows: int, steps: int) -> Stepper:
-    """The fastest stepper for about so many `steps`. Several ranks meet on the host at each."""
+    """The fastest stepper for about so many `steps`. Several ranks send lengths that vary."""
     if model.device.type == "cuda" and collectives.size == 1:
         return GraphedStepper(model, epoch_rows, compiles=steps >= COMPILED_FROM_STEPS)
     return Stepper(model, collectives, epoch_rows)

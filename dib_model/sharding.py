@@ -28,10 +28,11 @@ class ShardedTable(EmbeddingTable):
         self, collectives: Collectives, dense: Tensor, touched: Tensor, gradient: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The touched rows are those that were fetched, so their gradients go back the same way."""
-        collectives.through_host({"dense": dense}, {})
+        collectives.carried({"dense": dense}, {})
         received, _ = self._swap("row gradients", gradient[self.by_owner], self.counts)
         return sum_by_id(self.asked, torch.arange(len(received), device=dense.device), received)
 
     def _swap(self, name: str, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        received, their_counts = self.owners.all_to_all(name, rows.cpu(), counts.cpu())
+        sent = rows.to(self.owners.carrier(rows.device))
+        received, their_counts = self.owners.all_to_all(name, sent, counts.cpu())
         return received.to(rows.device), their_counts

@@ -8,6 +8,7 @@ from datetime import timedelta
 from importlib.util import find_spec
 
 import psutil
+import torch
 from torch import Tensor, distributed
 
 from dib_model.collectives import Collectives, HorovodCollectives, TorchCollectives
@@ -38,9 +39,15 @@ class Watched(Collectives):
         self.pulse.move()
         return received
 
+    def carrier(self, device: torch.device) -> torch.device:
+        self.pulse.move(waits_for="the others to name their devices")
+        found = self.inner.carrier(device)
+        self.pulse.move()
+        return found
+
 
 class BoardStore(distributed.Store):
-    """What Gloo needs of a store. torch's own would listen on every interface."""
+    """What Gloo and NCCL need of a store. torch's own would listen on every interface."""
 
     def __init__(self, board: Board) -> None:
         super().__init__()
@@ -80,7 +87,10 @@ def join(board: Board, backend: str | None, pulse: Pulse) -> Collectives:
     if all(board.meet("has Horovod", has_horovod)):
         os.environ.update(horovod_environment(board.rank, board.hosts, board.address))
         return HorovodCollectives()
-    os.environ["GLOO_SOCKET_IFNAME"] = interface_towards(board.address)
+    os.environ["GLOO_SOCKET_IFNAME"] = interface = interface_towards(board.address)
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+    # Or torch would poll the store each second, for news of a timeout that never comes.
+    os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
     return TorchCollectives(BoardStore(board), board.rank, len(board.hosts), NO_TIMEOUT)
 
 

@@ -53,15 +53,21 @@ class InMemory:
             yield self.rows[step[self.rank :: self.ranks]], len(step)
 
 
+def started(device="cpu", dtype=None, layout=LAYOUT, owners=None, **settings):
+    model = Model(Settings(**{"epochs": 3, "batch_size": 64} | settings), layout, owners=owners)
+    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
+    return model.to(device, dtype)
+
+
+def rows_for(model, rows, seed):
+    columns = vars(random_batch(rows, seed, model.layout)).values()
+    return Batch(*(c.to(model.base_logit.dtype) if c.is_floating_point() else c for c in columns))
+
+
 def trained(collectives=None, rows=1500, checkpoints=None, is_sharded=False, **settings):
     collectives = collectives or Collectives()
-    model = Model(
-        Settings(**{"epochs": 3, "batch_size": 64} | settings),
-        LAYOUT,
-        owners=collectives if is_sharded else None,
-    )
-    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
-    data = (InMemory(random_batch(rows, s), collectives.rank, collectives.size) for s in (1, 2))
+    model = started(owners=collectives if is_sharded else None, **settings)
+    data = (InMemory(rows_for(model, rows, s), collectives.rank, collectives.size) for s in (1, 2))
     return model, fit(model, *data, collectives, checkpoints=checkpoints)
 
 

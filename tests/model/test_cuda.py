@@ -1,38 +1,29 @@
 """A GPU against the CPU. In float64 nothing is cast to bfloat16, so the two must agree closely."""
 
-from concurrent.futures import ThreadPoolExecutor
+import os
 from itertools import product
-from threading import Barrier
+from multiprocessing import get_context
+from unittest.mock import Mock
 
 import pytest
 import torch
 
-from dib_model import checkpoint
-from dib_model.batch import Batch
+from dib_model import checkpoint, collectives
 from dib_model.collectives import Collectives
+from dib_model.embedding import Shards
 from dib_model.graphed_step import GraphedStepper
 from dib_model.loop import fit
-from dib_model.model import Model
-from dib_model.settings import Settings, modules_in
+from dib_model.settings import modules_in
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc
-from tests.model.cases import LAYOUT, InMemory, random_batch
+from pipelines.train.backends import connected, join
+from pipelines.train.rendezvous import Board, BoardServer
+from tests.model.cases import InMemory, Kept, random_batch, rows_for, started, trained
 from tests.model.test_padding import LEARNING, NO_LISTS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 BACKBONES = modules_in("backbones")
 DEEP = {"cross_layers": 3, "cross_rank": 8}
-
-
-def started(device, dtype=None, layout=LAYOUT, **settings):
-    model = Model(Settings(**{"epochs": 3, "batch_size": 64} | settings), layout)
-    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
-    return model.to(device, dtype)
-
-
-def rows_for(model, rows, seed):
-    columns = vars(random_batch(rows, seed, model.layout)).values()
-    return Batch(*(c.to(model.base_logit.dtype) if c.is_floating_point() else c for c in columns))
 
 
 def fitted(model):
@@ -61,17 +52,23 @@ def test_steps_of_any_size_equal_the_cpus(backbone, method):
     assert_steps_alike([0, 40, 256, 2, 0, 300, 38], False, backbone=backbone, method=method, **DEEP)
 
 
+@pytest.mark.parametrize(("backbone", "method"), [*product(BACKBONES, ["dib", "rdib"])])
+def test_steps_with_and_without_the_light_terms_equal_the_cpus(backbone, method):
+    sizes = [40, 0, 38, 256, 2, 300, 0, 38, 290, 40, 2]
+    assert_steps_alike(sizes, False, backbone=backbone, method=method, light_terms_every=3, **DEEP)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
-        {"layout": NO_LISTS, **DEEP},
-        {"conformity": 0.2},
+        {"layout": NO_LISTS, "light_terms_every": 2, **DEEP},
+        {"conformity": 0.2, "light_terms_every": 2},
         {"method": "dice", "backbone": "ncf"},
         {"method": "cvib", "cross_rank": None, "structure": "stacked"},
     ],
 )
 def test_compiled_steps_equal_the_cpus(settings):
-    assert_steps_alike([40, 256, 2, 0, 38], True, **settings)
+    assert_steps_alike([40, 256, 2, 0, 38, 100], True, **settings)
 
 
 @pytest.mark.parametrize(("backbone", "method"), [*product(BACKBONES, modules_in("methods"))])
@@ -86,14 +83,17 @@ def test_it_trains_in_bfloat16_as_on_the_cpu_and_scores_on_either(backbone, meth
 
 
 @pytest.mark.parametrize("compiles", [False, True])
-def test_bfloat16_gradients_are_close_and_the_step_never_waits(compiles):
-    cpu, gpu = (started(device, learning_rate=1e-9, **DEEP) for device in ("cpu", "cuda"))
+@pytest.mark.parametrize("every", [2, 3])  # the last step is of either kind
+def test_bfloat16_gradients_are_close_and_the_step_never_waits(every, compiles):
+    settings = {"learning_rate": 1e-9, "light_terms_every": every, **DEEP}
+    cpu, gpu = (started(device, **settings) for device in ("cpu", "cuda"))
     exact, mixed = Stepper(cpu, Collectives(), 1000), GraphedStepper(gpu, 1000, compiles)
-    batches = [random_batch(rows, rows) for rows in (1000, 0, 999, 900)]
-    mixed.step(batches[0], 1000)
+    batches = [random_batch(rows, rows) for rows in (1000, 998, 0, 999, 900)]
+    for batch in batches[:2]:  # each kind is captured
+        mixed.step(batch, 1000)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for batch in batches[1:]:
+        for batch in batches[2:]:
             mixed.step(batch, 1000)
     finally:
         torch.cuda.set_sync_debug_mode("default")
@@ -115,38 +115,76 @@ def test_a_loss_that_is_not_finite_fails():
         fitted(started("cuda", learning_rate=1e30))
 
 
-class ThreadRank(Collectives):
-    size = 2
-
-    def __init__(self, rank, offered, barrier):
-        self.rank, self.offered, self.barrier = rank, offered, barrier
-
-    def exchange(self, sums, gathers):
-        own = self.offered[self.rank] = {name: t.clone() for name, t in (sums | gathers).items()}
-        assert all(t.is_cpu for t in own.values())
-        self.barrier.wait()
-        first, second = self.offered
-        self.barrier.wait()
-        for name, t in sums.items():
-            t.copy_(first[name] + second[name])
-        return [torch.cat([first[name], second[name]]) for name in gathers]
+@pytest.mark.parametrize(
+    ("saved_on", "resumed_on"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")]
+)
+@pytest.mark.parametrize("stop", [1, 3, 5])
+def test_a_checkpoint_resumes_on_either_device(stop, saved_on, resumed_on):
+    settings = {"rows": 256, "epochs": 2, "light_terms_every": 3, "dtype": torch.float64}
+    expected, history = trained(**settings)
+    trained(device=saved_on, checkpoints=(first := Kept()), **settings)
+    second = Kept(first.saved[stop])
+    found, again = trained(device=resumed_on, checkpoints=second, **settings)
+    assert len(second.saved) == len(first.saved) - stop - 1
+    assert_same_weights(found, expected)
+    assert [e.terms for e in again] == [pytest.approx(e.terms, abs=1e-5) for e in history]
 
 
-@pytest.mark.parametrize("dtype", [None, torch.float64])
-@pytest.mark.parametrize("method", ["dib", "pda"])
-def test_two_ranks_meet_on_the_host(method, dtype):
-    offered, barrier = [None, None], Barrier(2, timeout=30)
-    models = [started("cuda", dtype, method=method) for _ in range(2)]
-    ranks = [ThreadRank(rank, offered, barrier) for rank in range(2)]
-    # 513 rows leave the second rank nothing in each epoch's last step.
-    data = [rows_for(models[0], 513, seed) for seed in (1, 2)]
+def test_a_warm_start_equals_the_cpus():
+    earlier = trained(rows=256)[0].table.weight
+    source = torch.arange(len(earlier)).where(torch.arange(len(earlier)) % 4 > 0, -1)
 
-    def train(model, rank):
-        fit(model, *(InMemory(rows, rank.rank, 2) for rows in data), rank)
-        return checkpoint.dumps(model)
+    def warm(before, after):
+        model = started(before, torch.float64)
+        model.table.inherit(Shards(3, lambda shard: earlier[shard::3]), source)
+        data = InMemory(rows_for(model, 20, 1))  # so few that inherited rows go untouched
+        fit(model.to(after), data, data, Collectives())
+        return model
 
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(train, models, ranks)
-    assert first == second
-    if dtype:
-        assert_same_weights(models[0], fitted(started("cpu", dtype, method=method)))
+    expected = warm("cpu", "cpu")
+    assert (expected.table.weight[1:] == earlier[1:]).all(1).any()
+    assert_same_weights(warm("cpu", "cuda"), expected)
+    assert_same_weights(warm("cuda", "cuda"), expected)
+
+
+# 513 rows leave a second rank nothing in each epoch's last step.
+ON_RANKS = [
+    {"rows": 513, "epochs": 2, "light_terms_every": 3, "method": method, "is_sharded": is_sharded}
+    for method, is_sharded in product(["dib", "pda"], [False, True])
+]
+
+
+def train_as_rank(rank, ranks, address, as_hosts):
+    if as_hosts:  # NCCL then takes the one GPU for two, and joins them by sockets
+        os.environ["NCCL_HOSTID"] = f"host{rank}"
+        collectives.identity = lambda _: [rank]
+    pulse = Mock()
+    with connected(Board(address, rank, ["127.0.0.1"] * ranks), "torch", pulse) as joined:
+        if ranks == 1:  # which would not join by itself
+            joined = join(Board(address, rank, ["127.0.0.1"]), "torch", pulse)
+        models = [
+            trained(joined, device="cuda", dtype=dtype, **settings)[0]
+            for settings, dtype in product(ON_RANKS, [torch.float64, None])
+        ]
+        return joined.carrier(models[0].device).type, list(map(checkpoint.dumps, models))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "as_hosts", "carrier"), [(1, False, "cuda"), (2, True, "cuda"), (2, False, "cpu")]
+)
+def test_ranks_use_nccl_unless_they_share_a_gpu_and_train_as_the_cpu_does(ranks, as_hosts, carrier):
+    with BoardServer("127.0.0.1") as board, get_context("spawn").Pool(ranks) as pool:
+        work = [(rank, ranks, ("127.0.0.1", board.port), as_hosts) for rank in range(ranks)]
+        carriers, saved = zip(*pool.starmap_async(train_as_rank, work, 1).get(120), strict=True)
+    assert set(carriers) == {carrier}
+    cases, batch = product(ON_RANKS, [torch.float64, None]), random_batch(200, seed=9)
+    for (settings, dtype), *by_rank in zip(cases, *saved, strict=True):
+        descriptions, weights = zip(*by_rank, strict=True)
+        shards = ranks if settings["is_sharded"] else 1
+        assert len(set(weights)) == shards
+        found = checkpoint.loads(descriptions[0], Shards(shards, weights.__getitem__))
+        expected, _ = trained(dtype=dtype, **settings)
+        if dtype:
+            assert_same_weights(found.double(), expected)
+        else:
+            assert (found.predict(batch)[1] - expected.predict(batch)[1]).abs().mean() < 0.03
