@@ -3,9 +3,11 @@ updated weights, against three masked passes. It needs torch and numpy alone."""
 
 import argparse
 import json
-import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import product
+from statistics import median
 
 import numpy as np
 import torch
@@ -16,13 +18,12 @@ from benchmarks.workload import BATCH_SIZE, shape, skewed_batch
 from dib_model.batch import Batch
 from dib_model.graphed_step import GraphedStepper
 from dib_model.model import Model
+from dib_model.settings import Settings
+from dib_model.step import LIGHT_TERMS_EVERY
 
 Step = Callable[[Batch, int], Tensor]
-STEPS_A_ROUND = 50
-PEERS: dict[str, type[CompiledPeer | GraphedPeer]] = {
-    "compiled": CompiledPeer,
-    "graphed": GraphedPeer,
-}
+STEPS_A_ROUND = 12 * LIGHT_TERMS_EVERY  # whole cycles
+SCORED_ROWS = 2**16
 
 
 def rows_per_second(step: Step, batches: Sequence[Batch]) -> float:
@@ -36,27 +37,55 @@ def rows_per_second(step: Step, batches: Sequence[Batch]) -> float:
     return sum(map(len, batches)) / seconds
 
 
+def scored_rows_per_second(model: Model, batch: Batch) -> float:
+    """From a batch on the host to its scores there."""
+    start = time.perf_counter()
+    torch.stack(model.predict(batch.to(GPU))).cpu()
+    return len(batch) / (time.perf_counter() - start)
+
+
 def measure(fields: int, cross_rank: int | None, rows: int, rounds: int) -> dict[str, float]:
-    """Median rows a second of each side, taking rounds in turn on the same batches."""
+    """Median rows a second of each side, taking rounds in turn on the same batches.
+
+    A side named `estimate` takes the light terms at every fourth step, and `exact` at every step.
+    """
     torch.set_num_threads(1)
     settings, layout = shape(fields, cross_rank)
+    exact, estimate = (replace(settings, light_terms_every=n) for n in (1, LIGHT_TERMS_EVERY))
     rng = np.random.default_rng(0)
     batches = [skewed_batch(layout, rng, rows) for _ in range(STEPS_A_ROUND)]
-    sides: dict[str, Step] = {
-        name: GraphedStepper(Model(settings, layout).to(GPU), 10**8, compiles).step
-        for name, compiles in (("dib", True), ("dib_uncompiled", False))
+
+    def dib(own: Settings, compiles: bool) -> list[Step]:
+        return [GraphedStepper(Model(own, layout).to(GPU), 10**8, compiles).step]
+
+    def peer(kind: type[CompiledPeer | GraphedPeer], own: Settings) -> list[Step]:
+        return [kind(own, layout, batches[0], stacks).step for stacks in (False, True)]
+
+    ours = {"estimate": estimate, "exact": exact}
+    peers = {
+        "compiled_peer_exact": peer(CompiledPeer, exact),
+        "graphed_peer_exact": peer(GraphedPeer, exact),
+        "graphed_peer_estimate": peer(GraphedPeer, estimate),
     }
-    for name, peer in PEERS.items():
-        sides[name] = peer(settings, layout, batches[0], stacks=False).step
-        sides[f"{name}_stacked"] = peer(settings, layout, batches[0], stacks=True).step
-    # The first round compiles.
-    rates = [[rows_per_second(step, batches) for step in sides.values()] for _ in range(1 + rounds)]
-    median = dict(zip(sides, map(statistics.median, zip(*rates[1:], strict=True)), strict=True))
-    best = {name: max(median[name], median[f"{name}_stacked"]) for name in PEERS}
+    sides = {
+        **{f"dib_{loss}": dib(own, compiles=True) for loss, own in ours.items()},
+        **{f"dib_{loss}_uncompiled": dib(own, compiles=False) for loss, own in ours.items()},
+        **peers,
+    }
+    rates: dict[Step, list[float]] = {step: [] for steps in sides.values() for step in steps}
+    for _ in range(1 + rounds):  # the first compiles
+        for step, found in rates.items():
+            found.append(rows_per_second(step, batches))
+    best = {name: max(median(rates[step][1:]) for step in steps) for name, steps in sides.items()}
+    scorer, scored = Model(settings, layout).to(GPU), skewed_batch(layout, rng, SCORED_ROWS)
+    scoring = [scored_rows_per_second(scorer, scored) for _ in range(1 + rounds)]
     return {
-        **{f"{name}_rows_per_s": rate for name, rate in median.items()},
-        **{f"ratio_to_{name}": median["dib"] / rate for name, rate in best.items()},
-        "ratio": median["dib"] / max(best.values()),
+        **{f"{name}_rows_per_s": rate for name, rate in best.items()},
+        "dib_scoring_rows_per_s": median(scoring[1:]),
+        **{
+            f"ratio_{loss}_to_{name}": best[f"dib_{loss}"] / best[name]
+            for loss, name in product(ours, peers)
+        },
     }
 
 
@@ -78,7 +107,7 @@ def main() -> None:
     else:
         print(torch.cuda.get_device_name())
         for name, value in result.items():
-            print(f"{name:28}{value:14,.{2 if name.startswith('ratio') else 0}f}")
+            print(f"{name:42}{value:14,.{2 if name.startswith('ratio') else 0}f}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """DIB in three masked passes on a GPU, in bfloat16, with torch alone. Both peers use dib's feed."""
 
+from functools import partial
+from itertools import cycle
+
 import torch
 from torch import Tensor, nn
 
@@ -42,7 +45,7 @@ class CompiledPeer:
 
 class GraphedPeer:
     """The compiled passes with all of dib's tuning but the block form: updates by row, both
-    optimisers at once, and the whole step as one CUDA graph."""
+    optimisers at once, the whole step as one CUDA graph, and `light_terms_every` if it is set."""
 
     def __init__(self, settings: Settings, layout: Layout, like: Batch, stacks: bool) -> None:
         self.feed = Feed([like.ids, like.label], GPU)
@@ -50,7 +53,7 @@ class GraphedPeer:
         ids, label = self.feed.tensors
         table = EmbeddingTable(layout, EmbeddingTable.initial_weight(layout, settings.dim)).to(GPU)
         dense = masked_dib(settings, layout, stacks).to(GPU)
-        loss_of = torch.compile(dense, dynamic=False)
+        loss_of = torch.compile(dense, fullgraph=True, dynamic=False)
         optimizer = torch.optim.Adam(
             dense.parameters(), settings.learning_rate, fused=True, capturable=True
         )
@@ -66,17 +69,19 @@ class GraphedPeer:
             RowAdagrad(table, settings).step, touched.fill_(PADDING), gradient.zero_(), epochs
         )
 
-        def work() -> Tensor:
+        def work(light: int) -> Tensor:
             optimizer.zero_grad()
             x = lookup().requires_grad_()
             with torch.autocast(GPU.type, torch.bfloat16):
-                loss = loss_of(x, label)
+                loss = loss_of(x, label, light)
             loss.backward()
             side_by_side(lambda: update_rows(*by_row(x.grad), epochs), optimizer.step)
             return loss.detach()
 
-        self.replay = Replayed(work)
+        every = settings.light_terms_every or 1
+        full, served_only = (Replayed(partial(work, light)) for light in (every, 0))
+        self.replays = cycle([full, *[served_only] * (every - 1)])
 
     def step(self, batch: Batch, _: int) -> Tensor:
         self.feed.load([batch.ids, batch.label])
-        return self.replay()
+        return next(self.replays)()

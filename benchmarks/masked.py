@@ -25,9 +25,13 @@ class MaskedDib(nn.Module):
     def logit(self, x: Tensor) -> Tensor:
         return self.out(torch.cat([self.cross(x), self.deep(x)], 1)).squeeze(1)
 
-    def forward(self, x: Tensor, label: Tensor) -> Tensor:
+    def forward(self, x: Tensor, label: Tensor, light: int = 1) -> Tensor:
+        """`light` multiplies the two lightly weighted terms. At 0 their passes are not run."""
         gamma, alpha, beta = self.settings.gamma, self.settings.alpha, self.settings.beta
         z = x * self.z_mask.to(x)
+        norm = beta * z.square().sum(1).mean()
+        if not light:
+            return (1 - gamma) * cross_entropy(self.logit(z), label) + norm
         passes = [z, x - z, x]
         logits = (
             self.logit(torch.cat(passes)).chunk(3)
@@ -37,9 +41,9 @@ class MaskedDib(nn.Module):
         given_z, given_r, given_both = (cross_entropy(logit, label) for logit in logits)
         return (
             (1 - gamma) * given_z
-            - (gamma - alpha) * given_r.clamp(max=1)
-            + gamma * given_both
-            + beta * z.square().sum(1).mean()
+            - light * (gamma - alpha) * given_r.clamp(max=1)
+            + light * gamma * given_both
+            + norm
         )
 
 
