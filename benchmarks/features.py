@@ -8,7 +8,8 @@ from benchmarks import spark_peers
 from benchmarks.timing import in_turn
 from benchmarks.wide_table import SETTINGS, features, scratch_warehouse, sides
 from dib_model.batch import COLUMNS
-from pipelines.train.export import export
+from pipelines.train.export import encoded, export
+from pipelines.train.preparation import TRAINED_ON
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import fit_encoder
 
@@ -24,11 +25,12 @@ def measure(rows: int, count: int, rounds: int) -> dict[str, float]:
             save_part(folder, "encoder", *encoder.dumps())
             context = {f"_{name}": F.lit(1) for name in COLUMNS}
             context |= {"_label": F.col("label"), "_key": key, "_split": F.lit("all")}
-            export(table.withColumns(context), {"all": rows}, encoder, folder, ranks=2)
+            ids = encoded(table, TRAINED_ON, folder)
+            export(ids.withColumns(context), {"all": rows}, folder, ranks=2)
 
         def peer() -> None:
-            encoded = spark_peers.fit(table, fields, SETTINGS).transform(table)
-            shards = encoded.select(key.alias("key"), "label", *spark_peers.codes(fields))
+            coded = spark_peers.fit(table, fields, SETTINGS).transform(table)
+            shards = coded.select(key.alias("key"), "label", *spark_peers.codes(fields))
             shuffled = shards.repartition("key").sortWithinPartitions("key")
             shuffled.write.parquet(warehouse.path(uuid.uuid4().hex))
 

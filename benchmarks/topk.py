@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from benchmarks import spark_peers
 from benchmarks.timing import in_turn
 from benchmarks.wide_table import DAY, SETTINGS, features, save_untrained, scratch_warehouse, sides
-from dib_model.batch import ITEM, ITEM_ID, OTHER, USER_ID
+from dib_model.batch import ITEM, ITEM_ID, OTHER
 from dib_model.settings import Policy
 from pipelines.recommend.audience import Audience
 from pipelines.recommend.lists import top_k
@@ -28,9 +28,9 @@ def measure(users: int, items: int, count: int, rounds: int) -> dict[str, float]
         def ours() -> None:
             history = dict.fromkeys(["_clicked", "_excluded"], F.array().cast("array<long>"))
             known = dict.fromkeys(["_clicks", "_popularity", "_forecast"], F.lit(1.0))
-            catalogue = things.select("item_id", *own.columns(ITEM_ID, ITEM))
+            catalogue = things.select("item_id", *own.names(ITEM))
             catalogue = catalogue.withColumns(known | {"_item": F.xxhash64("item_id")})
-            audience = people.select("user_id", *own.columns(USER_ID, OTHER)).withColumns(history)
+            audience = people.select("user_id", *own.names(OTHER)).withColumns(history)
             lists = top_k(
                 Audience(audience, catalogue.toArrow(), users), {folder: {"": Policy()}}, K
             )

@@ -17,6 +17,7 @@ from pipelines.features.declared import IDS, Field
 from pipelines.session import prepare, start_spark
 from pipelines.tables import Warehouse, on_days
 from pipelines.train.encoder import Encoder
+from pipelines.train.field_reader import placed
 from pipelines.train.store import save_part
 
 DAY = date(2026, 3, 8)
@@ -62,7 +63,7 @@ def features(warehouse: Warehouse, rows: int, count: int) -> DataFrame:
         *map(value, sides(count), sizes),
     )
     warehouse.replace("features", table, on_days([DAY]))
-    return warehouse.read("features")
+    return placed(warehouse.read("features"), on_days([DAY]))
 
 
 def save_untrained(encoder: Encoder, folder: str) -> None:

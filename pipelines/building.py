@@ -92,8 +92,11 @@ def take(run: Run, step: Step, force: bool, progress: str) -> None:
             return
         fingerprints = {day: plan.fingerprint(stage, day) for day in days}
         title = f"{progress}{stage.name} {listed(days)}"
-        with activity(title, stage=stage.name, dates=days) as report:
-            check_unchanged(run, stage, job := run.job(stage, fingerprints, report))
+        with (
+            activity(title, stage=stage.name, dates=days) as report,
+            run.job(stage, fingerprints, report) as job,
+        ):
+            check_unchanged(run, stage, job)
             record(run, stage, job, claim)
 
 

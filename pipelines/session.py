@@ -41,6 +41,12 @@ DEFAULTS = {
     "spark.sql.codegen.hugeMethodLimit": "8000",
     "spark.sql.codegen.cache.maxEntries": "1000",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # A Python worker holds one row group of `features` at a time.
+    "spark.hadoop.parquet.block.row.count.limit": str(2**17),
+    "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64m",
+    # Each plan is described anew whenever a stage of it ends, and wide rows make long plans.
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.maxPlanStringLength": "20000",
     "spark.ui.showConsoleProgress": "false",
 }
 LAUNCH_DEFAULTS = {

@@ -28,6 +28,7 @@ class Job:
     days: Mapping[date, str]  # each day to build, with its fingerprint
     inputs: Mapping[str, Mapping[date, str]]  # likewise, for each stage that this one reads
     report: Report
+    scratch: str  # a folder that lasts as long as the job
     is_current: Callable[[str, date], bool]  # whether a stage's day is built and up to date
 
     @property

@@ -1,6 +1,7 @@
 """Plain files, local or behind a Hadoop URL."""
 
 import uuid
+from typing import IO
 
 import fsspec
 
@@ -36,6 +37,11 @@ def names(folder: str) -> list[str]:
         return [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
     except FileNotFoundError:
         return []
+
+
+def open_file(location: str, mode: str = "rb") -> IO[bytes]:
+    fs, path = filesystem(location)
+    return fs.open(path, mode)
 
 
 def read(location: str) -> bytes:

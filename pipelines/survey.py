@@ -18,6 +18,7 @@ from pipelines.ingest.index import LogIndex, index_log, list_log
 from pipelines.ingest.retention import event_days
 from pipelines.ledger import DROPPED, FAILED, INVALIDATED, Ledger
 from pipelines.plan import Facts, Plan
+from pipelines.scratch import scratch_folder
 from pipelines.session import prepare, start_spark
 from pipelines.stage import Job, Stage, claimed_days
 from pipelines.tables import Warehouse
@@ -47,9 +48,12 @@ class Run(Survey):
             name, day, self.plan.fingerprint(stage, day)
         )
 
-    def job(self, stage: Stage, days: Mapping[date, str], report: Report) -> Job:
-        plan, places = self.plan, (self.warehouse, self.index, self.ledger)
-        return Job(plan.config, *places, days, plan.inputs(stage, days), report, self.is_current)
+    @contextmanager
+    def job(self, stage: Stage, days: Mapping[date, str], report: Report) -> Iterator[Job]:
+        config, places = self.plan.config, (self.warehouse, self.index, self.ledger)
+        inputs = self.plan.inputs(stage, days)
+        with scratch_folder(self.warehouse) as scratch:
+            yield Job(config, *places, days, inputs, report, scratch, self.is_current)
 
 
 def open_warehouse(config: Config) -> Warehouse:

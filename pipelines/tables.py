@@ -17,6 +17,7 @@ from pipelines.errors import DibError
 
 # Kept in the metadata of each table's `event_date` column, so that it commits with the data.
 FORMAT_KEY, FORMAT = "dib.format", 1
+BROADCAST_VALUES = 2**24  # a table of so many is sent whole to each executor
 CONFLICTS = ("DELTA_CONCURRENT", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED")
 
 retry_conflicts = retry(
@@ -129,6 +130,11 @@ class Warehouse:
                 self.read(table)  # refuses a table that is not ours to write
             stamped = frame.withMetadata("event_date", {FORMAT_KEY: FORMAT})
             stamped.write.save(self.path(table), "delta", mode, partition, **options)
+
+
+def broadcast_if_small(rows: DataFrame, most: int) -> DataFrame:
+    """`most` bounds their number. Spark learns a size only after it has shuffled both sides."""
+    return F.broadcast(rows) if most * (2 + len(rows.columns)) <= BROADCAST_VALUES else rows
 
 
 def column(name: str) -> Column:

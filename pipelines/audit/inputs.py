@@ -60,9 +60,8 @@ def bucket_shares(job: Job, days: Sequence[date]) -> dict[Field, NDArray]:
     watched = {*IDS, *(field.name for field in column_fields(config))}
     watched -= {resolve(config, name) for name in config.audit.ignored_fields}
     numbers = [n for n, field in enumerate(encoder.fields) if field.name in watched]
-    columns, rows = encoder.columns(), job.warehouse.read("features")
-    rows = rows.where(is_sampled(job, days, SAMPLE_ROWS))
-    sample = rows.select("event_date", *(columns[n] for n in numbers)).toArrow()
+    rows = job.warehouse.read("features").where(is_sampled(job, days, SAMPLE_ROWS))
+    sample = rows.select("event_date", *(encoder.fields[n].name for n in numbers)).toArrow()
     row_day = np.searchsorted(np.array(days, "datetime64[D]"), np.asarray(sample["event_date"]))
 
     ids, layout, found = encoder.ids(sample), encoder.layout, {}

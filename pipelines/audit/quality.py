@@ -19,7 +19,6 @@ from pipelines.train.registry import lost_fields, model_folder, serving, stored_
 
 SAMPLE_ROWS = 200_000
 SIGNIFICANT = 3  # standard errors
-NO_VALUE = {"categorical": "string", "numeric": "double", "multi": "array<string>"}
 
 
 def quality_faults(job: Job, day: date, stage: str) -> Iterator[str]:
@@ -29,7 +28,7 @@ def quality_faults(job: Job, day: date, stage: str) -> Iterator[str]:
         return
     if rival not in stored_models(job.warehouse):
         return
-    rows = rows_to_score(job.warehouse, day).where(is_sampled(job, [day], SAMPLE_ROWS))
+    rows = rows_to_score(job, day).where(is_sampled(job, [day], SAMPLE_ROWS))
     rivals = losses(job, rows, rival).select("event_id", F.col("loss").alias("rival"))
     both, gap = losses(job, rows, model).join(rivals, "event_id", "inner"), F.expr("loss - rival")
     count, rate, own, other, spread = both.agg(
@@ -47,7 +46,6 @@ def quality_faults(job: Job, day: date, stage: str) -> Iterator[str]:
 def losses(job: Job, rows: DataFrame, model: ModelKey) -> DataFrame:
     """A field that the config no longer has is null."""
     folder = model_folder(job.warehouse, model)
-    lost = lost_fields(job.config, job.warehouse, model)
-    rows = rows.withColumns({name: F.lit(None).cast(NO_VALUE[kind]) for name, kind in lost})
-    scored = score(rows, {model.model_id: folder}, job.config.train.device)
+    lost = [field.name for field in lost_fields(job.config, job.warehouse, model)]
+    scored = score(rows, {model.model_id: folder}, job.config.train.device, lost)
     return scored.select("event_id", "label", log_loss().alias("loss"))

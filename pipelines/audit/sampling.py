@@ -8,6 +8,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from pipelines.stage import Job
+from pipelines.tables import on_days
 from pipelines.train.split import lot
 
 ENOUGH_ROWS = 200  # with fewer, no share is sure enough to hold a day back
@@ -37,4 +38,4 @@ def is_sampled(job: Job, days: Collection[date], rows: int) -> Column:
     """True for about so many `rows` of each of those days of `features`."""
     shares = ((day, rows / max(rows_on(job, day), 1)) for day in days)
     share = F.create_map(*(F.lit(part) for pair in shares for part in pair))
-    return F.col("event_date").isin(list(days)) & (lot("audit") < share[F.col("event_date")])
+    return F.expr(on_days(days)) & (lot("audit") < share[F.col("event_date")])

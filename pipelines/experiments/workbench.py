@@ -20,8 +20,9 @@ from pipelines.ingest.events import known_on
 from pipelines.recommend.audience import Audience, audience
 from pipelines.recommend.lists import Wanted, top_k
 from pipelines.score.scoring import rows_to_score, score
+from pipelines.scratch import staged
 from pipelines.stage import Job
-from pipelines.train.job import run_training, scratch_folder
+from pipelines.train.job import run_training
 from pipelines.train.launcher import check_slots
 from pipelines.train.preparation import prepare
 from pipelines.train.rank import Training
@@ -60,7 +61,7 @@ class Workbench:
 
     def predictions(self, folders: Collection[str]) -> DataFrame:
         """The day's, with each folder as its `model_id`."""
-        rows = rows_to_score(self.job.warehouse, self.day)
+        rows = rows_to_score(self.job, self.day)
         named = {folder: folder for folder in folders}
         return score(rows, named, self.job.config.train.device).localCheckpoint()
 
@@ -78,8 +79,7 @@ class Workbench:
             some = {folder: wanted[folder] for folder in group}
             # Through files, or Spark would broadcast the lists, taking them for their users.
             lists = top_k(self.audiences[day], some, config.recommend.length)
-            lists.write.parquet(path := f"{self.training.folder}/lists", mode="overwrite")
-            judged |= judge(self.job, day, lists.sparkSession.read.parquet(path), counts)
+            judged |= judge(self.job, day, staged(lists, self.job.scratch), counts)
         return judged
 
     def _train(self, settings: Train) -> float:
@@ -103,8 +103,8 @@ def workbench(config: Config, day: date) -> Iterator[Workbench]:
     check_slots(run.warehouse.spark, config.train.workers)
     stage = run.plan.stages["train"]
     nightly.require_rows(run.plan, day, [stage])
-    with scratch_folder(run.warehouse) as scratch:
-        with activity("Encoding") as report:
-            job = replace(run.job(stage, run.plan.needed["train"], report), inputs=run.plan.needed)
-            training = prepare(job, day, scratch)
+    with run.job(stage, run.plan.needed["train"], lambda detail, share: None) as own:
+        job = replace(own, inputs=run.plan.needed)
+        with activity("Encoding"):
+            training = prepare(job, day)
         yield Workbench(job, day, training)

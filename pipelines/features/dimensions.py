@@ -1,22 +1,21 @@
-"""Dimension tables, joined as of each event's day."""
+"""Dimension tables, as their files have them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.config.schema import Dimension
 from pipelines.errors import DibError, suggest
 from pipelines.features.declared import resolve, source_columns
-from pipelines.features.kinds import check_numbers, typed
 from pipelines.names import slug, stored
 from pipelines.sources.listing import File, list_files
 from pipelines.sources.reading import FILE, MALFORMED, read_tables, union
 from pipelines.sources.roles import with_role
-from pipelines.sources.values import as_text, identifier, moment
+from pipelines.sources.values import identifier, moment
 
 # Where no source has a column of such a name, the name means the role.
 ROLE_ALIASES = {"log_user_id": "user_id", "log_item_id": "item_id"}
@@ -106,50 +105,3 @@ def read_dimension(
     if not frames:
         raise DibError(f"{where}.path: {dimension.path} has no rows")
     return union(frames)
-
-
-def versions(lookup: Lookup, config: Config) -> DataFrame:
-    """One row for each key and span of days, `_from` included and `_until` not."""
-    frame, path = lookup.frame, lookup.settings.path
-    for row in frame.where(F.col(MALFORMED).isNotNull() | F.col("_from").isNull()).take(1):
-        if row[MALFORMED]:
-            raise DibError(f"{row[FILE]} has a malformed row: {row[MALFORMED][:200]}")
-        raise DibError(f"{row[FILE]}: {row['_date']!r} is not a year-first date; set time_format")
-    rows = frame.dropna(subset=lookup.key).select(*lookup.key, "_from", "_at", *lookup.columns)
-    check_numbers(rows, lookup.columns, config)
-
-    # A row that is merely repeated is harmless. Two that disagree are not.
-    version = [*lookup.key, "_at"]
-    contents = F.count_distinct(F.to_json(F.struct(*lookup.columns)))
-    found = rows.groupBy(*version).agg(F.count("*").alias("rows"), contents.alias("contents"))
-    for row in found.where("rows > 1").orderBy(F.desc("contents")).take(1):
-        if row.contents > 1:
-            key = ", ".join(f"{n} {v}" for n, v in zip(lookup.settings.key, row, strict=False))
-            fix = "; if they are versions, set snapshot_date or valid_from" * (not lookup.is_dated)
-            raise DibError(f"{path} has rows that disagree for {key}{fix}")
-        rows = rows.dropDuplicates(version)
-    rows = typed(rows, lookup.columns, config)
-    if not lookup.is_dated:
-        return rows.drop("_from", "_at")
-    in_order = Window.partitionBy(*lookup.key).orderBy("_at")
-    return rows.withColumn("_until", F.lead("_from", 1, "9999-01-01").over(in_order)).drop("_at")
-
-
-def join_dimension(events: DataFrame, lookup: Lookup, config: Config) -> DataFrame:
-    rows = versions(lookup, config)
-    matches = [
-        as_text(F.col(a), events.schema[a].dataType) == F.col(b)
-        for a, b in zip(lookup.log_key, lookup.key, strict=True)
-    ]
-    if (
-        events.join(rows.select(lookup.key), matches, "left_semi").isEmpty()
-        and not events.isEmpty()
-    ):
-        ours, theirs = events.select(lookup.log_key).first(), rows.select(lookup.key).first()
-        raise DibError(
-            f"{lookup.settings.path} matches no event: the log has keys like {list(ours or [])}, "
-            f"and it has {list(theirs or [])}"
-        )
-    if lookup.is_dated:
-        matches += [F.col("event_date") >= F.col("_from"), F.col("event_date") < F.col("_until")]
-    return events.join(rows, matches, "left").drop(*lookup.key, "_from", "_until")

@@ -12,7 +12,12 @@ from pipelines.stats.positions import capped
 
 # Clicks over expected clicks is shrunk towards 1 by this many imagined clicks.
 PRIOR_CLICKS = 2.0
-EXACT = "decimal(28,9)"  # adds up the same in any order
+UNITS = 10**9
+
+
+def in_units(value: Column) -> Column:
+    """Whole numbers add up the same in any order, and faster than decimals."""
+    return (value * UNITS + 0.5).cast("long")
 
 
 def is_late() -> Column:
@@ -38,7 +43,7 @@ def with_expected_clicks(
         placed = events.withColumn("_place", capped(stats))
         rows = placed.join(F.broadcast(by_day), ["event_date", "_place"], "left")
     seen = F.coalesce("_seen", F.lit(1.0))
-    rate = F.count_if((F.col("label") == 1) & ~is_late()) / F.sum(seen.cast(EXACT)).cast("double")
+    rate = F.count_if((F.col("label") == 1) & ~is_late()) / (F.sum(in_units(seen)) / UNITS)
     rates = rows.where(~F.col("uniform")).groupBy("event_date").agg(rate.alias("_rate"))
     rated = rows.join(F.broadcast(rates), "event_date", "left")
     return rated.withColumn("_expected", seen * F.col("_rate")).drop("_place", "_seen", "_rate")
@@ -65,7 +70,7 @@ def counters(
         .agg(
             ranked(F.lit(1)).alias("_shown"),
             ranked(F.col("label")).alias("_clicks"),
-            ranked(F.col("_expected").cast(EXACT)).alias("_expected"),
+            ranked(in_units(F.col("_expected"))).alias("_expected"),
             F.collect_list(F.when(is_late() & ~F.col("uniform"), known_on())).alias("_late"),
         )
     )
@@ -81,7 +86,7 @@ def counters(
         impressions, coec = counter_names(name, days)
         columns += [
             shown.alias(impressions),
-            ((clicks + PRIOR_CLICKS) / (expected + PRIOR_CLICKS)).alias(coec),
+            ((clicks + PRIOR_CLICKS) / (expected / UNITS + PRIOR_CLICKS)).alias(coec),
         ]
     return daily.select(*key, "event_date", *columns)
 

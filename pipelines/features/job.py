@@ -8,12 +8,13 @@ from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.features import declared, history
-from pipelines.features.dimensions import ROLE_ALIASES, join_dimension, open_dimensions
+from pipelines.features.dimensions import ROLE_ALIASES, Lookup, open_dimensions
+from pipelines.features.joins import Versions, versions, with_columns
 from pipelines.features.kinds import check_numbers, typed
 from pipelines.ledger import DROPPED, Outcome
 from pipelines.names import EVENT_COLUMNS
 from pipelines.stage import Job, whole_claim
-from pipelines.tables import on_days
+from pipelines.tables import broadcast_if_small, on_days
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
@@ -54,33 +55,44 @@ def featured(
     config, where = job.config, on_days(days)
     if probes:
         events = events.unionByName(probes)
-    if set(names) - set(declared.IDS):
-        checked = () if probes else days
-        events = with_own_context(with_source_columns(job, events, checked), config)
+    if not set(names) - set(declared.IDS):
+        return events.where(where).select(*EVENT_COLUMNS)
 
-    rows = events.where(where)
+    windows = sorted(set(config.fields.counter_windows))
+    keys = declared.counter_keys(config)
+    keys = {n: key for n, key in keys.items() if declared.counter_names(n, windows[0])[0] in names}
+    counted = {column for key in keys.values() for column in key}
+    lookups = open_dimensions(job.warehouse.spark, config, job.index.columns)
+    events = with_logged_columns(job, events, lookups, () if probes else days)
+    most = probes.count() if probes else job.ledger.rows_out("ingest", days)
+    tables = dimension_rows(job, events, lookups, where, most, counted)
+
+    # Rows stay narrow while they may be shuffled: the dimensions' other columns come last.
+    rows = with_columns(events.where(where), tables, counted)
     if declared.has_recent_clicks(config) and declared.RECENT_CLICKS in names:
-        recent = history.recent_clicks(
-            events, config.fields.recent_clicks, config.fields.recent_days
-        )
-        rows = rows.join(recent.where(where), ["user_id", "event_date"], "left")
+        length = config.fields.recent_clicks
+        recent = history.recent_clicks(events, length, config.fields.recent_days).where(where)
+        recent = broadcast_if_small(recent, most * (1 + length // 4))
+        rows = rows.join(recent, ["user_id", "event_date"], "left")
     is_corrected = "stats" in reads(config) and job.inputs["stats"]  # a log's first day has none
     examination = job.read("position_stats", "stats") if is_corrected else None
     rated = history.with_expected_clicks(events, examination, config.stats)
-    windows = sorted(set(config.fields.counter_windows))
-    for name, key in declared.counter_keys(config).items():
-        if declared.counter_names(name, windows[0])[0] in names:
-            counts = history.counters(rated, name, key, windows, bool(config.log.clicks))
-            rows = rows.join(counts.where(where), [*key, "event_date"], "left")
+    for name, key in keys.items():
+        keyed = with_columns(rated, tables, key)
+        counts = history.counters(keyed, name, key, windows, bool(config.log.clicks)).where(where)
+        rows = rows.join(broadcast_if_small(counts, most * len(keys)), [*key, "event_date"], "left")
+    rows = with_crosses(with_columns(rows, tables, declared.source_columns(config)), config)
     return rows.select(*dict.fromkeys([*EVENT_COLUMNS, *names]))
 
 
-def with_source_columns(job: Job, events: DataFrame, checked: Collection[date]) -> DataFrame:
-    """Events with each column that a field is made from. Numbers are `checked` on those days."""
-    lookups = open_dimensions(job.warehouse.spark, job.config, job.index.columns)
+def with_logged_columns(
+    job: Job, events: DataFrame, lookups: Sequence[Lookup], checked: Collection[date]
+) -> DataFrame:
+    """Events with the log's own part of what fields are made from, and with the time fields.
+    Numbers are `checked` on those days."""
+    config, held = job.config, set(events.columns)
     looked_up = {name for lookup in lookups for name in lookup.columns}
-    wanted = declared.source_columns(job.config).union(*(lookup.log_key for lookup in lookups))
-    held = set(events.columns)
+    wanted = declared.source_columns(config).union(*(lookup.log_key for lookup in lookups))
 
     def source(name: str) -> Column:
         if name in ROLE_ALIASES and name not in job.index.columns:
@@ -89,18 +101,33 @@ def with_source_columns(job: Job, events: DataFrame, checked: Collection[date]) 
 
     logged = sorted(wanted - looked_up - set(EVENT_COLUMNS))
     events = events.select(*EVENT_COLUMNS, *(source(name).alias(name) for name in logged))
-    check_numbers(events.where(on_days(checked)), logged, job.config)
-    events = typed(events, logged, job.config)
-    for lookup in lookups:
-        if lookup.columns:
-            events = join_dimension(events, lookup, job.config)
-    return events
-
-
-def with_own_context(events: DataFrame, config: Config) -> DataFrame:
-    """Add the fields that need nothing but the row."""
+    if checked:
+        check_numbers(events.where(on_days(checked)), logged, config)
     clock = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
-    events = events.withColumns({n: clock[n].cast("string") for n in declared.time_fields(config)})
+    times = {name: clock[name].cast("string") for name in declared.time_fields(config)}
+    return typed(events, logged, config).withColumns(times)
+
+
+def dimension_rows(
+    job: Job,
+    events: DataFrame,
+    lookups: Sequence[Lookup],
+    where: str,
+    most: int,
+    counted: Collection[str],
+) -> list[Versions]:
+    """For the `most` events `where` that holds, and for all if a column is `counted` or a key."""
+    for_all = {*counted, *(name for lookup in lookups for name in lookup.log_key)}
+    earlier = job.ledger.rows_out("ingest", job.inputs["ingest"])
+    tables: list[Versions] = []
+    for lookup in (lookup for lookup in lookups if lookup.columns):
+        asking = ("true", most + earlier) if for_all.intersection(lookup.columns) else (where, most)
+        keyed = with_columns(events, tables, lookup.log_key)
+        tables.append(versions(lookup, keyed, *asking, job.config, job.scratch))
+    return tables
+
+
+def with_crosses(events: DataFrame, config: Config) -> DataFrame:
     return events.withColumns(
         {
             name: F.to_json(F.array(*(F.col(part).cast("string") for part in key)))

@@ -123,9 +123,9 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
 
 def settled(rows: DataFrame, columns: dict[str, Column]) -> DataFrame:
     """Add columns that are computed once a row. Spark would copy a plain column's expression into
-    every filter and column that uses it, but it cannot see through a generator."""
-    named = F.struct(*(value.alias(name) for name, value in columns.items()))
-    return rows.select("*", F.inline(F.array(named)))
+    every filter and column that uses it, but not one that it takes for nondeterministic."""
+    always = F.spark_partition_id() >= 0
+    return rows.withColumns({name: F.when(always, value) for name, value in columns.items()})
 
 
 def content_hash(names: Iterable[str]) -> Column:

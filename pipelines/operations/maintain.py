@@ -9,9 +9,9 @@ from pipelines.console import activity, say
 from pipelines.errors import DibError
 from pipelines.ledger import Ledger
 from pipelines.nightly import STAGES
+from pipelines.scratch import CHECKPOINTS, EXPORTS, folder_claim, own_folder
 from pipelines.survey import open_warehouse, record_deaths
 from pipelines.tables import Warehouse
-from pipelines.train.job import CHECKPOINTS, EXPORTS, folder_claim, own_folder
 from pipelines.train.preparation import READ
 
 TABLES = (*(table for stage in STAGES for table in stage.writes), "runs", "trials", "comparisons")

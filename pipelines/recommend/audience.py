@@ -7,12 +7,13 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from dib_model.batch import ITEM, ITEM_ID, OTHER, USER_ID
+from dib_model.batch import ITEM, OTHER
 from pipelines.config.schema import Recommend
 from pipelines.errors import DibError
 from pipelines.features.job import featured
 from pipelines.ingest.events import label_as_of
 from pipelines.recommend.candidates import read_candidates, read_popularity
+from pipelines.scratch import staged
 from pipelines.stage import Job
 from pipelines.stats.items import MIN_FORECAST
 from pipelines.tables import on_days
@@ -24,9 +25,9 @@ MAX_ITEMS, MAX_PAIRS = 5_000_000, 10**12
 
 @dataclass(frozen=True)
 class Audience:
-    # `user_id`, its encoder columns, and as item hashes `_clicked`, `_excluded` and any `_offered`.
+    # `user_id`, its fields, and as item hashes `_clicked`, `_excluded` and any `_offered`.
     users: DataFrame
-    # `item_id`, its encoder columns, `_item`, `_clicks`, `_popularity` and `_forecast`.
+    # `item_id`, its fields, `_item`, `_clicks`, `_popularity` and `_forecast`.
     items: pa.Table
     size: int  # users
 
@@ -38,10 +39,10 @@ def audience(job: Job, day: date, encoder: Encoder) -> Audience:
     offered = read_candidates(spark, settings.candidates) if settings.candidates else None
     probes = [probes_for(key, window, offered, day) for key in ("user_id", "item_id")]
     # Both sides come from one computation of the features.
-    rows = featured(job, events, probes[0].unionByName(probes[1]), [day], encoder.one_sided_fields)
-    rows = rows.localCheckpoint()
+    made_up = staged(probes[0].unionByName(probes[1]), job.scratch)
+    rows = staged(featured(job, events, made_up, [day], encoder.one_sided_fields), job.scratch)
 
-    users = rows.where("event_id = 'user_id'").select("user_id", *encoder.columns(USER_ID, OTHER))
+    users = rows.where("event_id = 'user_id'").select("user_id", *encoder.names(OTHER))
     users = users.join(history(window, day, settings), "user_id", "left")
     items = as_served(rows.where("event_id = 'item_id'"), job.read("item_stats", "stats"))
     if settings.popularity:
@@ -57,7 +58,7 @@ def audience(job: Job, day: date, encoder: Encoder) -> Audience:
             "_popularity",
             F.coalesce("_forecast", F.lit(MIN_FORECAST)).alias("_forecast"),
         ),
-        *encoder.columns(ITEM_ID, ITEM),
+        *encoder.names(ITEM),
     )
     catalogue = known.limit(MAX_ITEMS + 1).toArrow().sort_by("_item")
     if len(catalogue) > MAX_ITEMS:

@@ -1,28 +1,39 @@
 """Rows of `features` through models."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from pipelines.names import EVENT_COLUMNS
-from pipelines.tables import Warehouse, on_days
+from pipelines.stage import Job
+from pipelines.tables import on_days
 from pipelines.train.context import as_served
 from pipelines.train.device import task_device
+from pipelines.train.field_reader import PLACE, in_file_order, placed, with_fields
 from pipelines.train.store import load_encoder, load_model
 
-
-def rows_to_score(warehouse: Warehouse, day: date) -> DataFrame:
-    features, stats = (warehouse.read(t).where(on_days([day])) for t in ("features", "item_stats"))
-    return as_served(features, stats)
+BROADCAST_ITEMS = 2**21
 
 
-def score(features: DataFrame, folders: Mapping[str, str], device: str) -> DataFrame:
+def rows_to_score(job: Job, day: date) -> DataFrame:
+    stats = job.warehouse.read("item_stats").where(on_days([day]))
+    features = placed(job.warehouse.read("features"), on_days([day]))
+    is_small = job.ledger.rows_out("stats", [day]) <= BROADCAST_ITEMS
+    rows = as_served(features.select(*EVENT_COLUMNS, *PLACE), stats, is_small)
+    return rows if is_small else in_file_order(rows)
+
+
+def score(
+    features: DataFrame, folders: Mapping[str, str], device: str, lost: Collection[str] = ()
+) -> DataFrame:
     """The event columns, with `score` and `probability` from the model in each of `folders`.
 
-    Those are by `model_id`, and share an encoder. `features` are `rows_to_score`.
+    Those are by `model_id`, and share an encoder. `features` are `rows_to_score`. The fields
+    named in `lost` count as null.
     """
     carried, first = list(EVENT_COLUMNS), next(iter(folders.values()))
 
@@ -32,15 +43,16 @@ def score(features: DataFrame, folders: Mapping[str, str], device: str) -> DataF
         torch.set_num_threads(1)
         encoder, place = load_encoder(first), task_device(device)
         models = {name: load_model(folder, place) for name, folder in folders.items()}
-        for rows in batches:
+        for rows in with_fields(batches, encoder.names()):
             batch = encoder.batch(rows).to(place)
             for name, model in models.items():
                 scores, chances = (values.cpu().numpy() for values in model.predict(batch))
                 added = [scores, chances, pa.repeat(name, len(rows))]
-                yield pa.record_batch([*rows.select(carried).columns, *added], names)
+                yield from pa.table([*rows.select(carried).columns, *added], names).to_batches()
 
     schema = StructType(list(features.select(carried).schema))
     schema.add("score", "double").add("probability", "double").add("model_id", "string")
     names = schema.names
-    inputs = features.select(*carried, "_clicks", "_popularity", *load_encoder(first).columns())
+    nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in carried)
+    inputs = features.select(*carried, *PLACE, "_clicks", "_popularity", *nulls)
     return inputs.mapInArrow(predict, schema)

@@ -72,6 +72,11 @@ def list_files(source: Source, key: str) -> list[File]:
     return files
 
 
+def literal(url: str) -> str:
+    """Spark takes each path that it reads for a pattern."""
+    return re.sub(r"([][{}*?\\])", r"\\\1", url)
+
+
 def stamp(info: dict[str, Any]) -> str:
     return "/".join(str(info.get(fact, "")) for fact in ("size", "mtime", "ETag", "etag"))
 

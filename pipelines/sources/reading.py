@@ -17,7 +17,7 @@ from pipelines.config.schema import Source
 from pipelines.errors import DibError
 from pipelines.names import slug
 from pipelines.sources.csv_header import Header, read_header
-from pipelines.sources.listing import SCHEME_AND_HOST, File
+from pipelines.sources.listing import SCHEME_AND_HOST, File, literal
 from pipelines.sources.values import as_text
 from pipelines.tables import column
 
@@ -61,8 +61,7 @@ def layout_of(file: File, source: Source, expected: Collection[str]) -> Hashable
         if file.format == "csv":
             return read_header(file.url, source, expected)
         if file.format == "parquet":
-            fs, path = storage.filesystem(file.url)
-            with fs.open(path) as opened:
+            with storage.open_file(file.url) as opened:
                 return tuple((field.name, str(field.type)) for field in pq.read_schema(opened))
     except (OSError, EOFError, pa.ArrowInvalid) as error:
         raise DibError(f"cannot read {file.url} as {file.format}: {error}") from None
@@ -77,7 +76,7 @@ def read_group(
         frame = spark.read.format("delta").options(**source.options).load(first.url)
         return frame.withColumns({FILE: F.lit(first.name), MALFORMED: F.lit(None).cast("string")})
 
-    paths = [re.sub(r"([][{}*?\\])", r"\\\1", file.url) for file in files]
+    paths = [literal(file.url) for file in files]
     if isinstance(layout, Header):
         return read_csv(spark, source, paths, layout)
     reader = spark.read.options(**source.options)

@@ -7,17 +7,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
+from pipelines.tables import broadcast_if_small
 
 MIDDLING_POPULARITY = 0.1  # halfway, in the logarithm, between its floor and 1
 
 
-def as_served(rows: DataFrame, item_stats: DataFrame) -> DataFrame:
-    """Add what was known when the row's day began."""
+def as_served(rows: DataFrame, item_stats: DataFrame, is_small: bool = False) -> DataFrame:
+    """Add what was known when the row's day began. If that `is_small`, rows keep their order."""
     known = (F.col(name).alias(f"_{name}") for name in ("clicks", "popularity"))
     stats = item_stats.select(
         "event_date", "item_id", *known, F.col("popularity_forecast").alias("_forecast")
     )
-    return joined(rows, stats)
+    return joined(rows, F.broadcast(stats) if is_small else stats)
 
 
 def joined(rows: DataFrame, stats: DataFrame) -> DataFrame:
@@ -30,9 +31,15 @@ def joined(rows: DataFrame, stats: DataFrame) -> DataFrame:
 
 
 def as_trained(
-    rows: DataFrame, item_stats: DataFrame, window: Sequence[date], day: date, settings: Stats
+    rows: DataFrame,
+    item_stats: DataFrame,
+    window: Sequence[date],
+    day: date,
+    settings: Stats,
+    most: int,
 ) -> DataFrame:
-    """Add every column of a batch but the ids and the position. `window` has the rows' days."""
+    """Add every column of a batch but the ids and the position. `window` has the rows' days,
+    and `most` bounds the rows of `item_stats`."""
 
     def period(of: Column) -> Column:
         return F.floor((F.datediff(F.lit(day), of) - 1) / settings.period_days)
@@ -52,7 +59,7 @@ def as_trained(
             F.max(F.when(is_last, F.col("propensity"))).alias("_estimated"),
         )
     )
-    rows = joined(rows, stats.withColumnRenamed("_served", "event_date"))
+    rows = joined(rows, broadcast_if_small(stats.withColumnRenamed("_served", "event_date"), most))
     estimated = F.when(F.col("uniform"), 1.0).otherwise(F.col("_estimated"))
     chance = F.greatest(F.coalesce("propensity", estimated), F.lit(settings.min_propensity))
     return rows.withColumns(

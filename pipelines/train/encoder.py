@@ -1,38 +1,50 @@
 """Feature values to rows of the embedding table, the same way for training and for scoring.
 
-Spark hashes each text value, so that only numbers cross into Python. A vocabulary is a list of
-such hashes, and belongs to one model.
+A vocabulary is a list of hashes of text values, and belongs to one model. Nothing here needs Spark.
 """
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark.sql import Column
-from pyspark.sql import functions as F
 from safetensors.numpy import load, save
+from xxhash import xxh64_intdigest
 
 from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, RESERVED_ROWS, UNSEEN, Batch, Layout
 from pipelines.features.declared import Field
 
-NULL_HASH = 42  # Spark's xxhash64 of null is its seed
+HASH_SEED = 42  # as in Spark's xxhash64
+TRANSPOSED_ROWS = 512  # at once, to stay in cache
 
 
-def hashed(fields: Sequence[Field], max_list_length: int) -> list[Column]:
-    """The columns that `Encoder.ids` takes."""
+def hashed(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """The hashes of the distinct values, and each row's place among them: for null, one beyond."""
+    encoded = pc.dictionary_encode(texts)
+    values = encoded.dictionary.cast(pa.large_binary()).to_pylist()
+    hashes = np.fromiter(map(xxh64_intdigest, values, repeat(HASH_SEED)), np.uint64, len(values))
+    return hashes.view(np.int64), np.asarray(encoded.indices.fill_null(len(values)))
 
-    def of(field: Field) -> Column:
-        if field.kind == "multi":
-            return F.transform(F.slice(field.name, 1, max_list_length), lambda v: F.xxhash64(v))
-        return F.col(field.name) if field.kind == "numeric" else F.xxhash64(field.name)
 
-    return [of(field).alias(f"_{number}") for number, field in enumerate(fields)]
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def first_values(lists: pa.Array, most: int) -> tuple[pa.Array, NDArray, NDArray]:
+    """The first `most` values of each list, with each one's row and its place in the list."""
+    row = np.asarray(pc.list_parent_indices(lists))
+    lengths = np.bincount(row, minlength=len(lists))
+    place = np.arange(len(row)) - (lengths.cumsum() - lengths)[row]
+    kept = place < most
+    return pc.list_flatten(lists).filter(kept), row[kept], place[kept]
 
 
 @dataclass(frozen=True)
@@ -52,17 +64,17 @@ class Encoder:
         return Layout(tuple(sizes), tuple(self.widths), tuple(self.sides), len(self.positions) + 1)
 
     @cached_property
-    def _indexes(self) -> list[pd.Index]:
+    def indexes(self) -> list[pd.Index]:
         return [pd.Index(values) for values in self.values]
 
     @property
     def one_sided_fields(self) -> list[str]:
         return [f.name for f, side in zip(self.fields, self.sides, strict=True) if side != PAIR]
 
-    def columns(self, *sides: str) -> list[Column]:
+    def names(self, *sides: str) -> list[str]:
         """Of all fields, or of those that describe one of `sides`."""
-        every = zip(hashed(self.fields, max(self.widths)), self.sides, strict=True)
-        return [column for column, side in every if side in sides or not sides]
+        every = zip(self.fields, self.sides, strict=True)
+        return [field.name for field, side in every if side in sides or not sides]
 
     def context(self, rows: pa.Table | pa.RecordBatch) -> dict[str, NDArray]:
         """Those of a batch's other columns that `rows` has, each after an underscore."""
@@ -85,19 +97,22 @@ class Encoder:
         for number, (field, offset) in enumerate(
             zip(self.fields, self.layout.offsets, strict=False)
         ):
-            column, width = columns.get(f"_{number}"), self.widths[number]
+            column, width = columns.get(field.name), self.widths[number]
             if column is None:
                 slots[start] = offset + UNSEEN
+            elif column.null_count == len(column):
+                slots[start] = offset + NULL
             elif field.kind == "multi":
                 slots[start] = offset + NULL
-                column = pc.list_slice(column, 0, width)
-                row = np.asarray(pc.list_parent_indices(column))
-                place = np.arange(len(row)) - np.searchsorted(row, row)
-                slots[start + place, row] = offset + self._codes(number, pc.list_flatten(column))
+                values, row, place = first_values(whole(column), width)
+                slots[start + place, row] = self._rows(number, offset, values)
             else:
-                slots[start] = offset + self._codes(number, column)
+                slots[start] = self._rows(number, offset, whole(column))
             start += width
-        return np.ascontiguousarray(slots.T)
+        ids = np.empty(slots.shape[::-1], np.int32)
+        for first in range(0, len(rows), TRANSPOSED_ROWS):
+            ids[first : first + TRANSPOSED_ROWS] = slots[:, first : first + TRANSPOSED_ROWS].T
+        return ids
 
     def position_codes(self, column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
         """A position that training never saw is taken as the nearest one above it on the page."""
@@ -105,14 +120,15 @@ class Encoder:
         code = np.searchsorted(self.positions, position, side="right").clip(1, None)
         return np.where(position < 0, 0, code).clip(0, len(self.positions))
 
-    def _codes(self, number: int, column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
-        values = np.asarray(column)
+    def _rows(self, number: int, offset: int, column: pa.Array) -> NDArray:
         if self.fields[number].kind == "numeric":
+            values = np.asarray(column)
             bins = np.searchsorted(self.values[number], values, side="left")
-            return np.where(np.isnan(values), NULL, RESERVED_ROWS + bins)
-        found = self._indexes[number].get_indexer(values)
-        unknown = np.where(values == NULL_HASH, NULL, UNSEEN)
-        return np.where(found < 0, unknown, RESERVED_ROWS + found)
+            return offset + np.where(np.isnan(values), NULL, RESERVED_ROWS + bins)
+        hashes, places = hashed(column)
+        found = self.indexes[number].get_indexer(hashes)
+        codes = np.append(np.where(found < 0, UNSEEN, RESERVED_ROWS + found), NULL)
+        return (offset + codes).astype(np.int32).take(places)
 
     def dumps(self) -> tuple[str, bytes]:
         arrays = {str(n): values for n, values in enumerate(self.values)}

@@ -6,6 +6,7 @@ a chunk is the same to within one row.
 """
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,13 +15,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from dib_model.batch import COLUMNS
 from pipelines import storage
-from pipelines.train.encoder import Encoder
+from pipelines.train.field_reader import PLACE, with_fields
 from pipelines.train.store import load_encoder
 
 CHUNK_ROWS = 2**16
+BATCH_ROWS = 2**13  # handed back to Spark at once
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,29 @@ class Export:
         return np.arange((rank - chunk) % self.ranks, self.chunks[chunk], self.ranks)
 
 
-def export(
-    splits: DataFrame,
-    counts: dict[str, int],
-    encoder: Encoder,
-    folder: str,
-    ranks: int,
-) -> dict[str, Export]:
-    """One export for each value of `_split`. `counts` has their rows; `folder` the encoder."""
+def encoded(rows: DataFrame, kept: Sequence[str], folder: str) -> DataFrame:
+    """The `kept` columns of `placed` rows, and `_ids` from the encoder in `folder`.
+
+    A row's ids are one binary value, which Spark and Petastorm move far faster than a list.
+    """
+
+    def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        encoder = load_encoder(folder)
+        for table in with_fields(batches, encoder.names()):
+            ids = encoder.ids(table)
+            for start in range(0, len(ids), BATCH_ROWS):
+                some = ids[start : start + BATCH_ROWS]
+                kind = pa.binary(some[0].nbytes)
+                packed = pa.Array.from_buffers(kind, len(some), [None, pa.py_buffer(some)])
+                part = table.select(kept).slice(start, len(some))
+                yield from part.append_column("_ids", packed.cast(pa.binary())).to_batches()
+
+    schema = StructType(list(rows.select(*kept).schema)).add("_ids", "binary")
+    return rows.select(*kept, *PLACE).mapInArrow(encode, schema)
+
+
+def export(splits: DataFrame, counts: dict[str, int], folder: str, ranks: int) -> dict[str, Export]:
+    """One export of `encoded` rows for each value of `_split`. `counts` has their rows."""
     chunks = F.create_map(
         *(F.lit(x) for split, rows in counts.items() for x in (split, math.ceil(rows / CHUNK_ROWS)))
     )
@@ -57,7 +75,7 @@ def export(
         "_split",
         F.pmod("_key", chunks[F.col("_split")]).alias("_chunk"),
         *(name if name == "position" else f"_{name}" for name in COLUMNS),
-        *encoder.columns(),
+        "_ids",
     )
     write = partial(write_chunk, folder, ranks)
     written = rows.groupBy("_split", "_chunk").applyInArrow(
@@ -76,16 +94,12 @@ def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
     encoder = load_encoder(folder)
     split, chunk = table["_split"][0].as_py(), table["_chunk"][0].as_py()
     order = np.argsort(np.asarray(table["_key"]))
-    ids, context = encoder.ids(table), encoder.context(table)
+    ids, context = table["_ids"].combine_chunks(), encoder.context(table)
     target = Export(f"{folder}/{split}", ranks, {chunk: len(table)})
     for rank in range(ranks):
         if len(rows := order[target.rows_of(chunk, rank)]):
-            # A row's ids as one binary value: Petastorm reads that far faster than a list.
-            kind = pa.binary(ids.shape[1] * ids.itemsize)
-            packed = pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(ids[rows])])
-            shard = {"ids": packed.cast(pa.binary())} | {n: v[rows] for n, v in context.items()}
-            fs, path = storage.filesystem(target.file(chunk, rank))
-            with fs.open(path, "wb") as file:
+            shard = {"ids": ids.take(rows)} | {name: v[rows] for name, v in context.items()}
+            with storage.open_file(target.file(chunk, rank), "wb") as file:
                 pq.write_table(
                     pa.table(shard),
                     file,

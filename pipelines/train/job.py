@@ -1,9 +1,6 @@
 """The training stage."""
 
 import json
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import date
 
@@ -15,9 +12,10 @@ from pipelines.console import say
 from pipelines.errors import DivergenceError, describe
 from pipelines.fingerprint import ModelKey, fingerprint
 from pipelines.ledger import Outcome
+from pipelines.scratch import CHECKPOINTS, own_folder
 from pipelines.secrets import redact_urls
 from pipelines.stage import Job
-from pipelines.tables import Warehouse, of_model
+from pipelines.tables import of_model
 from pipelines.train.launcher import Send, run_ranks
 from pipelines.train.preparation import prepare
 from pipelines.train.rank import Training
@@ -25,7 +23,6 @@ from pipelines.train.registry import model_folder
 from pipelines.train.store import FORMAT, publish
 from pipelines.train.warm_start import can_inherit
 
-EXPORTS, CHECKPOINTS = "_exports", "_checkpoints"
 MODELS = pa.schema(
     {
         "event_date": pa.date32(),
@@ -65,33 +62,10 @@ def build(job: Job) -> dict[date, Outcome]:
     model = ModelKey(job.day, job.days[job.day])
     # Any number of ranks takes the same steps, so a rerun may resume with more or fewer.
     course = fingerprint(job.config.train.recipe | {"workers": None}, job.inputs)
-    with (
-        scratch_folder(job.warehouse) as scratch,
-        own_folder(job.warehouse, CHECKPOINTS, f"{job.day}-{course}") as checkpoints,
-    ):
-        outcome = train(job, model, scratch, checkpoints)
+    with own_folder(job.warehouse, CHECKPOINTS, f"{job.day}-{course}") as checkpoints:
+        outcome = train(job, model, checkpoints)
         storage.remove(checkpoints)
     return {job.day: outcome}
-
-
-def folder_claim(*parts: str) -> str:
-    return "/".join(parts)
-
-
-@contextmanager
-def own_folder(warehouse: Warehouse, *parts: str) -> Iterator[str]:
-    """One that no other run uses or cleans away meanwhile."""
-    with warehouse.claims.hold(writes=[folder_claim(*parts)]):
-        yield warehouse.path(*parts)
-
-
-@contextmanager
-def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
-    with own_folder(warehouse, EXPORTS, uuid.uuid4().hex) as folder:
-        try:
-            yield folder
-        finally:
-            storage.remove(folder)
 
 
 def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
@@ -107,14 +81,14 @@ def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
         raise DivergenceError(message) from None
 
 
-def train(job: Job, model: ModelKey, scratch: str, checkpoints: str) -> Outcome:
+def train(job: Job, model: ModelKey, checkpoints: str) -> Outcome:
     warehouse, day, name = job.warehouse, model.day, model.model_id
     folder, previous = model_folder(warehouse, model), job.model
     if previous and not can_inherit(job.config.train, model_folder(warehouse, previous)):
         say(f"  Starting afresh: {previous.model_id} has another backbone, method or size")
         previous = None
     job.report("encoding", 0)
-    training = prepare(job, day, scratch, previous and model_folder(warehouse, previous))
+    training = prepare(job, day, previous and model_folder(warehouse, previous))
     training = replace(training, checkpoints=checkpoints)
     if storage.exists(checkpoints):
         say("  Resuming from a checkpoint")
@@ -125,7 +99,7 @@ def train(job: Job, model: ModelKey, scratch: str, checkpoints: str) -> Outcome:
         job.report(doing + best, news["share"])
 
     history = run_training(job, training, show)
-    publish(scratch, folder)
+    publish(job.scratch, folder)
     best = min(history, key=lambda epoch: epoch["validation_logloss"])
     row = {
         **asdict(training.resolved()),

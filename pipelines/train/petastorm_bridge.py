@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import IO, Any
 from unittest.mock import patch
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -74,9 +73,8 @@ petastorm = import_petastorm()
 def read_in_order(locations: Sequence[str]) -> Any:
     """A Petastorm reader of these files' row groups, in order, read ahead by one thread."""
 
-    def open_file(number: str) -> fsspec.spec.AbstractBufferedFile:
-        fs, path = storage.filesystem(locations[int(number.lstrip("/"))])
-        return fs.open(path)
+    def open_file(number: str) -> IO[bytes]:
+        return storage.open_file(locations[int(number.lstrip("/"))])
 
     return petastorm.make_batch_reader(
         [f"file:///{number}" for number in range(len(locations))],

@@ -15,12 +15,14 @@ from pipelines.errors import DibError
 from pipelines.features.declared import IDS
 from pipelines.features.dimensions import open_dimensions
 from pipelines.ingest.events import label_as_of
+from pipelines.names import EVENT_COLUMNS
 from pipelines.stage import Job, listed
 from pipelines.stats.conformity import conformity
 from pipelines.stats.positions import capped
 from pipelines.tables import on_days
 from pipelines.train.context import as_served, as_trained
-from pipelines.train.export import export
+from pipelines.train.export import encoded, export
+from pipelines.train.field_reader import placed
 from pipelines.train.rank import Training
 from pipelines.train.sides import field_sides
 from pipelines.train.split import TRAINING, VALIDATION, day_to_validate, is_used, with_split
@@ -29,13 +31,14 @@ from pipelines.train.vocabulary import fit_encoder
 from pipelines.train.warm_start import grown
 
 READ = ("features", "item_stats", "position_stats")
+TRAINED_ON = [name for name in EVENT_COLUMNS if not name.endswith("_time")]
 NO_UNIFORM = "; check log.uniform, and for a log with no time set log.uniform_test_share below 1"
 
 
-def prepare(job: Job, day: date, folder: str, previous: str | None = None) -> Training:
-    """Fit the encoder, and export the window's rows, both into `folder`. `previous` is the folder
-    of a model to start from."""
-    config, settings = job.config, job.config.train
+def prepare(job: Job, day: date, previous: str | None = None) -> Training:
+    """Fit the encoder, and export the window's rows, both into the job's scratch folder. `previous`
+    is the folder of a model to start from."""
+    config, settings, folder = job.config, job.config.train, job.scratch
     versions = {table: job.warehouse.version(table) for table in READ}
     rows, cells = training_rows(job, day, versions["features"])
     by_day = cells.groupby("event_date")[["rows", "clicks"]].sum()
@@ -53,14 +56,16 @@ def prepare(job: Job, day: date, folder: str, previous: str | None = None) -> Tr
     if previous:
         encoder = grown(encoder, load_encoder(previous), settings.max_vocabulary)
     save_part(folder, "encoder", *encoder.dumps())
-    splits = with_split(rows, last, settings)
-    totals = splits.groupBy("_split").agg(F.count("*"), F.sum("label")).collect()
+    by_split = with_split(rows, last, settings).groupBy("_split")
+    totals = by_split.agg(F.count("*"), F.sum("label")).collect()
     counts = {split: count for split, count, _ in totals}
     with_clicks = {split for split, _, clicks in totals if clicks}
     if settings.uniform_validation_share and VALIDATION not in with_clicks:
         raise DibError(f"train.uniform_validation_share leaves no click to validate on{NO_UNIFORM}")
-    splits = as_trained(splits, items, list(by_day.index), day, config.stats)
-    exports = export(splits, counts, encoder, folder, settings.workers)
+    splits = with_split(encoded(rows, TRAINED_ON, folder), last, settings)
+    most = job.ledger.rows_out("stats", job.inputs["stats"])
+    splits = as_trained(splits, items, list(by_day.index), day, config.stats, most)
+    exports = export(splits, counts, folder, settings.workers)
 
     herding = 0.0
     if settings.conformity is None and len(by_day) > 2:
@@ -87,8 +92,8 @@ def training_rows(job: Job, day: date, version: int) -> tuple[DataFrame, pd.Data
     """The rows, labelled as they were when `day` began, and their totals by day and position."""
     config = job.config
     window = job.window(day)
-    rows = job.read("features", "features", version).where(on_days(window))
-    rows = rows.where(is_used(config.train))
+    days = on_days(job.inputs["features"].keys() & window)
+    rows = placed(job.warehouse.read("features", version), days).where(is_used(config.train))
     rows = rows.withColumn("label", label_as_of(day))
     totals = rows.groupBy("event_date", capped(config.stats).alias("place")).agg(
         F.count("*").alias("rows"),

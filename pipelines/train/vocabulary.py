@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
@@ -14,10 +13,11 @@ from pyspark.sql import functions as F
 from pipelines.config.schema import Train
 from pipelines.errors import DibError
 from pipelines.features.declared import Field
-from pipelines.train.encoder import NULL_HASH, Encoder, hashed
+from pipelines.train.encoder import Encoder, first_values, hashed, whole
+from pipelines.train.field_reader import PLACE, with_fields
 
 SAMPLE_ROWS = 50_000  # for bin edges
-BATCHES_PER_COUNT = 20
+COUNTS_AT_ONCE = 2**22  # that a task holds before it hands them to Spark
 
 
 def fit_encoder(
@@ -27,31 +27,29 @@ def fit_encoder(
     positions: Sequence[int],
     settings: Train,
 ) -> Encoder:
-    """`count` is the number of `rows`, and `sides` has the fields. Partitioning does not matter."""
+    """`rows` are `placed`, and `count` is their number. `sides` has the fields."""
     fields = list(sides)
-    inputs = rows.select("event_id", *hashed(fields, settings.max_list_length))
-    numeric = [n for n, field in enumerate(fields) if field.kind == "numeric"]
-    texts = [n for n, field in enumerate(fields) if field.kind != "numeric"]
-    found = frequent_values(inputs.select(*(f"_{n}" for n in texts)), settings)
+    texts = {n: field for n, field in enumerate(fields) if field.kind != "numeric"}
+    found = frequent_values(rows, count, texts, settings)
     of_field, hashes = np.asarray(found["field"]), np.asarray(found["hash"])
     values: dict[int, NDArray] = {n: np.sort(hashes[of_field == n]) for n in texts}
 
-    lists = [n for n in texts if fields[n].kind == "multi"]
-    longest = inputs.agg(*(F.max(F.size(f"_{n}")) for n in lists)).collect()[0] if lists else []
-    widths = dict(zip(lists, longest, strict=True))
+    lists = {n: F.max(F.size(field.name)) for n, field in texts.items() if field.kind == "multi"}
+    longest = rows.agg(*lists.values()).collect()[0] if lists else []
+    widths = {n: size or 1 for n, size in zip(lists, longest, strict=True)}
 
-    if numeric:
+    if numeric := {n: field.name for n, field in enumerate(fields) if n not in texts}:
         is_drawn = (
             F.pmod(F.xxhash64("event_id", F.lit("bins")), math.ceil(count / SAMPLE_ROWS)) == 0
         )
-        sample = inputs.where(is_drawn).select(*(f"_{n}" for n in numeric)).toArrow()
-        values |= {n: bin_edges(np.asarray(sample[f"_{n}"]), settings.bins) for n in numeric}
+        sample = rows.where(is_drawn).select(*numeric.values()).toArrow()
+        values |= {n: bin_edges(np.asarray(sample[f]), settings.bins) for n, f in numeric.items()}
 
     numbers = range(len(fields))
     encoder = Encoder(
         fields,
         [values[n] for n in numbers],
-        [max(widths.get(n, 1), 1) for n in numbers],
+        [min(max(widths.get(n, 1), 1), settings.max_list_length) for n in numbers],
         np.array(positions, np.int64),
         list(sides.values()),
     )
@@ -70,25 +68,49 @@ def bin_edges(sample: NDArray, bins: int) -> NDArray:
     return np.unique(edges.clip(max=distinct[-2]))
 
 
-def frequent_values(columns: DataFrame, settings: Train) -> pa.Table:
-    """Each field's hashes that reach the minimum count, up to the cap, most frequent first."""
-    partial = columns.mapInArrow(count_values, "field int, hash long, count long")
-    counts = partial.groupBy("field", "hash").agg(F.sum("count").alias("count"))
-    frequent = counts.where((F.col("count") >= settings.min_count) & (F.col("hash") != NULL_HASH))
-    rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("count"), "hash"))
-    kept = frequent.withColumn("rank", rank).where(F.col("rank") <= settings.max_vocabulary)
+def frequent_values(
+    rows: DataFrame, count: int, fields: Mapping[int, Field], settings: Train
+) -> pa.Table:
+    """By field number, the hashes that reach the minimum count, up to the cap."""
+    counting = partial(count_values, fields, settings.max_list_length)
+    by_task = rows.select(*PLACE).mapInArrow(
+        lambda batches: counting(batches), "field int, hash long, count long"
+    )
+    counts = by_task.groupBy("field", "hash").agg(F.sum("count").alias("count"))
+    kept = counts.where(F.col("count") >= settings.min_count)
+    has_lists = any(field.kind == "multi" for field in fields.values())
+    most = count * (settings.max_list_length if has_lists else 1) // settings.min_count
+    if most > settings.max_vocabulary:
+        rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("count"), "hash"))
+        kept = kept.withColumn("rank", rank).where(F.col("rank") <= settings.max_vocabulary)
     return kept.select("field", "hash").toArrow()
 
 
-def count_values(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Count within a stretch of rows, so that few counts are left to shuffle."""
-    batches = iter(batches)
-    while stretch := list(islice(batches, BATCHES_PER_COUNT)):
-        table = pa.Table.from_batches(stretch)
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            is_list = pa.types.is_list(column.type)
-            hashes, counts = pc.value_counts(
-                pc.list_flatten(column) if is_list else column
-            ).flatten()
-            field = pa.repeat(pa.scalar(int(name[1:]), pa.int32()), len(hashes))
-            yield pa.record_batch([field, hashes, counts], ["field", "hash", "count"])
+def count_values(
+    fields: Mapping[int, Field], max_list_length: int, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Count within a task, so that few counts are left to shuffle."""
+    held: list[pa.Table] = []
+
+    def totals() -> list[pa.RecordBatch]:
+        keys = pa.concat_tables(held).group_by(["field", "hash"], use_threads=False)
+        held.clear()
+        summed = keys.aggregate([("count", "sum")]).select(["field", "hash", "count_sum"])
+        return summed.rename_columns(["field", "hash", "count"]).to_batches()
+
+    for rows in with_fields(batches, [field.name for field in fields.values()]):
+        for number, (name, kind) in fields.items():
+            if (column := whole(rows[name])).null_count == len(column):
+                continue
+            if kind == "multi":
+                column = first_values(column, max_list_length)[0]
+            hashes, places = hashed(column)
+            counts = np.bincount(places, minlength=len(hashes))[: len(hashes)]
+            field = np.full(len(hashes), number, np.int32)
+            held.append(
+                pa.table({"field": field, "hash": hashes, "count": counts}).filter(counts > 0)
+            )
+        if sum(map(len, held)) > COUNTS_AT_ONCE:
+            yield from totals()
+    if held:
+        yield from totals()

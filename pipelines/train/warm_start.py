@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from dib_model.batch import RESERVED_ROWS
@@ -49,7 +48,7 @@ def source_rows(encoder: Encoder, previous: Encoder) -> NDArray[np.int64]:
         if field.kind == "numeric":
             found = np.searchsorted(previous.values[number], [*values, np.inf])
         else:
-            found = pd.Index(previous.values[number]).get_indexer(values)
+            found = previous.indexes[number].get_indexer(values)
         rows = np.where(found < 0, -1, earlier_offsets[number] + RESERVED_ROWS + found)
         source[offsets[own] + RESERVED_ROWS : offsets[own + 1]] = rows
     return source

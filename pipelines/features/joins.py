@@ -1,0 +1,123 @@
+"""The dimension rows that a job's events need, joined as of each event's day."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.errors import DibError
+from pipelines.features.dimensions import Lookup
+from pipelines.features.kinds import check_numbers, typed, unreadable_numbers
+from pipelines.ingest.parsing import content_hash
+from pipelines.scratch import staged
+from pipelines.sources.reading import FILE, MALFORMED
+from pipelines.sources.values import as_text
+from pipelines.tables import BROADCAST_VALUES, broadcast_if_small
+
+
+@dataclass(frozen=True)
+class Versions:
+    """One of `rows` for each key and span of days, `_from` included and `_until` not."""
+
+    lookup: Lookup
+    rows: DataFrame
+    count: int
+
+
+def with_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
+    """The columns, and the keys through which they are looked up."""
+    needed = set(names)
+    for lookup in reversed(lookups):
+        if needed.intersection(lookup.columns):
+            needed.update(lookup.log_key)
+    return needed
+
+
+def with_columns(
+    events: DataFrame, tables: Sequence[Versions], names: Collection[str]
+) -> DataFrame:
+    """Add those of `names` that dimensions have and `events` lack."""
+    lacking = with_keys(set(names) - set(events.columns), [table.lookup for table in tables])
+    lacking -= set(events.columns)
+    # Rows are shuffled for a large table, so that goes first, unless a key needs an earlier one.
+    is_chained = any(lacking.intersection(table.lookup.log_key) for table in tables)
+    for table in tables if is_chained else sorted(tables, key=lambda table: -table.count):
+        lookup = table.lookup
+        if columns := sorted(lacking.intersection(lookup.columns)):
+            working = [name for name in table.rows.columns if name[0] == "_"]
+            matches = same_key(events, lookup)
+            if lookup.is_dated:
+                day = F.col("event_date")
+                matches += [day >= F.col("_from"), day < F.col("_until")]
+            rows = broadcast_if_small(table.rows.select(*working, *columns), table.count)
+            events = events.join(rows, matches, "left").drop(*working)
+    return events
+
+
+def key_of(events: DataFrame, lookup: Lookup) -> list[Column]:
+    return [as_text(F.col(name), events.schema[name].dataType) for name in lookup.log_key]
+
+
+def same_key(events: DataFrame, lookup: Lookup) -> list[Column]:
+    return [a == F.col(b) for a, b in zip(key_of(events, lookup), lookup.key, strict=True)]
+
+
+def versions(
+    lookup: Lookup, events: DataFrame, asking: str, most: int, config: Config, scratch: str
+) -> Versions:
+    """For the `events` that `asking` holds for, of which there are `most` or fewer."""
+    has_repeats = check_rows(lookup)
+    every = lookup.frame.dropna(subset=lookup.key)
+    every = every.select(*lookup.key, "_from", "_at", *lookup.columns)
+    used = events.where(asking).select(F.xxhash64(*key_of(events, lookup)).alias("_used"))
+    used = F.broadcast(used.distinct()) if most <= BROADCAST_VALUES else used.distinct()
+    rows = staged(every.join(used, F.xxhash64(*lookup.key) == F.col("_used"), "left_semi"), scratch)
+    if not (count := rows.count()):
+        require_a_match(events, every, lookup)
+    if unreadable_numbers(rows, lookup.columns, config):
+        check_numbers(every, lookup.columns, config)
+
+    if has_repeats:
+        rows = rows.dropDuplicates([*lookup.key, "_at"])
+    rows = typed(rows, lookup.columns, config)
+    if not lookup.is_dated:
+        return Versions(lookup, rows.drop("_from", "_at"), count)
+    until = F.lead("_from", 1, "9999-01-01").over(Window.partitionBy(*lookup.key).orderBy("_at"))
+    return Versions(lookup, rows.withColumn("_until", until).drop("_at"), count)
+
+
+def check_rows(lookup: Lookup) -> bool:
+    """Whether any row is repeated, which is harmless. Two that disagree are not."""
+    frame, version = lookup.frame, [*lookup.key, "_at"]
+    is_bad = F.col(MALFORMED).isNotNull() | F.col("_from").isNull()
+    is_repeated = F.count("*") > 1
+    if (
+        frame.groupBy(*version)
+        .agg((F.bool_or(is_bad) | is_repeated).alias("odd"))
+        .where("odd")
+        .isEmpty()
+    ):
+        return False
+    for row in frame.where(is_bad).take(1):
+        if row[MALFORMED]:
+            raise DibError(f"{row[FILE]} has a malformed row: {row[MALFORMED][:200]}")
+        raise DibError(f"{row[FILE]}: {row['_date']!r} is not a year-first date; set time_format")
+    content = content_hash(lookup.columns)
+    keys = frame.dropna(subset=lookup.key).groupBy(*version)
+    for row in keys.agg((F.min(content) < F.max(content)).alias("_odd")).where("_odd").take(1):
+        key = ", ".join(f"{n} {v}" for n, v in zip(lookup.settings.key, row, strict=False))
+        fix = "; if they are versions, set snapshot_date or valid_from" * (not lookup.is_dated)
+        raise DibError(f"{lookup.settings.path} has rows that disagree for {key}{fix}")
+    return True
+
+
+def require_a_match(events: DataFrame, rows: DataFrame, lookup: Lookup) -> None:
+    matched = events.join(rows.select(lookup.key), same_key(events, lookup), "left_semi")
+    if matched.isEmpty() and not events.isEmpty():
+        ours, theirs = events.select(lookup.log_key).first(), rows.select(lookup.key).first()
+        raise DibError(
+            f"{lookup.settings.path} matches no event: the log has keys like {list(ours or [])}, "
+            f"and it has {list(theirs or [])}"
+        )
