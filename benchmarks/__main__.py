@@ -10,6 +10,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 Fields = Annotated[int, typer.Option(min=3)]
 Rows = Annotated[int, typer.Option(min=1000)]
 Rounds = Annotated[int, typer.Option(min=1)]
+Steps = Annotated[int, typer.Option(min=1, help="In a round, of 4,096 rows each.")]
 AsJson = Annotated[bool, typer.Option("--json")]
 
 
@@ -22,13 +23,32 @@ def bench() -> None:
 def train(
     fields: Fields = 100,
     rank: Annotated[int, typer.Option(min=0, help="Of the cross layers; 0 is full rank.")] = 64,
-    steps: Annotated[int, typer.Option(min=1)] = 20,
+    steps: Steps = 8,
+    rounds: Rounds = 3,
     as_json: AsJson = False,
 ) -> None:
-    """The DIB training step on DCN-V2, against TorchRec with FBGEMM, compiled."""
+    """DIB training on DCN-V2 from Parquet, against TorchRec with FBGEMM, compiled."""
     from benchmarks.train import measure
 
-    show(measure(fields, rank or None, steps), as_json)
+    show(measure(fields, rank or None, steps, rounds), as_json)
+
+
+@app.command()
+def ranks(
+    fields: Fields = 100, steps: Steps = 16, rounds: Rounds = 3, as_json: AsJson = False
+) -> None:
+    """Two ranks against one, with the wait for data and the bytes exchanged."""
+    from benchmarks.ranks import measure
+
+    show(measure(fields, steps, rounds), as_json)
+
+
+@app.command()
+def methods(rows: Rows = 10_000, fields: Fields = 100, as_json: AsJson = False) -> None:
+    """An epoch of each method."""
+    from benchmarks.methods import measure
+
+    show(measure(rows, fields), as_json)
 
 
 @app.command()
@@ -77,12 +97,34 @@ def backfill(
     show(measure(days, rows), as_json)
 
 
+@app.command()
+def scale(
+    rows: Annotated[
+        list[int] | None, typer.Option(min=10_000, help="Repeat it; by default 1M and 10M.")
+    ] = None,
+    fields: Annotated[int, typer.Option(min=5)] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """The whole pipeline on skewed logs of each size, with two users for each row."""
+    from benchmarks.scale import measure
+
+    show(measure(rows or [10**6, 10**7], fields), as_json)
+
+
+@app.command()
+def history(rows: Rows = 5000, as_json: AsJson = False) -> None:
+    """A nightly run of so many rows after 120 days of history, against one after 8 days."""
+    from benchmarks.scale import measure_history
+
+    show(measure_history(rows, [8, 120]), as_json)
+
+
 def show(result: dict[str, float], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
     else:
         for name, value in result.items():
-            print(f"{name.replace('_', ' '):16}{value:12,.{2 if value < 1000 else 0}f}")
+            print(f"{name.replace('_', ' '):32}{value:12,.{2 if value < 1000 else 0}f}")
 
 
 app()

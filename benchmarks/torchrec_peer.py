@@ -1,5 +1,7 @@
 """DIB as a TorchRec user would write it: fused tables, three masked passes, `torch.compile`."""
 
+import numpy as np
+import pyarrow.parquet as pq
 import torch
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import EmbeddingLocation
@@ -8,16 +10,19 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits as entropy
 from torchrec.modules.crossnet import CrossNet, LowRankCrossNet
 from torchrec.modules.mlp import MLP
 
 from benchmarks.masked import MaskedDib
-from dib_model.batch import Batch, Layout
+from benchmarks.workload import BATCH_SIZE
+from dib_model.batch import Layout
 from dib_model.settings import Settings
+from pipelines.train.export import Export
 
 
 class TorchRecStepper:
-    def __init__(self, settings: Settings, layout: Layout) -> None:
+    def __init__(self, settings: Settings, layout: Layout, debiases: bool) -> None:
         tables = [
             (n, settings.dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for n in layout.sizes
         ]
@@ -31,13 +36,20 @@ class TorchRecStepper:
         cross = LowRankCrossNet(width, layers, rank) if rank else CrossNet(width, layers)
         dense = MaskedDib(settings, fields, cross, MLP(width, list(settings.mlp)))
         self.optimizer = torch.optim.Adam(dense.parameters(), settings.learning_rate, fused=True)
-        self.loss = torch.compile(dense)
+        self.loss = torch.compile(dense if debiases else lambda x, y: entropy(dense.logit(x), y))
         self.first_rows = torch.tensor(layout.offsets[:-1])
 
-    def prepare(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The batch in FBGEMM's layout. This is not timed."""
-        indices = (batch.ids - self.first_rows).T.flatten()
-        return indices, torch.arange(len(indices) + 1), batch.label
+    def one_pass(self, export: Export) -> None:
+        for chunk in export.chunks:
+            table = pq.read_table(
+                export.file(chunk, 0), columns=["ids", "label"], use_threads=False
+            )
+            values = table["ids"].combine_chunks().buffers()[2]
+            ids = torch.tensor(np.frombuffer(values, np.int32)).view(len(table), -1)
+            label = torch.tensor(table["label"].to_numpy())
+            for rows in torch.randperm(len(table)).split(BATCH_SIZE):
+                indices = (ids[rows] - self.first_rows).T.flatten()
+                self.step(indices, torch.arange(len(indices) + 1), label[rows])
 
     def step(self, indices: Tensor, offsets: Tensor, label: Tensor) -> None:
         self.optimizer.zero_grad()

@@ -51,7 +51,7 @@ DEFAULTS = {
 }
 LAUNCH_DEFAULTS = {
     "spark.driver.memory": "4g",
-    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -Xms2g",
+    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages",
 }
 LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",

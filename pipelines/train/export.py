@@ -46,24 +46,25 @@ class Export:
 
 
 def encoded(rows: DataFrame, kept: Sequence[str], folder: str) -> DataFrame:
-    """The `kept` columns of `placed` rows, and `_ids` from the encoder in `folder`.
-
-    A row's ids are one binary value, which Spark and Petastorm move far faster than a list.
-    """
+    """The `kept` columns of `placed` rows, and `_ids` from the encoder in `folder`."""
 
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         encoder = load_encoder(folder)
         for table in with_fields(batches, encoder.names()):
             ids = encoder.ids(table)
             for start in range(0, len(ids), BATCH_ROWS):
-                some = ids[start : start + BATCH_ROWS]
-                kind = pa.binary(some[0].nbytes)
-                packed = pa.Array.from_buffers(kind, len(some), [None, pa.py_buffer(some)])
-                part = table.select(kept).slice(start, len(some))
-                yield from part.append_column("_ids", packed.cast(pa.binary())).to_batches()
+                some = slice(start, start + BATCH_ROWS)
+                part = table.select(kept)[some].append_column("_ids", packed(ids[some]))
+                yield from part.to_batches()
 
     schema = StructType(list(rows.select(*kept).schema)).add("_ids", "binary")
     return rows.select(*kept, *PLACE).mapInArrow(encode, schema)
+
+
+def packed(ids: np.ndarray) -> pa.Array:
+    """Each row's ids as one binary value, which Spark and Petastorm move far faster than a list."""
+    kind = pa.binary(ids[0].nbytes)
+    return pa.Array.from_buffers(kind, len(ids), [None, pa.py_buffer(ids)]).cast(pa.binary())
 
 
 def export(splits: DataFrame, counts: dict[str, int], folder: str, ranks: int) -> dict[str, Export]:

@@ -6,7 +6,8 @@ import pytest
 from dib_model.batch import ITEM, PAIR
 from pipelines import nightly
 from pipelines.errors import DibError
-from pipelines.features.dimensions import join_dimension, open_dimensions
+from pipelines.features import joins
+from pipelines.features.dimensions import open_dimensions
 from pipelines.train.sides import field_sides
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions
 
@@ -122,8 +123,10 @@ def looked_up(spark, folder, text, **dimension):
     days = [(DAY + timedelta(offset), "7", "7") for offset in range(-2, 2)]
     events = spark.createDataFrame(days, "event_date date, user_id string, log_user_id string")
     (lookup,) = open_dimensions(spark, config, ["user", "item"])
+    rows = joins.versions(lookup, events, "true", len(days), config, str(folder / "scratch"))
     return [
-        row.plan for row in join_dimension(events, lookup, config).orderBy("event_date").collect()
+        row.plan
+        for row in joins.with_columns(events, [rows], ["plan"]).orderBy("event_date").collect()
     ]
 
 

@@ -5,8 +5,10 @@ from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from delta.tables import DeltaTable
 from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
@@ -15,9 +17,11 @@ from dib_model.batch import COLUMNS, NULL, OTHER, PADDING, UNSEEN
 from pipelines.config.schema import Stats, Train
 from pipelines.errors import DibError
 from pipelines.features.declared import Field
+from pipelines.tables import on_days
 from pipelines.train import export as exporting
 from pipelines.train.context import as_trained
-from pipelines.train.encoder import NULL_HASH, Encoder, hashed
+from pipelines.train.encoder import Encoder, hashed
+from pipelines.train.field_reader import PLACE, placed, with_fields
 from pipelines.train.reader import Shard
 from pipelines.train.sides import steady_for_an_item
 from pipelines.train.split import VALIDATION, day_to_validate, is_used, with_split
@@ -29,23 +33,55 @@ FIELDS = [Field("word", "categorical"), Field("size", "numeric"), Field("tags", 
 SCHEMA = "event_id string, word string, size double, tags array<string>"
 
 
-def test_the_hash_is_xxhash64_with_seed_42(spark):
-    words = spark.createDataFrame([("Spark",), (None,)], "word string")
-    assert [row[0] for row in words.select(hashed(FIELDS[:1], 1)).collect()] == [
-        -4294468057691064905,
-        NULL_HASH,
+def in_delta(rows, folder, **options):
+    """As a day of `features`."""
+    dated = rows.withColumn("event_date", F.lit(DAY))
+    dated.write.options(**options).save(str(folder), "delta", "append", "event_date")
+    return placed(rows.sparkSession.read.load(str(folder), "delta"), on_days([DAY]))
+
+
+def test_the_hash_is_sparks_as_in_released_models(spark):
+    words = ["Spark", "", "é世界🙂", "x" * 100, "Spark"]
+    theirs = spark.createDataFrame([(word,) for word in words], "word string")
+    hashes, places = hashed(pa.array([*words, None]))
+    assert hashes[places[:-1]].tolist() == [
+        n for (n,) in theirs.select(F.xxhash64("word")).collect()
     ]
+    assert places[-1] == len(hashes) == 4
 
 
-def test_rare_capped_unseen_and_null_values(spark):
+@pytest.mark.parametrize("marks_deletions", ["false", "true"])
+def test_fields_read_from_the_files_are_those_that_spark_reads(spark, tmp_path, marks_deletions):
+    """Over row groups, with a column that old files lack, deleted rows, and an awkward path."""
+    folder = tmp_path / "50% of a+b [é]"
+    rows = spark.range(0, 700, 1, 2).selectExpr(
+        "string(id) as event_id",
+        "if(id % 7 = 0, null, string(id % 13)) as word",
+        "if(id % 5 = 0, null, slice(array('a', string(id), 'c'), 1, id % 4)) as tags",
+    )
+    spark.conf.set("parquet.block.row.count.limit", 100)
+    in_delta(rows, folder, **{"delta.enableDeletionVectors": marks_deletions})
+    spark.conf.unset("parquet.block.row.count.limit")
+    DeltaTable.forPath(spark, str(folder)).delete("event_id like '1_'")
+    later = spark.createDataFrame([("new", "w", 1.5, [])], SCHEMA)
+    table = in_delta(later, folder, mergeSchema="true").where("event_id not like '%3'")
+
+    names = ["event_id", *(field.name for field in FIELDS)]
+    places = table.select(*PLACE).toArrow().to_batches(max_chunksize=70)
+    parts = list(with_fields(places, names))
+    found = [row for part in parts for row in part.to_pylist()]
+    assert len(parts) > 4 and len(found) == 622
+    assert found == table.select(names).toArrow().to_pylist()
+
+
+def test_rare_capped_unseen_and_null_values(spark, tmp_path):
     words = ["a"] * 5 + ["b"] * 4 + ["capped"] * 3 + ["rare"] + [None] * 6
     rows = [
         (str(n), word, float(n % 2), ["x", "y"] if n else ["once"]) for n, word in enumerate(words)
     ]
     settings = Train(min_count=2, max_vocabulary=2)
-    fitted = fit_encoder(
-        spark.createDataFrame(rows, SCHEMA), len(rows), dict.fromkeys(FIELDS, OTHER), [], settings
-    )
+    table = in_delta(spark.createDataFrame(rows, SCHEMA), tmp_path)
+    fitted = fit_encoder(table, len(rows), dict.fromkeys(FIELDS, OTHER), [], settings)
     encoder = Encoder.loads(*fitted.dumps())
     assert (encoder.layout.sizes, encoder.layout.widths) == ((4, 4, 4), (1, 1, 2))
 
@@ -56,7 +92,7 @@ def test_rare_capped_unseen_and_null_values(spark):
         ("new", 9.0, []),
         (None, None, None),
     ]
-    frame = spark.createDataFrame([("", *case) for case in cases], SCHEMA).select(encoder.columns())
+    frame = spark.createDataFrame([("", *case) for case in cases], SCHEMA)
     ids = encoder.ids(frame.toArrow())
     word, size, first = (ids[:, :3] - encoder.layout.offsets[:3]).T.tolist()
     assert sorted(word[:2]) == [2, 3] and word[2:] == [UNSEEN, UNSEEN, NULL]
@@ -124,7 +160,7 @@ def test_each_row_gets_the_statistics_of_its_own_time(spark):
     rows = zip([*window, window[3]], "aaaab", [0.5, None, 0.001, None, None], strict=True)
     logged = spark.createDataFrame(list(rows), "event_date date, item_id string, propensity double")
     logged = logged.selectExpr("*", "1 as label", "false as uniform", "'' as event_id")
-    found = as_trained(logged, stats, window, DAY, Stats(period_days=2, min_propensity=0.1))
+    found = as_trained(logged, stats, window, DAY, Stats(period_days=2, min_propensity=0.1), most=4)
     names = "_period", "_clicks", "_popularity", "_own_popularity", "_propensity"
     assert list(map(tuple, found.orderBy("event_date", "item_id").select(*names).collect())) == [
         (1, None, 0.1, 0.8, 0.5),
@@ -153,14 +189,16 @@ def exported(spark, folder, count, ranks):
     save_part(target, "encoder", *encoder.dumps())
     rows = spark.range(count).select(
         F.col("id").cast("string").alias("event_id"),
-        F.lit(DAY).alias("event_date"),
         F.col("id").cast("double").alias("size"),
         F.lit(None).cast("int").alias("position"),
         F.lit("all").alias("_split"),
     )
+    rows.write.parquet(path := f"{folder}/rows{ranks}")
+    rows = placed(spark.read.parquet(path), "true")
+    rows = exporting.encoded(rows, ["event_id", "size", "position", "_split"], target)
     own = {"_label": F.col("size") % 2, "_key": F.xxhash64("event_id")}
     rows = rows.withColumns({f"_{name}": F.lit(1) for name in COLUMNS} | own)
-    return exporting.export(rows, {"all": count}, encoder, target, ranks)["all"]
+    return exporting.export(rows, {"all": count}, target, ranks)["all"]
 
 
 def global_batches(export, epoch):

@@ -1,0 +1,89 @@
+"""`dib run` as a user starts it, from files to metrics, with its time and memory."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+
+from benchmarks.skewed_log import LAST_DAY, write_log
+
+SAMPLE_SECONDS = 1
+DAYS = 8
+
+
+def measure(sizes: Sequence[int], fields: int) -> dict[str, float]:
+    """`ratio` is the last size's time over the first's."""
+    results = {}
+    for rows in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            config = write_log(Path(folder), rows, fields, DAYS)
+            found = timed("run", "--conf", config, "--date", LAST_DAY)
+        results |= {f"{rows}_rows_{name}": value for name, value in found.items()}
+    first, last = (results[f"{rows}_rows_seconds"] for rows in (sizes[0], sizes[-1]))
+    return results | {"ratio": last / first}
+
+
+def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]:
+    """A night's run after histories of these `lengths` in days, with every window at 3 days."""
+    windows = ["train.window_days=3", "stats.window_days=3", "fields.recent_days=3"]
+    windows += ["fields.counter_windows=[3]", "recommend.k=0"]
+    results = {}
+    for days in lengths:
+        with tempfile.TemporaryDirectory() as folder:
+            config = write_log(Path(folder), rows_a_day * days, 10, days)
+            given = ["--conf", config, *(part for one in windows for part in ("--set", one))]
+            last = {file: file.with_name(f".{file.name}") for file in config.parent.glob("log/0-*")}
+            for file, hidden in last.items():
+                file.rename(hidden)
+            first, before = LAST_DAY - timedelta(days - 1), LAST_DAY - timedelta(1)
+            timed("backfill", *given, "--from", first, "--to", before, "--until", "features")
+            for file, hidden in last.items():
+                hidden.rename(file)
+            results[f"after_{days}_days_seconds"] = timed("run", *given, "--date", LAST_DAY)[
+                "seconds"
+            ]
+    shortest, *_, longest = results.values()
+    return results | {"ratio": longest / shortest}
+
+
+def timed(*arguments: object) -> dict[str, float]:
+    """The driver's memory includes its JVM, which on one machine is the executor too."""
+    command = [sys.executable, "-c", "from pipelines.cli import main; main()", *map(str, arguments)]
+    environment, started = os.environ | {"DIB_LOG_FORMAT": "json"}, time.perf_counter()
+    process = psutil.Popen(
+        command, env=environment, stdout=sys.stderr, stderr=subprocess.PIPE, text=True
+    )
+    driver = whole = 0
+    with ThreadPoolExecutor(1) as pool:
+        stages = pool.submit(stage_seconds, process)
+        while wait([stages], SAMPLE_SECONDS).not_done:
+            with suppress(psutil.NoSuchProcess):
+                driver = max(driver, resident([process, *process.children()]))
+                whole = max(whole, resident([process, *process.children(recursive=True)]))
+    if process.wait():
+        raise RuntimeError(f"dib {arguments[0]} failed")
+    seconds = time.perf_counter() - started
+    return stages.result() | {"seconds": seconds, "driver_gb": driver / 1e9, "all_gb": whole / 1e9}
+
+
+def resident(processes: Sequence[psutil.Process]) -> int:
+    return sum(process.memory_info().rss for process in processes)
+
+
+def stage_seconds(process: psutil.Popen) -> dict[str, float]:
+    found = {}
+    for line in process.stderr:
+        said = json.loads(line) if line.startswith("{") else {"message": line.rstrip()}
+        print(said["message"], file=sys.stderr)
+        if "seconds" in said:
+            found[f"{said.get('stage', 'survey')}_seconds"] = said["seconds"]
+    return found
