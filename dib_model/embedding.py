@@ -49,6 +49,9 @@ class EmbeddingTable(nn.Module):
     weight: Tensor  # [own rows, dim]
     field_of_slot: Tensor  # [slots]
     first_slot: Tensor  # [fields]
+    list_fields: Tensor  # those of several slots
+    list_slots: Tensor
+    list_starts: Tensor  # where each of `list_fields` begins among `list_slots`
 
     def __init__(self, layout: Layout, weight: Tensor, owners: Collectives | None = None) -> None:
         super().__init__()
@@ -57,8 +60,16 @@ class EmbeddingTable(nn.Module):
         self.inherited = torch.zeros(0, dtype=torch.int64)  # the rows that another model trained
         widths = torch.tensor(layout.widths)
         self.register_buffer("weight", weight)
-        self.register_buffer("field_of_slot", torch.repeat_interleave(widths), persistent=False)
-        self.register_buffer("first_slot", (widths.cumsum(0) - widths).int(), persistent=False)
+        field_of_slot, lists = torch.repeat_interleave(widths), widths[widths > 1]
+        places = {
+            "field_of_slot": field_of_slot,
+            "first_slot": widths.cumsum(0) - widths,
+            "list_fields": (widths > 1).nonzero().flatten(),
+            "list_slots": (widths > 1)[field_of_slot].nonzero().flatten(),
+            "list_starts": (lists.cumsum(0) - lists).int(),
+        }
+        for name, tensor in places.items():
+            self.register_buffer(name, tensor, persistent=False)
 
     @staticmethod
     def initial_weight(layout: Layout, dim: int, rank: int = 0, ranks: int = 1) -> Tensor:
@@ -97,22 +108,25 @@ class EmbeddingTable(nn.Module):
         """[rows, slots] to [rows, fields, dim]: the first `dim` dimensions, or else all.
 
         A list's embedding is the mean of its values'."""
-        rows, slots = ids.shape
-        shape = (rows, len(self.first_slot))
-        weight, places = self.located(ids)
+        rows, (weight, places) = len(ids), self.located(ids)
+        first = places.index_select(1, self.first_slot) if self.has_lists else places
+        found = weight[:, :dim].index_select(0, first.flatten()).unflatten(0, first.shape)
         if not self.has_lists:
-            return weight[:, :dim].index_select(0, places.flatten()).unflatten(0, shape)
-        starts = torch.arange(rows, dtype=torch.int32, device=ids.device)[:, None] * slots
-        bags = (starts + self.first_slot).flatten()
+            return found
+        listed = places.index_select(1, self.list_slots)
+        starts = torch.arange(rows, dtype=torch.int32, device=ids.device)[:, None] * listed.shape[1]
         # Cut afterwards, since `embedding_bag` would copy the whole of a table that was cut.
-        sums = embedding_bag(places.flatten(), weight, bags, mode="sum")[:, :dim]
-        return sums.unflatten(0, shape) / self._lengths(ids)
+        sums = embedding_bag(
+            listed.flatten(), weight, (starts + self.list_starts).flatten(), mode="sum"
+        )
+        means = sums[:, :dim].unflatten(0, (rows, len(self.list_fields))) / self._lengths(ids)
+        return found.index_copy_(1, self.list_fields, means)
 
     def row_gradients(self, ids: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """The transpose of `lookup`: the touched table rows, and the gradient of each."""
         rows, fields, dim = gradient.shape
         if self.has_lists:
-            gradient = gradient / self._lengths(ids)
+            gradient = self._by_value(ids, gradient)
         source = torch.arange(rows, device=ids.device)[:, None] * fields + self.field_of_slot
         touched, sums = sum_by_id(ids.flatten(), source.flatten(), gradient.view(-1, dim))
         real = touched != PADDING
@@ -124,7 +138,7 @@ class EmbeddingTable(nn.Module):
         fields = zip(self.layout.sizes, self.layout.widths, strict=True)
         most = 1 + sum(min(size, len(ids) * width) for size, width in fields)
         if self.has_lists:
-            gradient = (gradient / self._lengths(ids))[:, self.field_of_slot]
+            gradient = self._by_value(ids, gradient)[:, self.field_of_slot]
         # Slot by slot, so that neighbouring writes to a common id merge.
         flat = ids.T.flatten()
         # With no sort: of the places that hold an id, the one that writes last stands for all.
@@ -181,9 +195,16 @@ class EmbeddingTable(nn.Module):
             fill(own(start + RESERVED_ROWS, stop), value)
 
     def _lengths(self, ids: Tensor) -> Tensor:
-        """[rows, fields, 1]: the values in each list. A field always has at least its null."""
-        lengths = self.weight.new_zeros(len(ids), len(self.first_slot))
-        return lengths.index_add_(1, self.field_of_slot, (ids != PADDING).to(lengths))[..., None]
+        """[rows, list fields, 1]: the values in each list. A field always has at least its null."""
+        is_used = (ids.index_select(1, self.list_slots) != PADDING).to(self.weight)
+        lengths = is_used.new_zeros(len(ids), len(self.first_slot))
+        lengths.index_add_(1, self.field_of_slot[self.list_slots], is_used)
+        return lengths.index_select(1, self.list_fields)[..., None]
+
+    def _by_value(self, ids: Tensor, gradient: Tensor) -> Tensor:
+        """A list's values share its gradient."""
+        shares = gradient.index_select(1, self.list_fields) / self._lengths(ids)
+        return gradient.index_copy(1, self.list_fields, shares)
 
 
 class RowAdagrad:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.linalg import vecdot
 
 from dib_model.backbones.base import Factors, on_side
@@ -41,10 +41,7 @@ class Pairs:
         logit = torch.addmm(own.linear[:, None] + items.linear, own.left, items.right.T)
         logit.addmm_(own.right, items.left.T)
         if own.hidden.shape[1]:
-            for rows, ours in zip(*(t.split(TILE_USERS) for t in (logit, own.hidden)), strict=True):
-                tiles = zip(rows.split(TILE_ITEMS, 1), items.hidden.split(TILE_ITEMS), strict=True)
-                for tile, theirs in tiles:
-                    tile += model.backbone.from_hidden(ours[:, None] + theirs)
+            self._add_tower(logit, own.hidden, items.hidden)
         return logit
 
     def some(self, users: Tensor, items: Tensor) -> Tensor:
@@ -52,6 +49,22 @@ class Pairs:
         rows = self.items[items]
         ids = torch.where(self.is_item_slot, rows.ids, self.model.without_pair_fields(users))
         return self.model.relevance(replace(rows, ids=ids))
+
+    def _add_tower(self, logit: Tensor, users: Tensor, items: Tensor) -> None:
+        """Add the MLP's logit of each pair's sum. As relu(x + c) = max(x, -c) + c, a user's part and
+        each bias move through the next layer once, and a pair costs one pass between products."""
+        backbone = self.model.backbone
+        shifts = [users + backbone.deep_bias]  # [users, width] for each layer's input
+        layers = [layer for layer in backbone.tower if isinstance(layer, nn.Linear)]
+        for layer in layers:
+            shifts.append(layer(shifts[-1]))
+        logit += shifts.pop()
+        floors = [(-shift)[:, None].split(TILE_USERS) for shift in shifts]
+        for rows, *own in zip(logit.split(TILE_USERS), *floors, strict=True):
+            for tile, x in zip(rows.split(TILE_ITEMS, 1), items.split(TILE_ITEMS), strict=True):
+                for layer, floor in zip(layers, own, strict=True):
+                    x = torch.maximum(x, floor) @ layer.weight.T
+                tile += x.squeeze(-1)
 
     def _factors(self, items: Batch) -> Factors:
         blocks = self.model.blocks(items.ids)

@@ -49,9 +49,15 @@ DEFAULTS = {
     "spark.sql.maxPlanStringLength": "20000",
     "spark.ui.showConsoleProgress": "false",
 }
+JAVA_OPTIONS = (
+    "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages -XX:ReservedCodeCacheSize=512m",
+    # Ten times Java's own: optimising the planner's code takes a core that it never pays back.
+    "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000",
+    "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=400000",
+)
 LAUNCH_DEFAULTS = {
     "spark.driver.memory": "4g",
-    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages",
+    "spark.driver.defaultJavaOptions": " ".join(JAVA_OPTIONS),
 }
 LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",

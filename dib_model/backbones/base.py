@@ -29,6 +29,9 @@ class Factors(NamedTuple):
 
 class Backbone(nn.Module):
     has_factors = False  # optional: it makes top-K far faster
+    # Of a backbone with an MLP: its first bias, and all that follows.
+    deep_bias: Tensor
+    tower: nn.Sequential
 
     def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
         """`blocks` holds each block's share of an embedding's dimensions."""
@@ -45,7 +48,7 @@ class Backbone(nn.Module):
 
     def from_hidden(self, hidden: Tensor) -> Tensor:
         """[..., width] to the MLP's logit [...]."""
-        raise NotImplementedError
+        return self.tower(hidden + self.deep_bias.to(hidden)).squeeze(-1)
 
 
 def on_side(layout: Layout, *sides: str) -> Tensor:

@@ -132,9 +132,6 @@ class DcnV2(Backbone):
             total(x[b] @ self.deep[b] for b in x),
         )
 
-    def from_hidden(self, hidden: Tensor) -> Tensor:
-        return self.tower(hidden + self.deep_bias.to(hidden)).squeeze(-1)
-
     @staticmethod
     def _crossed(layers: Iterable[Cross], x0: Blocks, kept: Pass, product: Product) -> Blocks:
         x = {b: x0[b] for b in kept}

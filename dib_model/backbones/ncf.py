@@ -27,9 +27,6 @@ class Ncf(Mf):
         hidden = self._hidden(self.vectors(blocks), [kept])[0]
         return super().factors(blocks, kept)._replace(hidden=hidden)
 
-    def from_hidden(self, hidden: Tensor) -> Tensor:
-        return self.tower(hidden + self.deep_bias).squeeze(-1)
-
     def _hidden(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         parts = [pair.flatten(1) @ deep for pair, deep in zip(vectors, self.deep, strict=False)]
         return torch.stack([total(parts[b] for b in kept) for kept in passes])

@@ -17,6 +17,8 @@ from pipelines.audit.sampling import days_before, is_full, is_sampled, rows_on
 from pipelines.features.declared import IDS, Field, column_fields, resolve
 from pipelines.stage import Job
 from pipelines.tables import on_days
+from pipelines.train.export import encoded, unpacked
+from pipelines.train.field_reader import placed
 from pipelines.train.registry import serving
 from pipelines.train.store import load_encoder
 
@@ -56,15 +58,18 @@ def drift(shares: NDArray) -> tuple[float, float]:
 def bucket_shares(job: Job, days: Sequence[date]) -> dict[Field, NDArray]:
     """[days, buckets] for each field that is logged or looked up: null, unseen, and then ranges of
     its bins or its vocabulary. Of a list, the first value counts."""
-    config, encoder = job.config, load_encoder(serving(job)[1])
+    config, encoder = job.config, load_encoder(folder := serving(job)[1])
     watched = {*IDS, *(field.name for field in column_fields(config))}
     watched -= {resolve(config, name) for name in config.audit.ignored_fields}
     numbers = [n for n, field in enumerate(encoder.fields) if field.name in watched]
-    rows = job.warehouse.read("features").where(is_sampled(job, days, SAMPLE_ROWS))
-    sample = rows.select("event_date", *(encoder.fields[n].name for n in numbers)).toArrow()
+    rows = placed(job.warehouse.read("features"), on_days(days))
+    sample = encoded(
+        rows.where(is_sampled(job, days, SAMPLE_ROWS)), ["event_date"], folder
+    ).toArrow()
     row_day = np.searchsorted(np.array(days, "datetime64[D]"), np.asarray(sample["event_date"]))
 
-    ids, layout, found = encoder.ids(sample), encoder.layout, {}
+    layout, found = encoder.layout, {}
+    ids = unpacked(sample["_ids"].to_pylist(), sum(layout.widths))
     first_slots = list(accumulate(layout.widths, initial=0))
     for n in numbers:
         code = ids[:, first_slots[n]].astype(np.int64) - layout.offsets[n]

@@ -67,6 +67,10 @@ def packed(ids: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(kind, len(ids), [None, pa.py_buffer(ids)]).cast(pa.binary())
 
 
+def unpacked(rows: Iterable[bytes], slots: int) -> np.ndarray:
+    return np.frombuffer(bytearray().join(rows), np.int32).reshape(-1, slots)
+
+
 def export(splits: DataFrame, counts: dict[str, int], folder: str, ranks: int) -> dict[str, Export]:
     """One export of `encoded` rows for each value of `_split`. `counts` has their rows."""
     chunks = F.create_map(

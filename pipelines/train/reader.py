@@ -11,7 +11,7 @@ import torch
 
 from dib_model.batch import COLUMNS, Batch
 from pipelines.errors import DibError
-from pipelines.train.export import Export
+from pipelines.train.export import Export, unpacked
 from pipelines.train.petastorm_bridge import read_in_order
 
 
@@ -49,6 +49,6 @@ class Shard:
 
     def _as_batch(self, group: Any) -> Batch:
         columns = group._asdict() if group else defaultdict(list)
-        ids = np.frombuffer(bytearray().join(columns["ids"]), np.int32).reshape(-1, self.slots)
+        ids = unpacked(columns["ids"], self.slots)
         others = (torch.from_numpy(np.array(columns[n], kind)) for n, kind in COLUMNS.items())
         return Batch(torch.from_numpy(ids), *others)
