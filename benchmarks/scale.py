@@ -22,7 +22,7 @@ DAYS = 8
 
 def measure(sizes: Sequence[int], fields: int) -> dict[str, float]:
     """`ratio` is the last size's time over the first's."""
-    results = {}
+    results: dict[str, float] = {}
     for rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
             config = write_log(Path(folder), rows, fields, DAYS)
@@ -36,7 +36,7 @@ def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]
     """A night's run after histories of these `lengths` in days, with every window at 3 days."""
     windows = ["train.window_days=3", "stats.window_days=3", "fields.recent_days=3"]
     windows += ["fields.counter_windows=[3]", "recommend.k=0"]
-    results = {}
+    results: dict[str, float] = {}
     for days in lengths:
         with tempfile.TemporaryDirectory() as folder:
             config = write_log(Path(folder), rows_a_day * days, 10, days)

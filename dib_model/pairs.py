@@ -51,7 +51,7 @@ class Pairs:
         return self.model.relevance(replace(rows, ids=ids))
 
     def _add_tower(self, logit: Tensor, users: Tensor, items: Tensor) -> None:
-        """Add the MLP's logit of each pair's sum. As relu(x + c) = max(x, -c) + c, a user's part and
+        """Add the MLP's logit of each pair's sum. As relu(x + c) = max(x, -c) + c, the user and
         each bias move through the next layer once, and a pair costs one pass between products."""
         backbone = self.model.backbone
         shifts = [users + backbone.deep_bias]  # [users, width] for each layer's input
