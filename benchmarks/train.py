@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.shards import EPOCH_ROWS, one_pass, write_export
 from benchmarks.timing import seconds
@@ -61,7 +60,8 @@ def multiplication_rate(size: int = 1536) -> float:
 def operations_a_row(stepper: Stepper) -> float:
     """In matrix products."""
     batch = skewed_batch(stepper.model.layout, np.random.default_rng(0), 256)
-    with FlopCounterMode(display=False) as counter:
+    with torch.profiler.profile(with_flops=True) as profile:
         for _ in range(stepper.cycle):
             stepper.step(batch, len(batch))
-    return counter.get_total_flops() / (stepper.cycle * len(batch))
+    products = (event.flops for event in profile.key_averages() if event.key.endswith("mm"))
+    return sum(products) / (stepper.cycle * len(batch))
