@@ -51,6 +51,7 @@ DEFAULTS = {
 }
 JAVA_OPTIONS = (
     "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages -XX:ReservedCodeCacheSize=512m",
+    "-Xlog:disable -Xlog:all=warning:stderr",  # by default its warnings are on standard output
     # Ten times Java's own: optimising the planner's code takes a core that it never pays back.
     "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000",
     "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=400000",

@@ -66,6 +66,7 @@ def featured(
     events = with_logged_columns(job, events, lookups, () if probes else days)
     most = probes.count() if probes else job.ledger.rows_out("ingest", days)
     tables = dimension_rows(job, events, lookups, where, most, counted)
+    events = with_time_fields(events, tables, config)
 
     # Rows stay narrow while they may be shuffled: the dimensions' other columns come last.
     rows = with_columns(events.where(where), tables, counted)
@@ -88,8 +89,8 @@ def featured(
 def with_logged_columns(
     job: Job, events: DataFrame, lookups: Sequence[Lookup], checked: Collection[date]
 ) -> DataFrame:
-    """Events with the log's own part of what fields are made from, and with the time fields.
-    Numbers are `checked` on those days."""
+    """Events with the log's own part of what fields are made from. Its numbers are `checked` on
+    those days."""
     config, held = job.config, set(events.columns)
     looked_up = {name for lookup in lookups for name in lookup.columns}
     wanted = declared.source_columns(config).union(*(lookup.log_key for lookup in lookups))
@@ -103,9 +104,7 @@ def with_logged_columns(
     events = events.select(*EVENT_COLUMNS, *(source(name).alias(name) for name in logged))
     if checked:
         check_numbers(events.where(on_days(checked)), logged, config)
-    clock = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
-    times = {name: clock[name].cast("string") for name in declared.time_fields(config)}
-    return typed(events, logged, config).withColumns(times)
+    return typed(events, logged, config)
 
 
 def dimension_rows(
@@ -125,6 +124,15 @@ def dimension_rows(
         keyed = with_columns(events, tables, lookup.log_key)
         tables.append(versions(lookup, keyed, *asking, job.config, job.scratch))
     return tables
+
+
+def with_time_fields(events: DataFrame, tables: Sequence[Versions], config: Config) -> DataFrame:
+    """One replaces a logged column of its name, so what that is a key for is looked up first."""
+    names = declared.time_fields(config)
+    keyed = (table.lookup for table in tables if set(names).intersection(table.lookup.log_key))
+    events = with_columns(events, tables, [name for lookup in keyed for name in lookup.columns])
+    clock = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
+    return events.withColumns({name: clock[name].cast("string") for name in names})
 
 
 def with_crosses(events: DataFrame, config: Config) -> DataFrame:

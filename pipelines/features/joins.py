@@ -14,7 +14,7 @@ from pipelines.ingest.parsing import content_hash
 from pipelines.scratch import staged
 from pipelines.sources.reading import FILE, MALFORMED
 from pipelines.sources.values import as_text
-from pipelines.tables import BROADCAST_VALUES, broadcast_if_small
+from pipelines.tables import BROADCAST_VALUES
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Versions:
 
     lookup: Lookup
     rows: DataFrame
-    count: int
+    size: int  # in values, a long one counting for several
 
 
 def with_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
@@ -43,7 +43,7 @@ def with_columns(
     lacking -= set(events.columns)
     # Rows are shuffled for a large table, so that goes first, unless a key needs an earlier one.
     is_chained = any(lacking.intersection(table.lookup.log_key) for table in tables)
-    for table in tables if is_chained else sorted(tables, key=lambda table: -table.count):
+    for table in tables if is_chained else sorted(tables, key=lambda table: -table.size):
         lookup = table.lookup
         if columns := sorted(lacking.intersection(lookup.columns)):
             working = [name for name in table.rows.columns if name[0] == "_"]
@@ -51,7 +51,8 @@ def with_columns(
             if lookup.is_dated:
                 day = F.col("event_date")
                 matches += [day >= F.col("_from"), day < F.col("_until")]
-            rows = broadcast_if_small(table.rows.select(*working, *columns), table.count)
+            rows = table.rows.select(*working, *columns)
+            rows = F.broadcast(rows) if table.size <= BROADCAST_VALUES else rows
             events = events.join(rows, matches, "left").drop(*working)
     return events
 
@@ -74,7 +75,10 @@ def versions(
     used = events.where(asking).select(F.xxhash64(*key_of(events, lookup)).alias("_used"))
     used = F.broadcast(used.distinct()) if most <= BROADCAST_VALUES else used.distinct()
     rows = staged(every.join(used, F.xxhash64(*lookup.key) == F.col("_used"), "left_semi"), scratch)
-    if not (count := rows.count()):
+    texts = [*lookup.key, *lookup.columns]
+    count, *lengths = rows.agg(F.count("*"), *map(F.sum, map(F.octet_length, texts))).collect()[0]
+    size = count * (2 + len(texts)) + sum(filter(None, lengths)) // 16
+    if not count:
         require_a_match(events, every, lookup)
     if unreadable_numbers(rows, lookup.columns, config):
         check_numbers(every, lookup.columns, config)
@@ -83,9 +87,9 @@ def versions(
         rows = rows.dropDuplicates([*lookup.key, "_at"])
     rows = typed(rows, lookup.columns, config)
     if not lookup.is_dated:
-        return Versions(lookup, rows.drop("_from", "_at"), count)
+        return Versions(lookup, rows.drop("_from", "_at"), size)
     until = F.lead("_from", 1, "9999-01-01").over(Window.partitionBy(*lookup.key).orderBy("_at"))
-    return Versions(lookup, rows.withColumn("_until", until).drop("_at"), count)
+    return Versions(lookup, rows.withColumn("_until", until).drop("_at"), size)
 
 
 def check_rows(lookup: Lookup) -> bool:

@@ -82,10 +82,16 @@ def test_history_counts_only_ranked_rows_of_earlier_days(folder):
 
 
 def test_the_first_day_of_a_log_needs_no_statistics(spark, tmp_path):
-    click_log(40).to_csv(tmp_path / "log.csv", index=False)
-    config = make_config(tmp_path, LOG, fields={"counter_windows": [1], "recent_clicks": 0})
+    """And a dimension's key is the logged column, though a time field takes its name."""
+    click_log(40).assign(hour_of_day="late").to_csv(tmp_path / "log.csv", index=False)
+    (tmp_path / "hours.csv").write_text("hour_of_day,shift\nlate,night\n")
+    fields = {"categorical": ["shift"], "counter_windows": [1], "recent_clicks": 0}
+    hours = [{"path": "hours.csv", "key": "hour_of_day"}]
+    config = make_config(tmp_path, LOG, fields=fields, dimensions=hours)
     nightly.run(config, DAY - timedelta(3), "features")
-    assert set(table(tmp_path, "features").item_coec_1d) == {1}
+    rows = table(tmp_path, "features")
+    assert set(rows.item_coec_1d) == {1} and set(rows["shift"]) == {"night"}
+    assert list(rows.hour_of_day.astype(int)) == list(rows.event_time.dt.hour)
 
 
 def test_a_field_that_changes_kind_rebuilds_features_and_not_events(folder):

@@ -21,7 +21,7 @@ from pipelines.tables import on_days
 from pipelines.train import export as exporting
 from pipelines.train.context import as_trained
 from pipelines.train.encoder import Encoder, hashed
-from pipelines.train.field_reader import PLACE, placed, with_fields
+from pipelines.train.field_reader import PLACE, in_file_order, placed, with_fields
 from pipelines.train.reader import Shard
 from pipelines.train.sides import steady_for_an_item
 from pipelines.train.split import VALIDATION, day_to_validate, is_used, with_split
@@ -72,6 +72,8 @@ def test_fields_read_from_the_files_are_those_that_spark_reads(spark, tmp_path, 
     found = [row for part in parts for row in part.to_pylist()]
     assert len(parts) > 4 and len(found) == 622
     assert found == table.select(names).toArrow().to_pylist()
+    shuffled = in_file_order(table.select(*PLACE).repartition(3)).toArrow().to_batches()
+    assert len(list(with_fields(shuffled, names))) == len(parts)
 
 
 def test_rare_capped_unseen_and_null_values(spark, tmp_path):
