@@ -119,6 +119,24 @@ def history(rows: Rows = 5000, as_json: AsJson = False) -> None:
     show(measure_history(rows, [8, 120]), as_json)
 
 
+@app.command()
+def serving(candidates: Annotated[int, typer.Option(min=1)] = 500, as_json: AsJson = False) -> None:
+    """The scorer's latency for one request."""
+    from benchmarks.serving import measure
+
+    show(measure(candidates, requests=1000), as_json)
+
+
+@app.command()
+def coverage(
+    worlds: Annotated[int, typer.Option(min=1)] = 100, rows: Rows = 100_000, as_json: AsJson = False
+) -> None:
+    """How often the off-policy intervals hold the simulator's truth."""
+    from benchmarks.coverage import measure
+
+    show(measure(worlds, rows), as_json)
+
+
 def show(result: dict[str, float], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))

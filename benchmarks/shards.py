@@ -9,7 +9,7 @@ import pyarrow as pa
 from benchmarks.workload import BATCH_SIZE, skewed_batch
 from dib_model.batch import COLUMNS, Layout
 from dib_model.step import Stepper
-from pipelines.train.encoder import Encoder
+from dib_serving.encoder import Encoder
 from pipelines.train.export import CHUNK_ROWS, Export, packed, write_chunk
 from pipelines.train.reader import Shard
 from pipelines.train.store import save_part

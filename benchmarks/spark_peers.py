@@ -13,8 +13,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import FloatType
 
 from dib_model.batch import OTHER, Layout
+from dib_serving.encoder import Field
 from pipelines.config.schema import Train
-from pipelines.features.declared import Field
 
 
 def fit(rows: DataFrame, fields: Collection[Field], settings: Train) -> PipelineModel:

@@ -12,11 +12,11 @@ from pyspark.sql import functions as F
 from dib_model import checkpoint
 from dib_model.batch import ITEM, ITEM_ID, OTHER, USER_ID
 from dib_model.model import Model
+from dib_serving.encoder import Encoder, Field
 from pipelines.config.schema import Train
-from pipelines.features.declared import IDS, Field
+from pipelines.features.declared import IDS
 from pipelines.session import prepare, start_spark
 from pipelines.tables import Warehouse, on_days
-from pipelines.train.encoder import Encoder
 from pipelines.train.field_reader import placed
 from pipelines.train.store import save_part
 

@@ -80,7 +80,7 @@ STAGES = (
         "evaluate",
         writes=("metrics",),
         reads=evaluate.reads,
-        depends_on=lambda config, _: None,
+        depends_on=evaluate.depends_on,
         follows_events=True,
         build=evaluate.build,
         uses_model=True,
@@ -125,7 +125,12 @@ def require_rows(plan: Plan, day: date, stages: Sequence[Stage]) -> None:
         raise DibError(f"no rows are dated {day} in {plan.config.timezone}; {coverage(plan)}")
     if stages[-1].uses_model and not plan.training_day(day):
         window = plan.config.train.window_days
-        raise DibError(f"nothing to train on in the {window} days before {day}; {coverage(plan)}")
+        fix = (
+            ". To split a single day's rows by share, add --set log.time=null; to train on all of "
+            f"them, use `dib recommend --date {day + timedelta(1)}`"
+        ) * (set(plan.facts.events) == {day} and bool(plan.config.log.time))
+        problem = f"nothing to train on in the {window} days before {day}"
+        raise DibError(f"{problem}; {coverage(plan)}{fix}")
 
 
 def coverage(plan: Plan) -> str:

@@ -1,6 +1,7 @@
 """The one module that reads and writes the warehouse's Delta tables."""
 
 import math
+import re
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from datetime import date
@@ -52,6 +53,11 @@ class Warehouse:
 
     def exists(self, table: str) -> bool:
         return self.version(table) >= 0
+
+    def tables(self) -> list[str]:
+        """The folders that are Delta tables."""
+        folders = (name for name in storage.names(self.root) if re.fullmatch(r"[^\W_][^.]*", name))
+        return sorted(filter(self.exists, folders))
 
     def version(self, table: str) -> int:
         """Of the latest commit, or -1."""

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from pyspark.sql import functions as F
 
 from dib_model.batch import RESERVED_ROWS, UNSEEN
+from dib_serving.encoder import Field
 from pipelines.audit.sampling import days_before, is_full, is_sampled, rows_on
-from pipelines.features.declared import IDS, Field, column_fields, resolve
+from pipelines.features.declared import IDS, column_fields, resolve
 from pipelines.stage import Job
 from pipelines.tables import on_days
 from pipelines.train.export import encoded, unpacked

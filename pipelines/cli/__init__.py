@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from pipelines.cli import experiments, operations, stages
+from pipelines.cli import experiments, onboarding, operations, results, stages
 from pipelines.console import SPARK_LOG, say
 from pipelines.errors import DibError, describe
 from pipelines.secrets import redact
@@ -18,7 +18,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (stages, operations, experiments):
+for commands in (onboarding, stages, results, operations, experiments):
     app.add_typer(commands.app)
 
 

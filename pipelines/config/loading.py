@@ -1,7 +1,8 @@
 """From a YAML file and `--set` overrides to a validated config, or to one clear line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from pipelines import secrets
 from pipelines.config.schema import Config
 from pipelines.errors import DibError, suggest
 
-MAX_BYTES = 2**20
+MAX_BYTES, MAX_VALUES = 2**20, 100_000
 
 
 class StrictLoader(yaml.SafeLoader):
@@ -47,17 +48,30 @@ def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
     try:
         return Config.model_validate(document, context={"folder": path.parent})
     except ValidationError as error:
-        raise DibError(f"{path}: {'; '.join(map(explain, error.errors()[:5]))}") from None
+        raise DibError(f"{path}: {'; '.join(map(explain, error.errors()[:20]))}") from None
 
 
 def parse(text: str | bytes, origin: str) -> Any:
     try:
-        return yaml.load(text, StrictLoader)
+        document = yaml.load(text, StrictLoader)
+        if next(islice(parts(document), MAX_VALUES, None), 0):
+            raise DibError(f"{origin}: a config may have {MAX_VALUES:,} values at most")
+        return document
+    except RecursionError:
+        raise DibError(f"{origin}: its values are nested too deeply") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DibError(f"{origin}, line {line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError:
         raise DibError(f"{origin}: not a text file; save it as UTF-8") from None
+
+
+def parts(value: Any) -> Iterator[int]:
+    """A 1 for each value. Through aliases, a short file can have billions."""
+    yield 1
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from parts(part)
 
 
 def apply(override: str, document: Any) -> None:

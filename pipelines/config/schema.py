@@ -112,6 +112,10 @@ class Fields(Section):
     categorical: Names = []
     numeric: Names = []
     multi: Names = []
+    # Left out of a dump by default, so that features from before this key stay up to date.
+    list_separator: Literal[",", "|", ";", " "] = Field(
+        default=",", exclude_if=lambda mark: mark == ","
+    )
     crosses: list[Annotated[list[Text], Field(min_length=2)]] = []
     time: list[Literal["hour_of_day", "day_of_week"]] = ["hour_of_day"]
     counters: list[Key] = []

@@ -51,7 +51,7 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
         warehouse = nightly.run(load_config(path, overrides), world.last_day).warehouse
         judged = with_truth(warehouse.read("predictions"), warehouse, world.last_day)
         metrics = read_metrics(warehouse, world.last_day)
-        results[name] = top_pick(judged), metrics["uniform", "auc"]
+        results[name] = top_pick(judged), metrics["uniform", "auc"].value
     truth = judged.withColumn("score", F.col("relevance")).where("uniform")
     results["best possible"] = 1.0, next(iter(compute(truth).values()))["uniform", "auc"]
 

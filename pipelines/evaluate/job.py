@@ -1,6 +1,6 @@
 """The evaluation stage."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 import pyarrow as pa
@@ -8,11 +8,16 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
+from pipelines.evaluate import row_lists
+from pipelines.evaluate.bootstrap import Estimate, Estimates
 from pipelines.evaluate.catalogue import judge_lists
+from pipelines.evaluate.corrected import corrected_ranking, examination, on_slates, seen
 from pipelines.evaluate.metrics import compute
+from pipelines.evaluate.off_policy import on_lists
 from pipelines.evaluate.slices import Metrics
 from pipelines.ingest.events import label_as_of
 from pipelines.ledger import Outcome
+from pipelines.recommend import job as recommend
 from pipelines.stage import Job
 from pipelines.tables import Warehouse, of_model, on_days
 
@@ -22,27 +27,56 @@ METRICS = pa.schema(
         "model_id": pa.string(),
         "slice": pa.string(),
         "metric": pa.string(),
-        "value": pa.float64(),
+        **dict.fromkeys(["value", "low", "high"], pa.float64()),
+        "note": pa.string(),
     }
 )
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
-    return {"score": (0, 0), "recommend": (0, 0), "ingest": (-config.train.window_days, 0)}
+    own = {"score": (0, 0), "recommend": (0, 0), "stats": (0, 0)}
+    own |= {"ingest": (-config.train.window_days, 0)}
+    if not row_lists.applies(config):
+        return own
+    for_lists = recommend.reads(config)
+    return own | for_lists | {"features": (0, 0), "ingest": (for_lists["ingest"][0], 0)}
+
+
+def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    return recommend.depends_on(config, dimensions) if row_lists.applies(config) else None
 
 
 def build(job: Job) -> dict[date, Outcome]:
-    day, model = job.day, serving_model(job.warehouse, job.day)
+    day, model, lists = job.day, serving_model(job.warehouse, job.day), None
     metrics = compute(job.read("predictions", "score"))[model]
     if day in job.inputs["recommend"] and job.ledger.rows_out("recommend", [day]):
         lists = job.read("recommendations", "recommend").drop("event_date")
         metrics |= judge(job, day, lists)[model]
+    found = {key: Estimate(value) for key, value in metrics.items()}
+    if ("all", "auc") in found:  # labels of one class have no click rate to estimate
+        found |= estimates(job, lists)
     rows = [
-        {"event_date": day, "model_id": model, "slice": name, "metric": metric, "value": value}
-        for (name, metric), value in sorted(metrics.items())
+        {"event_date": day, "model_id": model, "slice": name, "metric": metric, **value._asdict()}
+        for (name, metric), value in sorted(found.items())
     ]
     job.warehouse.replace("metrics", job.warehouse.frame(rows, METRICS), of_model(day, model))
     return {day: Outcome(job.ledger.rows_out("score", [day]), len(rows), model_id=model)}
+
+
+def estimates(job: Job, lists: DataFrame | None) -> Estimates:
+    """Of what would have happened under the model's ranking."""
+    config, found = job.config, {}
+    places = job.read("position_stats", "stats").where(on_days([job.day]))
+    curve = examination(places) if config.log.position else {}
+    rows = job.read("predictions", "score").withColumn("seen", seen(curve, config.stats))
+    if len(curve) > 1 and config.log.user:
+        found["all"] = corrected_ranking(rows)
+        found["reordered"] = on_slates(rows, job.ledger.rows_out("score", [job.day]))
+    if row_lists.applies(config):
+        lists = row_lists.lists_by_row(job)
+    if lists:
+        found["lists"] = on_lists(rows, lists, "user_id" if config.log.user else "event_id")
+    return {(name, metric): value for name, own in found.items() for metric, value in own.items()}
 
 
 def judge(
@@ -62,6 +96,11 @@ def serving_model(warehouse: Warehouse, day: date) -> str:
     return found[0].model_id if found else ""
 
 
-def read_metrics(warehouse: Warehouse, day: date) -> Metrics:
-    rows = warehouse.read("metrics").where(of_model(day, serving_model(warehouse, day))).collect()
-    return {(row.slice, row.metric): row.value for row in rows}
+def read_metrics(warehouse: Warehouse, day: date, model: str | None = None) -> Estimates:
+    """By default, of the model that serves the day."""
+    rows = warehouse.read("metrics").where(of_model(day, model or serving_model(warehouse, day)))
+    # A table from before there were estimates lacks their columns.
+    return {
+        (row.slice, row.metric): Estimate(*map(row.asDict().get, Estimate._fields))
+        for row in rows.collect()
+    }

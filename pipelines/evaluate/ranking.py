@@ -41,9 +41,16 @@ def means(clicks: DataFrame, cutoffs: Iterable[int], prefix: str = "") -> Found:
     }
 
 
+def best_first() -> tuple[Column, Column]:
+    """Ties fall in an order that ignores the label."""
+    return F.desc("score"), F.xxhash64("event_id")
+
+
+def with_own_rank(rows: DataFrame, *by: str) -> DataFrame:
+    """Add each row's `rank` among its user's."""
+    rank = F.row_number().over(Window.partitionBy(*by, "user_id").orderBy(*best_first()))
+    return rows.dropna(subset=["user_id"]).withColumn("rank", rank)
+
+
 def among_own_rows(rows: DataFrame) -> Found:
-    """Each user's rows, ranked by score. Ties fall in an order that ignores the label."""
-    order = F.desc("score"), F.xxhash64("event_id")
-    rank = F.row_number().over(Window.partitionBy("slice", "user_id").orderBy(*order))
-    ranked = rows.dropna(subset=["user_id"]).withColumn("rank", rank)
-    return means(ranked.where("label = 1"), CUTOFFS)
+    return means(with_own_rank(rows, "slice").where("label = 1"), CUTOFFS)

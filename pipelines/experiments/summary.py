@@ -1,6 +1,6 @@
 """Means over seeds with their intervals, and how they are shown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,12 +32,14 @@ def summarise(runs: Sequence[Metrics], baseline: Sequence[Metrics]) -> list[dict
     return rows
 
 
-def against_baseline(row: dict) -> str:
-    gap, doubt = row["difference"], row["difference_margin"]
-    gain = -gap if row["metric"] in LOWER_IS_BETTER else gap
-    is_tie = abs(gain) <= doubt or not round(gain, 4)
-    verdict = "tie" if is_tie else "better" if gain > 0 else "worse"
-    return f"{gap:+.4f} ± {doubt:.4f} {verdict}"
+def verdict(row: Mapping) -> str:
+    gain = -row["difference"] if row["metric"] in LOWER_IS_BETTER else row["difference"]
+    is_tie = abs(gain) <= row["difference_margin"] or not round(gain, 4)
+    return "tie" if is_tie else "better" if gain > 0 else "worse"
+
+
+def against_baseline(row: Mapping) -> str:
+    return f"{row['difference']:+.4f} ± {row['difference_margin']:.4f} {verdict(row)}"
 
 
 def as_table(rows: Sequence[dict], metrics: Sequence[str], baseline: str) -> Table:

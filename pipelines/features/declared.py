@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
+from dib_serving.encoder import Field, Kind
 from pipelines.config import Config
 from pipelines.errors import DibError, suggest
 from pipelines.names import mentioned, slug, stored
@@ -11,13 +11,6 @@ from pipelines.names import mentioned, slug, stored
 MAX_FIELDS = 1000
 RECENT_CLICKS = "recent_clicks"
 IDS = ("user_id", "item_id")
-
-Kind = Literal["categorical", "numeric", "multi"]
-
-
-class Field(NamedTuple):
-    name: str
-    kind: Kind
 
 
 def resolve(config: Config, name: str) -> str:
@@ -59,6 +52,16 @@ def counter_names(key_name: str, days: int) -> tuple[str, str]:
     return f"{key_name}_impressions_{days}d", f"{key_name}_coec_{days}d"
 
 
+def counters(config: Config) -> dict[str, tuple[list[str], float]]:
+    """Each counter field's key, and its value for a key with no history."""
+    return {
+        field: (key, start)
+        for name, key in counter_keys(config).items()
+        for days in sorted(set(config.fields.counter_windows))
+        for field, start in zip(counter_names(name, days), (0.0, 1.0), strict=True)
+    }
+
+
 def id_fields(config: Config) -> tuple[str, ...]:
     return IDS if config.log.user else IDS[1:]
 
@@ -82,13 +85,11 @@ def source_columns(config: Config) -> set[str]:
 
 def declared_fields(config: Config) -> list[Field]:
     """Every field, in the model's order."""
-    windows = sorted(set(config.fields.counter_windows))
-    counters = (n for key in counter_keys(config) for w in windows for n in counter_names(key, w))
     fields = [
         *(Field(name, "categorical") for name in id_fields(config)),
         *column_fields(config),
         *(Field(name, "categorical") for name in [*time_fields(config), *crosses(config)]),
-        *(Field(name, "numeric") for name in counters),
+        *(Field(name, "numeric") for name in counters(config)),
         *[Field(RECENT_CLICKS, "multi")] * has_recent_clicks(config),
     ]
     if len(fields) > MAX_FIELDS:

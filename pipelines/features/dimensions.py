@@ -1,6 +1,6 @@
 """Dimension tables, as their files have them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -40,8 +40,15 @@ class Lookup:
         return bool(self.settings.snapshot_date or self.settings.valid_from)
 
 
+def fail(message: str) -> None:
+    raise DibError(message)
+
+
 def open_dimensions(
-    spark: SparkSession, config: Config, log_columns: Collection[str]
+    spark: SparkSession,
+    config: Config,
+    log_columns: Collection[str],
+    refuse: Callable[[str], None] = fail,
 ) -> list[Lookup]:
     """The dimensions in order, each with the columns that fields or later dimensions need.
 
@@ -53,25 +60,27 @@ def open_dimensions(
     lookups = []
     for number, (dimension, log_key) in enumerate(zip(config.dimensions, log_keys, strict=True)):
         where = f"dimensions.{number}"
-        require(log_key, origins, f"{where}: the log has no column", "; or set log_key")
+        for problem in lacking(log_key, origins):
+            refuse(f"{where}: the log has no column {problem}; or set log_key")
         files = list_files(dimension, where)
         frame = read_dimension(spark, dimension, files, where, wanted)
         offered = [name for name in frame.columns if name[0] != "_"]
         for name in wanted.intersection(offered, origins):
-            raise DibError(
+            refuse(
                 f"{name} is a column of both {origins[name]} and {dimension.path}; "
                 f"set {where}.prefix to tell them apart"
             )
         origins |= dict.fromkeys(offered, dimension.path)
         columns = sorted(wanted.intersection(offered))
         lookups.append(Lookup(dimension, frame, log_key, columns, files))
-    require(source_columns(config), origins, "fields: no log or dimension has the column")
+    for problem in lacking(source_columns(config), origins):
+        refuse(f"fields: no log or dimension has the column {problem}")
     return lookups
 
 
-def require(names: Collection[str], known: Collection[str], problem: str, fix: str = "") -> None:
+def lacking(names: Collection[str], known: Collection[str]) -> Iterator[str]:
     for name in sorted(set(names) - {*known, *ROLE_ALIASES}):
-        raise DibError(f"{problem} {name!r}; {suggest(name, known)}{fix}")
+        yield f"{name!r}; {suggest(name, known)}"
 
 
 def read_dimension(

@@ -10,7 +10,7 @@ from pipelines.config import Config
 from pipelines.features import declared, history
 from pipelines.features.dimensions import ROLE_ALIASES, Lookup, open_dimensions
 from pipelines.features.joins import Versions, versions, with_columns
-from pipelines.features.kinds import check_numbers, typed
+from pipelines.features.kinds import check_values, typed
 from pipelines.ledger import DROPPED, Outcome
 from pipelines.names import EVENT_COLUMNS
 from pipelines.stage import Job, whole_claim
@@ -89,7 +89,7 @@ def featured(
 def with_logged_columns(
     job: Job, events: DataFrame, lookups: Sequence[Lookup], checked: Collection[date]
 ) -> DataFrame:
-    """Events with the log's own part of what fields are made from. Its numbers are `checked` on
+    """Events with the log's own part of what fields are made from. Its values are `checked` on
     those days."""
     config, held = job.config, set(events.columns)
     looked_up = {name for lookup in lookups for name in lookup.columns}
@@ -103,7 +103,7 @@ def with_logged_columns(
     logged = sorted(wanted - looked_up - set(EVENT_COLUMNS))
     events = events.select(*EVENT_COLUMNS, *(source(name).alias(name) for name in logged))
     if checked:
-        check_numbers(events.where(on_days(checked)), logged, config)
+        check_values(events.where(on_days(checked)), logged, config, config.log.path)
     return typed(events, logged, config)
 
 

@@ -9,11 +9,11 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.errors import DibError
 from pipelines.features.dimensions import Lookup
-from pipelines.features.kinds import check_numbers, typed, unreadable_numbers
+from pipelines.features.kinds import check_values, typed, unreadable
 from pipelines.ingest.parsing import content_hash
 from pipelines.scratch import staged
 from pipelines.sources.reading import FILE, MALFORMED
-from pipelines.sources.values import as_text
+from pipelines.sources.values import TOO_LONG, as_text, overlong
 from pipelines.tables import BROADCAST_VALUES
 
 
@@ -80,8 +80,8 @@ def versions(
     size = count * (2 + len(texts)) + sum(filter(None, lengths)) // 16
     if not count:
         require_a_match(events, every, lookup)
-    if unreadable_numbers(rows, lookup.columns, config):
-        check_numbers(every, lookup.columns, config)
+    if unreadable(rows, lookup.columns, config):
+        check_values(every, lookup.columns, config, lookup.settings.path)
 
     if has_repeats:
         rows = rows.dropDuplicates([*lookup.key, "_at"])
@@ -95,7 +95,8 @@ def versions(
 def check_rows(lookup: Lookup) -> bool:
     """Whether any row is repeated, which is harmless. Two that disagree are not."""
     frame, version = lookup.frame, [*lookup.key, "_at"]
-    is_bad = F.col(MALFORMED).isNotNull() | F.col("_from").isNull()
+    frame = frame.withColumn("_long", overlong([*lookup.key, *lookup.columns]))
+    is_bad = F.coalesce(MALFORMED, "_long").isNotNull() | F.col("_from").isNull()
     is_repeated = F.count("*") > 1
     if (
         frame.groupBy(*version)
@@ -107,12 +108,16 @@ def check_rows(lookup: Lookup) -> bool:
     for row in frame.where(is_bad).take(1):
         if row[MALFORMED]:
             raise DibError(f"{row[FILE]} has a malformed row: {row[MALFORMED][:200]}")
+        if row["_long"]:
+            raise DibError(f"{row[FILE]}: {row['_long']} {TOO_LONG}")
         raise DibError(f"{row[FILE]}: {row['_date']!r} is not a year-first date; set time_format")
     content = content_hash(lookup.columns)
     keys = frame.dropna(subset=lookup.key).groupBy(*version)
     for row in keys.agg((F.min(content) < F.max(content)).alias("_odd")).where("_odd").take(1):
         key = ", ".join(f"{n} {v}" for n, v in zip(lookup.settings.key, row, strict=False))
-        fix = "; if they are versions, set snapshot_date or valid_from" * (not lookup.is_dated)
+        fix = "; keep one" + ", or if they are versions, set snapshot_date or valid_from" * (
+            not lookup.is_dated
+        )
         raise DibError(f"{lookup.settings.path} has rows that disagree for {key}{fix}")
     return True
 
@@ -123,5 +128,6 @@ def require_a_match(events: DataFrame, rows: DataFrame, lookup: Lookup) -> None:
         ours, theirs = events.select(lookup.log_key).first(), rows.select(lookup.key).first()
         raise DibError(
             f"{lookup.settings.path} matches no event: the log has keys like {list(ours or [])}, "
-            f"and it has {list(theirs or [])}"
+            f"and its {', '.join(lookup.settings.key)} has {list(theirs or [])}; "
+            "check key and log_key"
         )

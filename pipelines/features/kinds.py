@@ -1,43 +1,61 @@
 """Text columns of a log or a dimension, read as the kinds that the config gives them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from dib_serving.encoder import Field
 from pipelines.config import Config
 from pipelines.console import say
 from pipelines.errors import DibError
 from pipelines.features.declared import column_fields
-from pipelines.sources.values import identifier, is_missing, items, number
-
-READERS = {"categorical": identifier, "numeric": number, "multi": items}
+from pipelines.sources.values import MAX_LIST_VALUES, identifier, is_missing, items, number
 
 
 def typed(rows: DataFrame, names: Collection[str], config: Config) -> DataFrame:
     """A column that is only a key, or part of a cross, is categorical."""
-    kinds = dict(column_fields(config))
-    return rows.withColumns({n: READERS[kinds.get(n, "categorical")](F.col(n)) for n in names})
+    kinds, listed = (
+        dict(column_fields(config)),
+        partial(items, separator=config.fields.list_separator),
+    )
+    readers: dict[str, Callable] = {"categorical": identifier, "numeric": number, "multi": listed}
+    return rows.withColumns({n: readers[kinds.get(n, "categorical")](F.col(n)) for n in names})
 
 
-def unreadable_numbers(
+def unreadable(
     rows: DataFrame, names: Collection[str], config: Config
-) -> list[tuple[str, int, int, str]]:
-    """Each numeric field that has any: its name, its values, those, and an example."""
-    numeric = [name for name, kind in column_fields(config) if kind == "numeric" and name in names]
-    if not numeric:
+) -> list[tuple[Field, int, int, str]]:
+    """Each field that has values which are no numbers, or lists past the limit: the field, how
+    many values it has, how many are such, and an example."""
+    fields = [f for f in column_fields(config) if f.kind != "categorical" and f.name in names]
+    if not fields:
         return []
-    cells = rows.select(F.posexplode(F.array(*numeric)).alias("field", "text"))
-    text = F.col("text")
-    unreadable = F.when(number(text).isNull() & ~is_missing(text), text)
-    counts = cells.groupBy("field").agg(F.count(text), F.count(unreadable), F.min(unreadable))
-    return [(numeric[n], given, bad, one) for n, given, bad, one in sorted(counts.collect()) if bad]
+    cells = rows.select(F.posexplode(F.array(*(f.name for f in fields))).alias("field", "text"))
+    text, lists = F.col("text"), [n for n, field in enumerate(fields) if field.kind == "multi"]
+    length = F.size(items(text, config.fields.list_separator))
+    is_long = (F.octet_length(text) > MAX_LIST_VALUES) & (length > MAX_LIST_VALUES)
+    is_bad = F.when(F.col("field").isin(lists), is_long).otherwise(
+        number(text).isNull() & ~is_missing(text)
+    )
+    bad = F.when(is_bad, F.substring(text, 1, 80))
+    counts = cells.groupBy("field").agg(F.count(text), F.count(bad), F.min(bad))
+    return [
+        (fields[n], given, some, one) for n, given, some, one in sorted(counts.collect()) if some
+    ]
 
 
-def check_numbers(rows: DataFrame, names: Collection[str], config: Config) -> None:
+def check_values(rows: DataFrame, names: Collection[str], config: Config, path: str) -> None:
     """A value that is not a number counts as null, but never silently, and not many of them."""
-    for name, given, bad, example in unreadable_numbers(rows, names, config):
-        problem = f"{bad:,} values of {name}, such as {example!r:.80}, are not clearly numbers"
-        if bad > config.log.max_rejected_share * given:
-            raise DibError(f"fields.numeric: {problem}; mend them, or make it categorical")
-        say(f"{problem}, and count as missing")
+    problems = []
+    for (name, kind), given, bad, example in unreadable(rows, names, config):
+        found = f"{path}: {bad:,} values of {name}, such as {example!r},"
+        if kind == "multi":
+            problems.append(f"{found} are lists of over {MAX_LIST_VALUES:,}, the limit; cut them")
+        elif bad > config.log.max_rejected_share * given:
+            problems.append(f"{found} are not clearly numbers; mend them, or make it categorical")
+        else:
+            say(f"{found} are not clearly numbers, and count as missing")
+    if problems:
+        raise DibError(". ".join(problems))

@@ -175,7 +175,6 @@ def check_absent_roles(index: LogIndex) -> None:
 def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]) -> None:
     log = index.config.log
     is_bad = F.col("_reason").isNotNull()
-    example = F.concat("_reason", F.lit(": "), F.substring("_raw", 1, 300))
     has_time_of_day = F.col("event_time") != F.date_trunc("day", "event_time")
     for table in open_log(warehouse.spark, log, side, files):
         rows, absent = parse(table, log, side, index.run_date)
@@ -185,7 +184,7 @@ def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]
         summary = rows.groupBy(F.col(FILE).alias("file"), F.col("event_date").alias("day")).agg(
             F.count("*").alias("rows"),
             F.count_if(is_bad).alias("bad"),
-            F.min(F.when(is_bad, example)).alias("example"),
+            F.min(F.when(is_bad, F.col("_example"))).alias("example"),
             F.sum(F.xxhash64("_row", "_folders", "_reason").cast("decimal(20,0)")).alias("content"),
             F.bool_or(has_time_of_day.eqNullSafe(True)).alias("timed"),
         )

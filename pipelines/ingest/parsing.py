@@ -10,18 +10,23 @@ from pyspark.sql import functions as F
 
 from pipelines.config.schema import Log, Source
 from pipelines.errors import DibError
+from pipelines.ingest.rules import example, reason, rules_of_rows
 from pipelines.names import mentioned, stored
 from pipelines.sources.listing import File
 from pipelines.sources.reading import FILE, MALFORMED, Table, read_tables
 from pipelines.sources.roles import with_role
-from pipelines.sources.values import flag, identifier, is_missing, moment, number
+from pipelines.sources.values import (
+    flag,
+    identifier,
+    is_plausible,
+    moment,
+    number,
+)
 
 IMPRESSIONS, CLICKS = "impressions", "clicks"
 ROLES = ("id", "user", "item", "label", "time", "position", "propensity", "uniform")
 NUMERIC_ROLES = ("label", "position", "propensity", "uniform")
 OPTIONAL_ROLES = ("user", "position", "propensity", "uniform")
-MAX_COLUMNS = 2000
-TIME_FORMAT_HINT = "time is not readable; if its year is not first, set time_format, as dd/MM/yyyy"
 
 
 def click_keys(log: Log) -> dict[str, str]:
@@ -46,13 +51,13 @@ def roles_of(log: Log, side: str) -> dict[str, str]:
     return {n: r for n, r in named.items() if r} | {f"key_{i}": key for i, key in enumerate(keys)}
 
 
+def role_key(side: str, name: str) -> str:
+    return f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
+
+
 def open_log(spark: SparkSession, log: Log, side: str, files: Sequence[File]) -> list[Table]:
     expected = set().union(*map(mentioned, roles_of(log, side).values()))
-    tables = read_tables(spark, source_of(log, side), files, expected)
-    for table in tables:
-        if len(table.text) > MAX_COLUMNS:
-            raise DibError(f"{table.files[0].url} has more than {MAX_COLUMNS} columns, the limit")
-    return tables
+    return read_tables(spark, source_of(log, side), files, expected)
 
 
 class Parsed(NamedTuple):
@@ -65,14 +70,14 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
 
     `_id` (log.id), `_key` (what clicks match on), `_context` and `_row` (hashes of the row without
     and with its label), `_folders` (a hash of its `name=value` folders, which a redelivery may
-    change), `_reason` (null for a good row), `_raw` and `_file`.
+    change), `_reason` (null for a good row), `_example` (that, with the value and the fix),
+    `_raw` and `_file`.
     """
     roles = roles_of(log, side)
     texts, absent = {}, {}
     for name, role in roles.items():
-        key = f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
         try:
-            table, texts[name] = with_role(table, key, role, name in NUMERIC_ROLES)
+            table, texts[name] = with_role(table, role_key(side, name), role, name in NUMERIC_ROLES)
         except DibError as error:
             if name not in OPTIONAL_ROLES:
                 raise
@@ -108,8 +113,10 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
     rows = rows.withColumn("event_date", day_of(log, run_date))
     as_written = F.struct(*(F.col(stored(name)).alias(name) for name in table.text))
     keys = (identifier(text(role)) for role in roles if role.startswith("key_"))
-    rows = settled(rows, {"_reason": reason(roles)}).withColumns(
+    rules = [rule for rule in rules_of_rows() if rule.role in roles]
+    rows = settled(rows, {"_reason": reason(rules, list(columns))}).withColumns(
         {
+            "_example": example(rules, roles),
             "position": F.col("position").cast("int"),
             "uniform": F.col("uniform").eqNullSafe(True),
             "click_time": F.lit(None).cast("timestamp"),
@@ -141,42 +148,9 @@ def content_hash(names: Iterable[str]) -> Column:
 def day_of(log: Log, run_date: date) -> Column:
     """A log with no time is split: test rows fall on `run_date`, and the rest on the day before."""
     if log.time:
-        return F.when(F.year("event_time").between(1971, 2199), F.to_date("event_time"))
+        return F.when(is_plausible(F.col("event_time")), F.to_date("event_time"))
     repeat = F.row_number().over(Window.partitionBy(FILE, "_context").orderBy("label"))
     drawn = F.pmod(F.xxhash64("_context", repeat), F.lit(10**6)) / 10**6
     is_drawn = drawn < (log.uniform_test_share if log.uniform else log.test_share)
     is_test = is_drawn & F.col("uniform") if log.uniform else is_drawn
     return F.when(is_test, run_date).otherwise(run_date - timedelta(1))
-
-
-def reason(roles: dict[str, str]) -> Column:
-    """Why a row cannot be used: the first rule that it breaks."""
-
-    def given(role: str) -> Column:
-        return ~is_missing(F.col(f"_{role}_text"))
-
-    position, propensity = F.col("position"), F.col("propensity")
-    is_rank = (position == F.floor(position)) & position.between(0, 2**31 - 1)
-    is_chance = (propensity > 0) & (propensity <= 1)
-    garbled = F.concat_ws("", "user_id", "item_id").contains("\ufffd")
-    rules = [
-        ("time", ~given("time"), "time is missing"),
-        ("time", F.col("event_date").isNull(), TIME_FORMAT_HINT),
-        ("id", F.col("_id").isNull(), "id is missing"),
-        ("item", F.col("item_id").isNull(), "item is missing"),
-        ("item", garbled, "user or item is not UTF-8 text; name the encoding under options"),
-        ("label", F.col("label").isNull(), "label is not 1/0, true/false or yes/no"),
-        ("position", given("position") & ~is_rank.eqNullSafe(True), "position is not 0, 1, 2, ..."),
-        (
-            "propensity",
-            given("propensity") & ~is_chance.eqNullSafe(True),
-            "propensity is not in (0, 1]",
-        ),
-        ("uniform", given("uniform") & F.col("uniform").isNull(), "uniform is not true or false"),
-    ]
-    malformed = F.when(
-        F.col(MALFORMED).isNotNull(), "malformed: too many or too few values, or bad quoting"
-    )
-    return F.coalesce(
-        malformed, *(F.when(broken, why) for role, broken, why in rules if role in roles)
-    )

@@ -10,6 +10,7 @@ from pipelines.errors import DibError
 from pipelines.ledger import Ledger
 from pipelines.nightly import STAGES
 from pipelines.scratch import CHECKPOINTS, EXPORTS, folder_claim, own_folder
+from pipelines.serving.keyed_features import SUFFIX
 from pipelines.survey import open_warehouse, record_deaths
 from pipelines.tables import Warehouse
 from pipelines.train.preparation import READ
@@ -29,7 +30,7 @@ def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
     exports = remove_unused(warehouse, EXPORTS, hours=0)
     checkpoints = remove_unused(warehouse, CHECKPOINTS, keep_hours)
     say(f"Removed {exports} exports and {checkpoints} checkpoints")
-    for table in filter(warehouse.exists, TABLES):
+    for table in (name for name in warehouse.tables() if name in TABLES or name.endswith(SUFFIX)):
         with activity(f"Compacting and vacuuming {table}", table=table):
             warehouse.compact(table)
             hours = max(keep_hours, hours_in_use(warehouse), hours_trained_on(ledger, table))

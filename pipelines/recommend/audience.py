@@ -8,6 +8,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from dib_model.batch import ITEM, OTHER
+from dib_serving.encoder import Encoder
 from pipelines.config.schema import Recommend
 from pipelines.errors import DibError
 from pipelines.features.job import featured
@@ -18,7 +19,6 @@ from pipelines.stage import Job
 from pipelines.stats.items import MIN_FORECAST
 from pipelines.tables import on_days
 from pipelines.train.context import as_served
-from pipelines.train.encoder import Encoder
 
 MAX_ITEMS, MAX_PAIRS = 5_000_000, 10**12
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import reduce
 
@@ -22,6 +22,7 @@ from pipelines.sources.values import as_text
 from pipelines.tables import column
 
 OURS = FILE, MALFORMED = "_file", "_malformed"
+MAX_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,20 @@ def read_tables(
             groups[layout, file.partitions].append(file)
     tables = []
     for (layout, partitions), group in groups.items():
+        if isinstance(layout, Header | tuple):
+            check_width(layout.names if isinstance(layout, Header) else layout, group[0])
         frame = read_group(spark, source, group, layout)
         folders = [name for name in partitions if slug(name) not in map(slug, frame.columns)]
         frame = frame.withColumns({name: folder_value(name) for name in folders})
         named = [(name, text) for name, text in leaves(frame.schema) if name not in OURS]
+        check_width(named, group[0])
         tables.append(Table(frame, group, by_slug(named, group[0]), folders))
     return tables
+
+
+def check_width(columns: Sized, file: File) -> None:
+    if len(columns) > MAX_COLUMNS:
+        raise DibError(f"{file.url} has more than {MAX_COLUMNS:,} columns, the limit")
 
 
 def union(frames: Sequence[DataFrame]) -> DataFrame:

@@ -1,11 +1,15 @@
 """Text as logs spell it, to values. Whatever cannot be read for certain becomes null."""
 
+from collections.abc import Iterable
+
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
-NO_ID = ("", "\\N", "NULL", "null", "nan", "NaN")  # not NA or None, which are also names
+from dib_serving.values import MISSING, NO_ID
+
+MAX_VALUE_BYTES, MAX_LIST_VALUES = 10**6, 10**4
+TOO_LONG = f"has a value of over {MAX_VALUE_BYTES:,} bytes, the limit"
 TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 
 
@@ -25,6 +29,12 @@ def as_text(value: Column, kind: T.DataType) -> Column:
     if isinstance(kind, T.BinaryType):
         return F.hex(value)
     return value.cast("string")
+
+
+def overlong(names: Iterable[str]) -> Column:
+    """The first of these text columns whose value is past the limit, or null."""
+    each = (F.when(F.octet_length(name) > MAX_VALUE_BYTES, name) for name in names)
+    return F.coalesce(*each, F.lit(None).cast("string"))
 
 
 def identifier(text: Column) -> Column:
@@ -62,11 +72,15 @@ def flag(text: Column) -> Column:
     )
 
 
-def items(text: Column) -> Column:
-    """A JSON array, or a comma-separated list."""
+def items(text: Column, separator: str = ",") -> Column:
+    """A JSON array, or a separated list."""
     listed = F.when(F.ltrim(text).startswith("["), F.from_json(text, "array<string>"))
-    values = F.transform(F.coalesce(listed, F.split(text, ",")), identifier)
+    values = F.transform(F.coalesce(listed, F.split(text, f"[{separator}]")), identifier)
     return F.array_compact(values)
+
+
+def is_plausible(time: Column) -> Column:
+    return F.year(time).between(1971, 2199)
 
 
 def moment(text: Column, pattern: str | None) -> Column:

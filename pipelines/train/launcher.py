@@ -50,6 +50,13 @@ def check_slots(spark: SparkSession, ranks: int) -> None:
         )
 
 
+def chosen_backend(given: str | None) -> str | None:
+    backend = given or os.environ.get("DIB_BACKEND")
+    if backend and backend not in BACKENDS:
+        raise DibError(f"DIB_BACKEND: there is no {backend!r}; {suggest(backend, BACKENDS)}")
+    return backend
+
+
 def run_ranks(
     spark: SparkSession,
     ranks: int,
@@ -64,9 +71,7 @@ def run_ranks(
     A rank that fails, dies, or neither exchanges nor sends for `stall_seconds` ends them all.
     The back end is `backend`, or else `DIB_BACKEND`, or else Horovod if every rank has it.
     """
-    backend = backend or os.environ.get("DIB_BACKEND")
-    if backend and backend not in BACKENDS:
-        raise DibError(f"DIB_BACKEND: there is no {backend!r}; {suggest(backend, BACKENDS)}")
+    backend = chosen_backend(backend)
     context = spark.sparkContext
     setting = context.getConf().get
     host = setting("spark.driver.host") or "127.0.0.1"

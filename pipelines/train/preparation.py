@@ -117,4 +117,5 @@ def check_labels(cells: pd.DataFrame, window: Sequence[date], config: Config) ->
         count = cells.rows.sum()
         found = f"all {count:,} rows have label 0" if count else "all are uniform"
         fix = "log.clicks.key" if config.log.clicks else "log.label" if count else "log.uniform"
-        raise DibError(f"nothing to learn from {listed(window)}: {found}; check {fix}")
+        where = f"{config.log.path} on {listed(window)}"
+        raise DibError(f"nothing to learn from {where}: {found}; check {fix}")

@@ -22,6 +22,14 @@ NEWS_SECONDS = 0.25
 SHARDED_FROM_VALUES = 2**26  # 256 MB. A smaller table does not repay the further exchanges
 
 
+def needs_negatives(settings: Settings) -> bool:
+    """Whether the log must have some."""
+    from dib_model.methods.base import method_named
+
+    method = method_named(settings.method)
+    return method.learns and not (method.is_pairwise or settings.sampled_negatives)
+
+
 @dataclass(frozen=True)
 class Training:
     """Built on the driver, which need not import torch, and called on each rank."""
@@ -47,15 +55,11 @@ class Training:
         return settings if is_given else replace(settings, conformity=self.conformity)
 
     def check_negatives(self, settings: Settings) -> None:
-        if self.clicks == sum(self.shown) and not settings.sampled_negatives:
-            from dib_model.methods.base import method_named
-
-            method = method_named(settings.method)
-            if method.learns and not method.is_pairwise:
-                raise DibError(
-                    f"{settings.method} has nothing to learn: all {self.clicks:,} rows have label "
-                    "1; check log.label, or for a log of clicks alone set train.sampled_negatives"
-                )
+        if self.clicks == sum(self.shown) and needs_negatives(settings):
+            raise DibError(
+                f"{settings.method} has nothing to learn: all {self.clicks:,} rows have label 1; "
+                "check log.label, or for a log of clicks alone set train.sampled_negatives"
+            )
 
     def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
         import torch

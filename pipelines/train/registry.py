@@ -2,10 +2,11 @@
 
 import re
 
+from dib_serving.encoder import Field
 from pipelines import storage
 from pipelines.config import Config
 from pipelines.errors import DibError
-from pipelines.features.declared import Field, declared_fields
+from pipelines.features.declared import declared_fields
 from pipelines.fingerprint import ModelKey
 from pipelines.stage import Job
 from pipelines.tables import Warehouse

@@ -9,9 +9,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from dib_model.batch import ITEM, ITEM_ID, OTHER, PAIR, USER_ID
+from dib_serving.encoder import Field
 from pipelines.config import Config
 from pipelines.features import declared
-from pipelines.features.declared import Field
 from pipelines.features.dimensions import ROLE_ALIASES, Lookup
 
 STEADY_SHARE = 0.95
@@ -21,9 +21,7 @@ def field_sides(events: DataFrame, config: Config, lookups: Sequence[Lookup]) ->
     """The log's own columns are judged by `events`; all else follows from keys."""
     keys = {name: lookup.log_key for lookup in lookups for name in lookup.columns}
     keys |= declared.crosses(config)
-    for name, key in declared.counter_keys(config).items():
-        for days in config.fields.counter_windows:
-            keys |= dict.fromkeys(declared.counter_names(name, days), key)
+    keys |= {name: key for name, (key, _) in declared.counters(config).items()}
 
     logged = declared.source_columns(config).union(*keys.values()) - {*keys, *declared.IDS}
     of_item = {"item_id", *steady_for_an_item(events, sorted(logged.intersection(events.columns)))}

@@ -4,9 +4,9 @@ import json
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from dib_serving.encoder import Encoder
 from pipelines import storage
 from pipelines.errors import DibError
-from pipelines.train.encoder import Encoder
 
 if TYPE_CHECKING:
     from dib_model.embedding import Shards

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from dib_serving.encoder import Encoder, Field, first_values, hashed, whole
 from pipelines.config.schema import Train
 from pipelines.errors import DibError
-from pipelines.features.declared import Field
-from pipelines.train.encoder import Encoder, first_values, hashed, whole
 from pipelines.train.field_reader import PLACE, with_fields
 
 SAMPLE_ROWS = 50_000  # for bin edges

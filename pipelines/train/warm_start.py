@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dib_model.batch import RESERVED_ROWS
 from dib_model.settings import Settings
-from pipelines.train.encoder import Encoder
+from dib_serving.encoder import Encoder
 from pipelines.train.store import load_description, load_encoder, load_weights
 
 if TYPE_CHECKING:

@@ -43,8 +43,13 @@ def test_a_mistake_is_named_in_one_line(tmp_path, override, message):
         ("log: [", "not valid YAML"),
         ("warehouse: a\nwarehouse: b", "line 2: not valid YAML: 'warehouse' is repeated"),
         ("#" * 2**21, "1 MiB"),
+        (
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+            "values at most",
+        ),
+        ("a: &a [*a]", "nested too deeply"),
     ],
-    ids=["empty", "broken", "repeated", "huge"],
+    ids=["empty", "broken", "repeated", "huge", "aliases", "endless"],
 )
 def test_a_file_that_is_no_config(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)

@@ -39,7 +39,16 @@ def test_top_pick_runs_from_random_to_best(spark):
     assert top_pick(judged) == pytest.approx((0.65 - 0.5) / (0.85 - 0.5))
 
 
-def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
+def executed(notebook):
+    """Its variables. It runs in this process, to share the Spark session."""
+    names, path = {}, Path(__file__).parents[2] / f"notebooks/{notebook}.ipynb"
+    for cell in json.loads(path.read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    return names
+
+
+def test_the_demo_and_its_notebooks(spark, tmp_path, monkeypatch):
     monkeypatch.setattr("pipelines.recommend.job.MAX_PAIRS_UNASKED", 0)
     fields = simulate.config()["fields"]
     assert 2 + sum(map(len, fields.values())) == 100
@@ -57,14 +66,12 @@ def test_the_demo_and_its_notebook(spark, tmp_path, monkeypatch):
 
     (tmp_path / "notebooks").mkdir()
     monkeypatch.chdir(tmp_path / "notebooks")
-    names = {}
-    for cell in json.loads((Path(__file__).parents[2] / "notebooks/tour.ipynb").read_text())[
-        "cells"
-    ]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
+    names = executed("tour")
     shown = [float(list(column.cells)[1]) for column in result.columns[1:3]]
     assert list(names["auc"].uniform[["plain", "dib"]]) == pytest.approx(shown, abs=1e-3)
+    assert "the plain one" in Path("../demo/warehouse/reports/2026-03-08.html").read_text()
+    assert executed("bias")["curve"].examination[5] == pytest.approx(1 / 5, abs=0.1)
+    assert executed("methods")["auc"]["mean"]["uniform", "dib"] == pytest.approx(shown[1], abs=0.05)
 
 
 def test_the_demo_leaves_other_folders_alone(tmp_path):

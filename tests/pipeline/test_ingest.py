@@ -104,7 +104,9 @@ def test_too_many_bad_rows_fail_and_rotated_files_lose_nothing(tmp_path):
     (logs / "1.csv").unlink()
     (logs / "3.csv").write_text(header + "u,e,maybe,2026-03-04 11:00\n")
     before = versions(tmp_path)
-    with pytest.raises(DibError, match=r"1 of 2 rows on 2026-03-04 are bad.*3\.csv, label .*maybe"):
+    with pytest.raises(
+        DibError, match=r"1 of 2 rows on 2026-03-04 are bad.*3\.csv, click is 'maybe'"
+    ):
         ingest(tmp_path, None, {"path": "logs"})
     assert versions(tmp_path) | {"runs": 0} == before | {"runs": 0}
     assert table(tmp_path, "runs", "recorded_at").status.iloc[-1] == "failed"
@@ -143,3 +145,5 @@ def test_a_date_that_could_be_swapped_asks_for_the_pattern(tmp_path):
         ingest(tmp_path, text)
     assert not (tmp_path / "warehouse").exists()
     assert list(ingest(tmp_path, text, {"time_format": "dd/MM/yyyy HH:mm"}).event_date) == [DAY]
+    with pytest.raises(DibError, match="a single day's rows by share, add --set"):
+        nightly.run(make_config(tmp_path, {"time_format": "dd/MM/yyyy HH:mm"}), DAY)

@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dib_model.batch import OTHER, RESERVED_ROWS
+from dib_serving.encoder import Encoder, Field
 from pipelines.config import Config
-from pipelines.features.declared import Field
 from pipelines.nightly import STAGES
 from pipelines.plan import Facts, Plan
 from pipelines.stage import stretches
-from pipelines.train.encoder import Encoder
 from pipelines.train.warm_start import grown, source_rows
 from tests.pipeline.logs import ROLES
 
@@ -125,4 +124,6 @@ def test_stretches_show_gaps():
 
 
 def test_what_a_released_dib_built_is_still_up_to_date():
-    assert plan(log(range(4)), [3]).needed["evaluate"] == {day(3): "be41b28a0c45c986"}
+    needed = plan(log(range(4)), [3]).needed
+    assert needed["score"] == {day(3): "62664263f70b4f68"}
+    assert needed["recommend"] == {day(3): "44f37ac180fa8b38"}

@@ -14,13 +14,12 @@ from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
 from dib_model.batch import COLUMNS, NULL, OTHER, PADDING, UNSEEN
+from dib_serving.encoder import Encoder, Field, hashed
 from pipelines.config.schema import Stats, Train
 from pipelines.errors import DibError
-from pipelines.features.declared import Field
 from pipelines.tables import on_days
 from pipelines.train import export as exporting
 from pipelines.train.context import as_trained
-from pipelines.train.encoder import Encoder, hashed
 from pipelines.train.field_reader import PLACE, in_file_order, placed, with_fields
 from pipelines.train.reader import Shard
 from pipelines.train.sides import steady_for_an_item

@@ -32,3 +32,14 @@ def dib(command, folder, *arguments):
     with pytest.raises(SystemExit) as exit:
         main([command, "--conf", str(folder / "dib.yaml"), *map(str, arguments)])
     return exit.value.code
+
+
+def as_requests(folder, log, scorer):
+    """The day's rows of a `click_log` in the order of time, as serving would put them together."""
+    rows = log[log.time.dt.date == DAY].sort_values("time")
+    rows = rows.rename(columns={"user": "user_id", "item": "item_id", "time": "event_time"})
+    rows = rows.astype({"user_id": str, "item_id": str}).reset_index(drop=True)
+    for name, key in sorted(scorer.manifest["tables"].items(), key=lambda pair: len(pair[1])):
+        found = table(folder, name).query("event_date == @DAY").drop(columns="event_date")
+        rows = rows.merge(found, "left", key, validate="many_to_one")
+    return rows

@@ -1,6 +1,6 @@
 """Feature values to rows of the embedding table, the same way for training and for scoring.
 
-A vocabulary is a list of hashes of text values, and belongs to one model. Nothing here needs Spark.
+A vocabulary is a list of hashes of text values, and belongs to one model.
 """
 
 import json
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,16 @@ from safetensors.numpy import load, save
 from xxhash import xxh64_intdigest
 
 from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, RESERVED_ROWS, UNSEEN, Batch, Layout
-from pipelines.features.declared import Field
 
 HASH_SEED = 42  # as in Spark's xxhash64
 TRANSPOSED_ROWS = 512  # at once, to stay in cache
+
+Kind = Literal["categorical", "numeric", "multi"]
+
+
+class Field(NamedTuple):
+    name: str
+    kind: Kind
 
 
 def hashed(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int32]]:

@@ -1,0 +1,93 @@
+"""dib from Python. docs/python.md describes it; all other packages may change without notice."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+from pyspark.sql import DataFrame
+
+from pipelines import nightly
+from pipelines.config import load_config
+from pipelines.errors import DibError, suggest
+from pipelines.experiments.abtest import Readout, abtest
+from pipelines.experiments.compare import compare, needs_lists
+from pipelines.experiments.contenders import contender
+from pipelines.experiments.workbench import workbench
+from pipelines.operations.backfill import backfill
+from pipelines.survey import open_warehouse
+from pipelines.tables import on_days
+
+__all__ = ["DibError", "Project"]
+
+Day = date | str
+
+
+def as_date(day: Day) -> date:
+    try:
+        return date.fromisoformat(str(day)[:10])
+    except ValueError:
+        raise DibError(f"{day!r} is not a day, such as 2026-03-08") from None
+
+
+class Project:
+    """A config and its warehouse. Each method does what the command of its name does."""
+
+    def __init__(self, conf: str | Path, *overrides: str) -> None:
+        """Each override reads `train.seed=1`."""
+        self.config = load_config(conf, overrides)
+
+    def run(self, day: Day) -> None:
+        nightly.run(self.config, as_date(day))
+
+    def backfill(self, first: Day, last: Day) -> None:
+        """Both days are included."""
+        backfill(self.config, as_date(first), as_date(last))
+
+    def table(self, name: str, day: Day | None = None) -> DataFrame:
+        """A table of the warehouse, or one day of it, as a Spark DataFrame."""
+        warehouse = open_warehouse(self.config)
+        if name not in (tables := warehouse.tables()):
+            raise DibError(f"the warehouse has no table {name!r}; {suggest(name, tables)}")
+        return warehouse.read(name).where(on_days([as_date(day)]) if day else "true")
+
+    def compare(
+        self,
+        day: Day,
+        methods: Sequence[str],
+        baseline: str = "plain",
+        metrics: Sequence[str] = (),
+        seeds: int = 5,
+        trials: int = 0,
+    ) -> pd.DataFrame:
+        """The new rows of `comparisons`. Naming a metric of lists has the lists made and judged."""
+        if seeds < 2:
+            raise DibError("an interval needs two seeds or more")
+        config = self.config
+        named = {n: contender(config, config.train.backbone, n) for n in [baseline, *methods]}
+        lists = needs_lists(config, named, metrics)
+        with workbench(config, as_date(day)) as bench:
+            return pd.DataFrame(compare(bench, named, seeds, trials, lists))
+
+    def abtest(
+        self,
+        arm: str,
+        first: Day | None = None,
+        last: Day | None = None,
+        control: str | None = None,
+        shares: Mapping[str, float] | None = None,
+    ) -> Readout:
+        days = (as_date(day) if day else None for day in (first, last))
+        return abtest(self.config, arm, next(days), next(days), control, shares)
+
+    def report(self, day: Day, out: str | Path | None = None) -> str:
+        """Returns the page's path."""
+        from pipelines.report.page import write_report
+
+        return write_report(self.config, as_date(day), str(out) if out else None)
+
+    def export(self, day: Day, out: str | Path | None = None) -> str:
+        """Returns the folder for `dib_serving.scorer.Scorer`."""
+        from pipelines.serving.export import export
+
+        return export(self.config, as_date(day), str(out) if out else None)

@@ -1,0 +1,1 @@
+"""Feature values to scores, with no Spark, Java or torch. See docs/serving.md."""

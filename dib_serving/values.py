@@ -1,0 +1,71 @@
+"""Python values as the pipeline would have read them from a log."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+NO_ID = ("", "\\N", "NULL", "null", "nan", "NaN")  # not NA or None, which are also names
+
+
+def as_spark_spells(number: float) -> str:
+    if number == 0 or 1e-3 <= abs(number) < 1e7:
+        return repr(number)
+    digits, _, exponent = np.format_float_scientific(number, trim="0").partition("e")
+    return f"{digits}E{int(exponent)}" if exponent else digits.replace("inf", "Infinity")
+
+
+@lru_cache(maxsize=2**16, typed=True)
+def identifier(value: Any) -> str | None:
+    if isinstance(value, str):
+        text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", value.strip(" "))
+        return None if text in NO_ID else text
+    if pd.isna(value):
+        return None
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else as_spark_spells(float(value))
+    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+
+
+def number(value: Any) -> float | None:
+    is_missing = value.strip().lower() in MISSING if isinstance(value, str) else pd.isna(value)
+    return None if is_missing else float(value)
+
+
+def items(value: Any, separator: str) -> list[str] | None:
+    """A sequence, a JSON array, or a separated list."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else value.split(separator)
+    return [text for text in map(identifier, np.ravel(np.asarray(value, object))) if text]
+
+
+def column(values: Iterable[Any], kind: str, separator: str) -> pa.Array:
+    if kind == "numeric":
+        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+            return pa.array(values.astype(float), from_pandas=True)
+        return pa.array(list(map(number, values)), pa.float64(), from_pandas=True)
+    listed = values.tolist() if isinstance(values, np.ndarray) else values
+    if kind == "multi":
+        return pa.array([items(value, separator) for value in listed], pa.list_(pa.string()))
+    return pa.array(list(map(identifier, listed)), pa.string())
+
+
+def crossed(parts: Iterable[Any]) -> str:
+    texts = [as_spark_spells(part) if isinstance(part, float) else part for part in parts]
+    return json.dumps(texts, separators=(",", ":"), ensure_ascii=False)
+
+
+def clock(moment: Any, timezone: str) -> dict[str, str]:
+    """The time fields. A time with no zone is in the config's."""
+    if not isinstance(moment, datetime | np.datetime64):
+        moment = datetime.fromisoformat(moment)
+    time = pd.Timestamp(moment)
+    local = time.tz_convert(timezone) if time.tzinfo else time
+    return {"hour_of_day": str(local.hour), "day_of_week": str(local.isoweekday())}

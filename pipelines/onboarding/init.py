@@ -1,0 +1,169 @@
+"""`dib init`: a commented config from samples of the files."""
+
+import os
+import shlex
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+import yaml
+
+from pipelines import s3
+from pipelines.config.schema import Source
+from pipelines.console import activity
+from pipelines.errors import DibError
+from pipelines.features.declared import MAX_FIELDS
+from pipelines.names import mentioned
+from pipelines.onboarding import fields
+from pipelines.onboarding.keys import find_key, stem
+from pipelines.onboarding.roles import Roles, find_roles, header_names
+from pipelines.onboarding.sample import Sample, draw
+from pipelines.session import prepare, start_spark
+
+ROLE_NOTES = {
+    "user": "who saw it; without one there are no lists by user",
+    "item": "what was shown",
+    "label": "whether it was clicked",
+    "time": "when; without one, the rows are split by share",
+    "position": "where it was shown; most of the debiasing needs this",
+    "propensity": "the logged chance of showing it there",
+    "uniform": "true for rows shown at random",
+}
+ANY_DAY = date(2000, 1, 2)  # for a log with no time
+BUILT_IN_FIELDS = 20  # at most: ids, counters and the like
+
+
+@dataclass
+class Proposal:
+    roles: Roles
+    separator: str
+    dimensions: list[dict] = field(default_factory=list)
+    kinds: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # each with why
+
+    def take(self, name: str, kind: str, why_not: str | None) -> None:
+        if len(self.kinds) >= MAX_FIELDS - BUILT_IN_FIELDS:
+            why_not = why_not or f"would pass the limit of {MAX_FIELDS:,} fields"
+        (self.left_out if why_not else self.kinds)[name] = why_not or kind
+
+    @property
+    def day(self) -> str:
+        """The last that is more than a few stray rows, if the sample shows an earlier one."""
+        if "time" not in self.roles.config:
+            return str(ANY_DAY)
+        days = self.roles.days
+        full = days[days >= days.median() / 10]
+        return str(full.index[-1]) if len(full) > 1 else "YYYY-MM-DD"
+
+
+def init(
+    log: Source, others: Sequence[Source], given: Mapping[str, str], keys: Sequence[str], out: Path
+) -> str:
+    """Returns what to tell the user. `given` has the roles' flags, and `keys` the dimensions'."""
+    if keys and len(keys) != len(others):
+        raise DibError("give --key once for each dimension, in their order, or not at all")
+    s3.connect({}, paths := [source.path for source in (log, *others)])
+    with activity("Sampling the files"):
+        prepare(spark := start_spark({}, 1, paths), "UTC")
+        expected = header_names().union(*map(mentioned, [*given.values(), *keys]))
+        sample = draw(spark, log, "log", expected)
+        roles = find_roles(sample, given)
+        expected |= {"id", *sample.names}
+        samples = [draw(spark, source, "dimension", expected) for source in others]
+        proposal = propose(sample, roles, samples, keys)
+
+    def portable(source: Source) -> dict:
+        is_near = Path(source.path).is_relative_to(out.resolve().parent)
+        path = os.path.relpath(source.path, out.resolve().parent) if is_near else source.path
+        return source.model_dump(exclude_defaults=True) | {"path": path}
+
+    dimensions = [portable(s) | own for s, own in zip(others, proposal.dimensions, strict=True)]
+    conf = f"--conf {shlex.quote(str(out))}"
+    run = f"dib run {conf} --date {proposal.day}"
+    out.write_text(commented(proposal, portable(log), dimensions, run), encoding="utf-8")
+    return "\n".join(
+        [
+            f"Wrote {out}, with {len(proposal.kinds)} fields",
+            *(f"  {role}: {value}" for role, value in roles.config.items()),
+            *(f"  no {role}: {note}" for role, note in roles.notes.items()),
+            *(f"  left out: {name} {why}" for name, why in proposal.left_out.items()),
+            f"Read it, and then:\n  dib check {conf}\n  {run}",
+        ]
+    )
+
+
+def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[str]) -> Proposal:
+    proposal = Proposal(roles, fields.list_separator([log, *others]))
+    used = set().union(*(mentioned(roles.config.get(role, "")) for role in ROLE_NOTES))
+    for name in (name for name in log.names if name not in used):
+        kind = fields.kind_of(log, name, proposal.separator)
+        proposal.take(name, kind, fields.unfit_in_log(log, name, kind, roles.label))
+
+    joinable = {name: log.read(name, "id").dropna() for name in log.names}
+    for number, sample in enumerate(others):
+        found = find_key(sample, joinable, roles.config, keys[number] if keys else None)
+        own = [found.get(key) for key in ("key", "valid_from", "snapshot_date")]
+        names = [name for name in sample.names if name not in own]
+        if (log_key := found.get("log_key", found["key"])) in proposal.kinds:
+            proposal.kinds[log_key] = "categorical"
+        if any(name in joinable and not name.startswith("unnamed") for name in names):
+            prefix = f"{stem(sample.path)}_"
+            is_taken = any(name.startswith(prefix) for name in joinable)
+            found["prefix"] = f"{prefix}{number + 1}_" if is_taken else prefix
+        for name in names:
+            kind, full = (
+                fields.kind_of(sample, name, proposal.separator),
+                found.get("prefix", "") + name,
+            )
+            proposal.take(full, kind, fields.unfit_in_dimension(sample, name, kind))
+            joinable[full] = sample.read(name, "id").dropna()
+        proposal.dimensions.append(found)
+    return proposal
+
+
+def inline(value: object) -> str:
+    """As YAML on one line."""
+    style = '"' if not str(value).isprintable() else None
+    dumped = yaml.safe_dump(
+        [value],
+        default_flow_style=True,
+        default_style=style,
+        allow_unicode=True,
+        sort_keys=False,
+        width=2**30,
+    )
+    return dumped.strip()[1:-1]
+
+
+def commented(proposal: Proposal, log: dict, dimensions: Sequence[dict], run: str) -> str:
+    roles = proposal.roles
+    lines = [
+        "# Proposed by `dib init` from a sample of the files. docs/configuration.md has every key.",
+        f"#   {' '.join(run.split())}",
+        "warehouse: warehouse  # where the tables go",
+        "timezone: UTC  # where a day begins, and the zone of times that have none",
+        "\nlog:",
+        *(f"  {key}: {inline(value)}" for key, value in log.items()),
+    ]
+    for role, note in (ROLE_NOTES | roles.notes).items():
+        value = roles.config.get(role)
+        lines.append(f"  {role}: {inline(value)}  # {note}" if value else f"  # {role}:  # {note}")
+    if pattern := roles.config.get("time_format"):
+        lines.append(f"  time_format: {inline(pattern)}")
+    if dimensions:
+        lines += ["\ndimensions:", *(f"  - {inline(dimension)}" for dimension in dimensions)]
+    lines += ["\n# Name only what is known when the item is shown.", "fields:"]
+    for kind in ("categorical", "numeric", "multi"):
+        names = [name for name, own in proposal.kinds.items() if own == kind]
+        wrapped = textwrap.wrap(
+            f"  {kind}: {inline(names)}", 100, subsequent_indent="    ", break_long_words=False
+        )
+        lines += wrapped
+    if proposal.separator != ",":
+        lines.append(f"  list_separator: {inline(proposal.separator)}")
+    lines += [f"  # Left out: {name} {why}" for name, why in proposal.left_out.items()]
+    if roles.label is not None and roles.label.min() == 1:
+        lines += ["\ntrain:", "  sampled_negatives: 4  # every sampled row is a click"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""One HTML page on a day: its log, its model, and any comparison."""

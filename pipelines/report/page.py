@@ -1,0 +1,65 @@
+"""`dib report`: the sections in order, in one file that needs no other."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import jinja2
+import matplotlib
+
+from pipelines import storage
+from pipelines.config import Config
+from pipelines.console import activity
+from pipelines.errors import DibError
+from pipelines.ledger import Ledger
+from pipelines.report import answer, embeddings, exposure, quality, training
+from pipelines.report.data_quality import data_quality
+from pipelines.report.section import STYLE, Section
+from pipelines.report.subject import Subject
+from pipelines.stage import stretches
+from pipelines.survey import open_warehouse
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("pipelines.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+def sections(subject: Subject) -> Iterator[Section | None]:
+    """None where there is no data for one."""
+    yield quality.comparison(subject)
+    yield exposure.examination(subject)
+    yield exposure.long_tail(subject)
+    yield quality.gains(subject)
+    yield quality.calibration(subject)
+    yield training.loss_terms(subject)
+    yield training.validation_against_uniform(subject)
+    if inside := embeddings.look_inside(subject):
+        yield embeddings.tsne(inside)
+        yield embeddings.norms(inside)
+        yield embeddings.biased_fields(inside)
+    yield exposure.dial(subject)
+    yield training.tuning(subject)
+    yield quality.over_days(subject)
+    yield data_quality(subject, embeddings.unknown_values(inside) if inside else None)
+
+
+def write_report(config: Config, day: date, out: str | None = None) -> str:
+    """Builds nothing. Returns where the page is."""
+    if out and not out.lower().endswith((".html", ".htm")):
+        raise DibError("--out must end in .html")
+    with activity(f"Reporting on {day}"), matplotlib.rc_context(STYLE):
+        warehouse = open_warehouse(config)
+        subject = Subject(config, warehouse, Ledger(warehouse, is_dry=True), day)
+        if not subject.model and subject.comparisons.empty:
+            scored = subject.ledger.days("score")
+            known = f"; there are scores for {stretches(scored)}" if scored else ""
+            raise DibError(f"{day} has no results; run `dib run` or `dib compare` first{known}")
+        page = TEMPLATES.get_template("page.html").render(
+            subject=subject,
+            bias=list(answer.bias(subject)),
+            findings=answer.findings(subject),
+            sections=list(filter(None, sections(subject))),
+        )
+        storage.write(out := out or warehouse.path("reports", f"{day}.html"), page.encode())
+    return out

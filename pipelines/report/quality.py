@@ -1,0 +1,166 @@
+"""Sections on how good the scores are: for whom, against what, and on which days."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from pyspark.sql import functions as F
+
+from pipelines.evaluate.bootstrap import bucket_sums, estimate, resampled
+from pipelines.evaluate.catalogue import ACTIVITY_GROUPS, POPULARITY_GROUPS, PREFIX, grouping
+from pipelines.evaluate.corrected import reordered
+from pipelines.experiments.summary import against_baseline
+from pipelines.report.section import GREY, Section, as_percent, panels
+from pipelines.report.subject import Subject
+from pipelines.stage import span
+from pipelines.tables import on_days
+
+GROUPS = {
+    "activity": "users, most active first",
+    "popularity": "items, most clicked first",
+}
+BANDS_PER_LOGIT, FEWEST_ROWS = 4, 30
+OVER_DAYS = {
+    ("uniform", "auc"): "AUC on uniform rows",
+    ("all", "auc"): "AUC on all rows",
+    ("all", "calibration"): "Predicted over actual clicks",
+    ("reordered", "lift"): "Lift of the model's order",
+    ("lists", "lift"): "Lift of the model's lists",
+}
+
+
+def comparison(subject: Subject) -> Section | None:
+    if (rows := subject.comparisons).empty or (aucs := rows[rows.metric == "auc"]).empty:
+        return None
+    where = "uniform" if (aucs["slice"] == "uniform").any() else "all"
+    aucs = aucs[aucs["slice"] == where].sort_values("mean", ascending=False)
+    table = pd.DataFrame(
+        {
+            "method": row["name"],
+            "AUC": f"{row['mean']:.4f} ± {row.margin:.4f}",
+            "against the baseline": "" if row.method == row.baseline else against_baseline(row),
+        }
+        for _, row in aucs.iterrows()
+    )
+    text = f"On {where} rows. ± is a 95% interval over seeds, and differences are paired by seed."
+    return Section("Methods compared", text, table=table)
+
+
+def gains(subject: Subject) -> Section | None:
+    """From the best source there is. Each gives `slice`, `name`, `value`, `low` and `high`."""
+    for source in (compared_gains, slate_gains, list_recall):
+        rows, text = source(subject)
+        if len(rows):
+            break
+    else:
+        return None
+    figure, both = panels(2)
+    parts = rows["slice"].str.rsplit("_", n=1)
+    rows = rows.assign(kind=parts.str[0], group=pd.to_numeric(parts.str[1], "coerce"))
+    for axes, (kind, label) in zip(both, GROUPS.items(), strict=True):
+        intervals(axes, own := rows[rows.kind == kind].sort_values("group"))
+        axes.set(xlabel=label, xticks=own.group.unique(), title=f"By {kind}")
+    if rows.name.nunique() > 1:
+        both[0].legend()
+    return Section("Gains by user activity and item popularity", text, figure)
+
+
+def intervals(axes: Axes, rows: pd.DataFrame) -> None:
+    count = rows.name.nunique()
+    for number, (name, own) in enumerate(rows.groupby("name")):
+        errors = [(own.value - own.low).clip(lower=0), (own.high - own.value).clip(lower=0)]
+        shift = (number - (count - 1) / 2) * 0.6 / count
+        axes.errorbar(own.group + shift, own.value, errors, fmt="o", capsize=2, label=name)
+    axes.axhline(0, color=GREY, linewidth=1)
+    as_percent(axes.yaxis)
+
+
+def compared_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
+    rows, k = subject.comparisons, subject.config.recommend.length
+    if not rows.empty:
+        rows = rows[(rows.metric == f"{PREFIX}recall@{k}") & (rows.method != rows.baseline)]
+        gap, doubt = rows.difference, rows.difference_margin
+        rows = rows.assign(value=gap, low=gap - doubt, high=gap + doubt)
+    return rows, f"Recall@{k} of the lists less the baseline's, with 95% intervals over seeds."
+
+
+def slate_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
+    text = (
+        "The change in each group's clicks if every slate were in the model's order, with 95% "
+        "intervals by user. Groups had equal shares of the window's rows, or of its clicks."
+    )
+    if ("reordered", "lift") not in subject.metrics or subject.items.empty:
+        return pd.DataFrame(), text
+    window = on_days(span(subject.day, -subject.config.train.window_days, -1))
+    events = subject.warehouse.read("events").where(window).dropna(subset=["user_id"])
+    activity = events.groupBy("user_id").agg(F.count("*").alias("n"))
+    popularity = subject.daily("item_stats").select("item_id", F.col("clicks").alias("n"))
+    clicks = reordered(subject.predictions).where("label = 1")
+    for key, counted, groups, kind in (
+        ("user_id", activity, ACTIVITY_GROUPS, "activity"),
+        ("item_id", popularity, POPULARITY_GROUPS, "popularity"),
+    ):
+        group = grouping(counted, groups, kind)[0]
+        clicks = clicks.join(counted, key, "left").withColumn(kind, group).drop("n")
+    clicks = clicks.withColumn("slice", F.explode(F.array_compact(F.array(*GROUPS))))
+    sums = bucket_sums(clicks, {"now": F.col("weight"), "was": F.lit(1)}, "slice")
+    if sums.empty:
+        return pd.DataFrame(), text
+    totals = resampled(sums.unstack())
+    lifts = totals["now"] / totals["was"] - 1
+    rows = [{"slice": name, "name": "", **estimate(lifts[name])._asdict()} for name in lifts]
+    return pd.DataFrame(rows).astype(dict.fromkeys(["value", "low", "high"], float)), text
+
+
+def list_recall(subject: Subject) -> tuple[pd.DataFrame, str]:
+    k = subject.config.recommend.length
+    rows = [
+        {"slice": name, "name": "", **dict.fromkeys(["value", "low", "high"], found.value)}
+        for (name, metric), found in subject.metrics.items()
+        if metric == f"{PREFIX}recall@{k}"
+    ]
+    return pd.DataFrame(rows), (
+        f"Recall@{k} of the lists. For gains over a baseline, run dib compare with "
+        f"--metrics {PREFIX}recall@{k}."
+    )
+
+
+def calibration(subject: Subject) -> Section | None:
+    if ("all", "auc") not in subject.metrics:
+        return None
+    chance = F.col("probability")
+    band = F.floor(F.log(chance / (1 - chance)) * BANDS_PER_LOGIT)
+    totals = subject.predictions.groupBy(band).agg(F.count("*"), F.avg(chance), F.avg("label"))
+    bands = pd.DataFrame(totals.collect(), columns=["band", "rows", "predicted", "actual"])
+    if (bands := bands[bands.rows >= FEWEST_ROWS].sort_values("predicted")).empty:
+        return None
+    figure, (axes,) = panels()
+    margin = 1.96 * (bands.predicted * (1 - bands.predicted) / bands.rows) ** 0.5
+    axes.plot(bands.predicted, bands.predicted, "--", color=GREY, label="perfect")
+    low, high = (bands.predicted - margin).clip(lower=0), bands.predicted + margin
+    axes.fill_between(bands.predicted, low, high, color=GREY, alpha=0.15, label="chance alone, 95%")
+    axes.plot(bands.predicted, bands.actual, "o", label="the day's rows")
+    axes.set(xlabel="probability", ylabel="actual click rate")
+    as_percent(axes.xaxis, axes.yaxis)
+    axes.legend()
+    ratio = subject.metrics["all", "calibration"].value
+    return Section("Calibration", f"The model expected {ratio:.2f} times the day's clicks.", figure)
+
+
+def over_days(subject: Subject) -> Section | None:
+    if (rows := subject.history).empty:
+        return None
+    serving = {day: model.model_id for day, model in subject.ledger.serving(["score"]).items()}
+    rows = rows[rows.model_id == rows.event_date.map(serving)].dropna(subset="value")
+    by_key = dict(list(rows.sort_values("event_date").groupby(["slice", "metric"])))
+    if not (shown := [key for key in OVER_DAYS if len(by_key.get(key, ())) > 1][:4]):
+        return None
+    figure, each = panels(len(shown), 2.4)
+    for axes, key in zip(each, shown, strict=True):
+        own = by_key[key]
+        axes.plot(own.event_date, own.value, "o-")
+        if key[1] == "lift":
+            axes.fill_between(own.event_date, own.low, own.high, alpha=0.15)
+            as_percent(axes.yaxis)
+        axes.set_title(OVER_DAYS[key])
+        ticks = own.event_date.iloc[:: -(-len(own) // 4)]
+        axes.set_xticks(ticks, [f"{day:%m-%d}" for day in ticks])
+    return Section("Metrics over days", "Each day is judged by the model that served it.", figure)

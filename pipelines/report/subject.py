@@ -1,0 +1,98 @@
+"""What the warehouse holds on a day. Only small tables and samples come to the driver."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.evaluate.bootstrap import Estimates
+from pipelines.evaluate.corrected import seen
+from pipelines.evaluate.job import read_metrics
+from pipelines.fingerprint import ModelKey
+from pipelines.ledger import Ledger
+from pipelines.stage import span
+from pipelines.tables import Warehouse, on_days
+
+DAYS_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Subject:
+    config: Config
+    warehouse: Warehouse
+    ledger: Ledger
+    day: date
+
+    def daily(self, table: str) -> DataFrame:
+        return self.warehouse.read(table).where(on_days([self.day]))
+
+    def small(self, table: str, days: int = 1) -> pd.DataFrame:
+        """So many days of it, up to the day. Empty if there is no such table."""
+        if not self.warehouse.exists(table):
+            return pd.DataFrame()
+        rows = self.warehouse.read(table).where(on_days(span(self.day, 1 - days, 0)))
+        return rows.toArrow().to_pandas()
+
+    @cached_property
+    def model(self) -> ModelKey | None:
+        """The one whose scores `predictions` holds."""
+        return self.ledger.serving(["score"]).get(self.day)
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """By `model_id`."""
+        if not self.warehouse.exists("models"):
+            return pd.DataFrame()
+        return self.warehouse.read("models").toArrow().to_pandas().set_index("model_id")
+
+    @cached_property
+    def record(self) -> pd.Series | None:
+        """The model's row of `models`."""
+        name = self.model and self.model.model_id
+        return self.models.loc[name] if name in self.models.index else None
+
+    @cached_property
+    def metrics(self) -> Estimates:
+        if not (self.model and self.warehouse.exists("metrics")):
+            return {}
+        return read_metrics(self.warehouse, self.day, self.model.model_id)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The metrics of all models, on the days that are shown."""
+        return self.small("metrics", DAYS_SHOWN)
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """Each with a `name`, which has the backbone if there are several."""
+        rows = self.small("comparisons")
+        if rows.empty:
+            return rows
+        is_mixed = rows.backbone.nunique() > 1
+        return rows.assign(name=rows.method + " on " + rows.backbone if is_mixed else rows.method)
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        rows = self.small("position_stats")
+        return rows.set_index("position").sort_index() if len(rows) > 1 else pd.DataFrame()
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        """How many `items` have each number of `impressions`, most first, and their `clicks`."""
+        if not self.warehouse.exists("item_stats"):
+            return pd.DataFrame()
+        shown = self.daily("item_stats").where("impressions > 0").groupBy("impressions")
+        found = shown.agg(F.count("*").alias("items"), F.sum("clicks").alias("clicks"))
+        return found.toArrow().to_pandas().sort_values("impressions", ascending=False)
+
+    def with_seen(self, rows: DataFrame) -> DataFrame:
+        curve = {} if self.positions.empty else self.positions.examination.to_dict()
+        return rows.withColumn("seen", seen(curve, self.config.stats))
+
+    @cached_property
+    def predictions(self) -> DataFrame:
+        return self.with_seen(self.daily("predictions"))

@@ -1,0 +1,1 @@
+"""What serving loads: the unbiased model as ONNX, and the latest features by key."""

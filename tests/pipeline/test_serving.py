@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+
+from dib import Project
+from dib_serving import values
+from dib_serving.scorer import Scorer
+from pipelines.sources import values as in_spark
+from tests.pipeline.logs import DAY, click_log, table
+from tests.pipeline.whole import as_requests, dib
+
+
+def test_the_scorer_equals_predictions_from_the_logs_values_and_the_tables(copy, capsys):
+    assert dib("export", copy, "--date", "2026-03-03") == 1
+    assert "no model is in service" in capsys.readouterr().err
+    folder = Project(copy / "dib.yaml").export(DAY)
+    scorer, predictions = Scorer(folder), table(copy, "predictions", "event_time")
+    rows = as_requests(copy, click_log(), scorer)
+    assert scorer.model_id == predictions.model_id[0]
+    assert list(scorer.score(rows)) == pytest.approx(list(predictions.score), abs=1e-5)
+
+    request, items = rows.iloc[0].to_dict(), rows.filter(regex="^item_")[:5]
+    same_user = pd.DataFrame([request] * 5).assign(**items)
+    assert list(scorer.score(items, request)) == list(scorer.score(same_user))
+    with pytest.raises(ValueError, match="no value is given for price"):
+        scorer.score(rows.drop(columns="price"))
+    with pytest.raises(ValueError, match="price is not numeric"):
+        scorer.score(rows.assign(price="cheap"))
+
+    weights = {w.name: w.dims for w in onnx.load(f"{folder}/model.onnx").graph.initializer}
+    assert weights["weight"] == [scorer.encoder.layout.offsets[-1], 12]
+    assert not [name for name in weights if "table" in name or "position" in name]
+    program = (
+        "import sys; from dib_serving.scorer import Scorer; s = Scorer(sys.argv[1]);"
+        "s.score({'item_id': [1]}, dict.fromkeys(s.inputs) | {'event_time': '2026-03-04'});"
+        "print({'pyspark', 'torch', 'pipelines'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, folder], text=True) == "set()\n"
+
+
+def test_values_are_read_as_spark_reads_them(spark):
+    texts = ["7", " 007 ", "7.0", "-3.0", "7.00", "a.0", "", "NULL", "NA", 'é\n"\\', "a, b,,1.0"]
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=len(texts)).round(3) * 10.0 ** np.arange(-5, 17, 2)
+    rows = spark.createDataFrame(pd.DataFrame({"text": texts, "number": numbers}))
+    name = in_spark.identifier(F.col("text"))
+    cross = F.to_json(F.array(name, F.col("number").cast("string")))
+    for text, number, *read in rows.select(
+        "*", name, in_spark.items(F.col("text")), cross
+    ).collect():
+        own = values.identifier(text)
+        assert [own, values.items(text, ","), values.crossed([own, number])] == read
