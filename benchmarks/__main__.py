@@ -10,7 +10,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 Fields = Annotated[int, typer.Option(min=3)]
 Rows = Annotated[int, typer.Option(min=1000)]
 Rounds = Annotated[int, typer.Option(min=1)]
-Steps = Annotated[int, typer.Option(min=1, help="In a round, of 4,096 rows each.")]
+Steps = Annotated[int, typer.Option(min=1, help="In a round.")]
 AsJson = Annotated[bool, typer.Option("--json")]
 
 
@@ -35,12 +35,16 @@ def train(
 
 @app.command()
 def ranks(
-    fields: Fields = 100, steps: Steps = 16, rounds: Rounds = 3, as_json: AsJson = False
+    fields: Fields = 100,
+    batch: Annotated[int, typer.Option(min=2, help="Of both ranks.")] = 4096,
+    steps: Steps = 16,
+    rounds: Rounds = 3,
+    as_json: AsJson = False,
 ) -> None:
     """Two ranks against one, with the wait for data and the bytes exchanged."""
     from benchmarks.ranks import measure
 
-    show(measure(fields, steps, rounds), as_json)
+    show(measure(fields, batch, steps, rounds), as_json)
 
 
 @app.command()

@@ -20,7 +20,7 @@ from benchmarks.wide_table import scratch_warehouse
 from pipelines.config.schema import Stats
 from pipelines.demo.world import FIRST_DAY, World
 from pipelines.evaluate.bootstrap import Estimate
-from pipelines.evaluate.corrected import on_slates, seen
+from pipelines.evaluate.corrected import on_slates, with_seen
 from pipelines.evaluate.off_policy import ESTIMATORS, on_lists
 from pipelines.stats.positions import position_stats
 
@@ -34,12 +34,13 @@ def measure(worlds: int, rows: int) -> dict[str, float]:
     with scratch_warehouse() as warehouse:
         for seed in range(worlds):
             for name, guess, truth in trial(warehouse.spark, World(rows=rows, seed=seed)):
-                found[name] += [(*guess[:3], truth)] * (guess.low is not None)
+                found[name] += [(*guess[:3], truth)] * (guess.value is not None)
     results = {}
     for name, trials in found.items():
-        value, low, high, truth = np.reshape(trials, (-1, 4)).T
+        value, low, high, truth = np.array(trials, float).reshape(-1, 4).T
         results[f"{name}_given"] = len(trials) / worlds
-        results[f"{name}_covered"] = np.mean((low <= truth) & (truth <= high))
+        if not np.isnan(low).all():
+            results[f"{name}_covered"] = np.mean((low <= truth) & (truth <= high))
         results[f"{name}_bias"] = np.mean(value / truth - 1)
     return results
 
@@ -66,15 +67,13 @@ def trial(spark: SparkSession, world: World) -> Iterator[tuple[str, Estimate, fl
     log, settings = simulated(world), Stats()
     events = spark.createDataFrame(log).withColumn("click_time", F.lit(None).cast("timestamp"))
     stats = position_stats(events, [world.last_day], settings)
-    curve = {row["position"]: row["examination"] for row in stats}
     # The simulator's ranker has no closed-form propensity. Random slates have.
     random = simulated(replace(world, uniform_share=1))
     for kind, rows, chance in (("estimated", log, None), ("logged", random, 1 / world.item_count)):
         rows = rows[rows.event_date == world.last_day]
         rows = rows.assign(score=score[rows.user_id, rows.item_id])
-        frame = spark.createDataFrame(rows.astype({"user_id": str})).withColumns(
-            {"propensity": F.lit(chance).cast("double"), "seen": seen(curve, settings)}
-        )
+        frame = with_seen(spark.createDataFrame(rows.astype({"user_id": str})), stats, settings)
+        frame = frame.withColumn("propensity", F.lit(chance).cast("double"))
         occasion = (logit(rows.relevance) - appeal[rows.user_id, rows.item_id]).to_numpy()
         listed = np.take_along_axis(appeal, top, 1)[rows.user_id]
         truth = (expit(occasion[:, None] + listed).mean(1) / rows.position).mean()

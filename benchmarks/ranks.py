@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.shards import EPOCH_ROWS, Pass, one_pass, write_export
 from benchmarks.wide_table import scratch_warehouse
-from benchmarks.workload import BATCH_SIZE, shape
+from benchmarks.workload import shape
 from dib_model.collectives import Collectives
 from dib_model.model import Model
 from dib_model.step import Stepper
@@ -35,11 +35,11 @@ class Counted(Collectives):
         return self.inner.all_to_all(name, rows, counts)
 
 
-def measure(fields: int, steps: int, rounds: int) -> dict[str, float]:
+def measure(fields: int, batch: int, steps: int, rounds: int) -> dict[str, float]:
     with scratch_warehouse() as warehouse:
-        layout, rows = shape(fields, 64)[1], steps * BATCH_SIZE
+        layout, rows = shape(fields, 64)[1], steps * batch
         one, two = (write_export(warehouse.path(str(n)), layout, rows, n) for n in (1, 2))
-        work = partial(take_turns, fields, rounds, one, two)
+        work = partial(take_turns, fields, batch, rounds, one, two)
         passes, sent = run_ranks(warehouse.spark, 2, work, lambda _: None)[0]
     rates = {way: rows / statistics.median(p.seconds for p in passes[way]) for way in WAYS}
     return {
@@ -54,7 +54,7 @@ def measure(fields: int, steps: int, rounds: int) -> dict[str, float]:
 
 
 def take_turns(
-    fields: int, rounds: int, one: Export, two: Export, ranks: Collectives, _: Send
+    fields: int, batch: int, rounds: int, one: Export, two: Export, ranks: Collectives, _: Send
 ) -> tuple[dict[str, list[Pass]], dict[str, int]]:
     torch.set_num_threads(1)
     counted = {way: Counted(ranks) for way in ("together", "sharded")}
@@ -70,5 +70,6 @@ def take_turns(
     for way in WAYS * rounds:
         ranks.exchange({"start": torch.zeros(1)}, {})
         if way != "alone" or ranks.rank == 0:
-            passes[way].append(one_pass(steppers[way], one if way == "alone" else two, ranks.rank))
+            export = one if way == "alone" else two
+            passes[way].append(one_pass(steppers[way], export, ranks.rank, batch))
     return passes, {way: counter.sent for way, counter in counted.items()}

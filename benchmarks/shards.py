@@ -39,11 +39,11 @@ def write_export(folder: str, layout: Layout, rows: int, ranks: int) -> Export:
     return Export(f"{folder}/all", ranks, chunks)
 
 
-def one_pass(stepper: Stepper, export: Export, rank: int = 0) -> Pass:
+def one_pass(stepper: Stepper, export: Export, rank: int = 0, batch_size: int = BATCH_SIZE) -> Pass:
     """Through Petastorm, as training reads."""
     started, stepping = time.perf_counter(), 0.0
     shard = Shard(export, rank, sum(stepper.model.layout.widths))
-    for batch, global_rows in shard.batches(BATCH_SIZE, seed=0, epoch=0):
+    for batch, global_rows in shard.batches(batch_size, seed=0, epoch=0):
         before = time.perf_counter()
         stepper.step(batch, global_rows)
         stepping += time.perf_counter() - before

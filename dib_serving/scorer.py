@@ -1,7 +1,7 @@
 """Scores from a folder that `dib export` wrote."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dib_serving import values
-from dib_serving.encoder import Encoder
+from dib_serving.encoder import Encoder, hashed
 
 FORMAT = 1
 MANIFEST, MODEL, TIME = "serving.json", "model.onnx", "event_time"
+FLAGS = pa.array(["true", "false"])
+
+
+def flag_spellings(encoder: Encoder) -> Iterator[tuple[str, pa.Array]]:
+    """The fields whose log has its flags in another case, as pandas and Excel save them."""
+    for field, vocabulary in zip(encoder.fields, encoder.values, strict=True):
+        each = (FLAGS, pc.utf8_capitalize(FLAGS), pc.utf8_upper(FLAGS))
+        known = [one for one in each if np.isin(vocabulary, hashed(one)[0]).any()]
+        if field.kind == "categorical" and known and known[0] is not FLAGS:
+            yield field.name, known[0]
 
 
 class Scorer:
@@ -31,6 +41,7 @@ class Scorer:
         self.encoder = Encoder.loads(
             (folder / "encoder.json").read_text(), (folder / "encoder.safetensors").read_bytes()
         )
+        self.flags = dict(flag_spellings(self.encoder))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self.session = onnxruntime.InferenceSession(folder / MODEL, options)
@@ -72,6 +83,9 @@ class Scorer:
 
     def _completed(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         """With crosses, and with a counter's starting value where its key has no history."""
+        for name, spellings in self.flags.items():
+            flag = pc.index_in(columns[name], FLAGS)
+            columns[name] = pc.coalesce(spellings.take(flag), columns[name])
         for name, parts in self.manifest["crosses"].items():
             rows = zip(*(columns[part].to_pylist() for part in parts), strict=True)
             columns[name] = pa.array(list(map(values.crossed, rows)))

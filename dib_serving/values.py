@@ -1,8 +1,10 @@
 """Python values as the pipeline would have read them from a log."""
 
+import ast
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -30,36 +32,47 @@ def identifier(value: Any) -> str | None:
     if pd.isna(value):
         return None
     if isinstance(value, float | np.floating):
-        return str(int(value)) if float(value).is_integer() else as_spark_spells(float(value))
+        return str(int(value)) if float(value).is_integer() else as_spark_spells(float(str(value)))
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
 
 
 def number(value: Any) -> float | None:
-    is_missing = value.strip().lower() in MISSING if isinstance(value, str) else pd.isna(value)
-    return None if is_missing else float(value)
+    """Through text, as a log is read: a float32's 0.1 is 0.1, and so in the same bin."""
+    text = "" if pd.isna(value) else str(value).strip().lower()
+    return None if text in MISSING else float(text)
 
 
 def items(value: Any, separator: str) -> list[str] | None:
-    """A sequence, a JSON array, or a separated list."""
+    """A sequence, an array as JSON or Python spells it, or a separated list."""
     if isinstance(value, str):
-        value = json.loads(value) if value.lstrip().startswith("[") else value.split(separator)
-    return [text for text in map(identifier, np.ravel(np.asarray(value, object))) if text]
+        for read in (json.loads, ast.literal_eval) if value.lstrip().startswith("[") else ():
+            with suppress(ValueError, SyntaxError):
+                return items(list(read(value)), separator)
+        value = value.split(separator)
+    elif not np.iterable(value):
+        return None if pd.isna(value) else items([value], separator)
+    return [text for text in map(identifier, value) if text]
 
 
 def column(values: Iterable[Any], kind: str, separator: str) -> pa.Array:
-    if kind == "numeric":
-        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+    if isinstance(values, np.ndarray) and values.dtype != np.float32:
+        if kind == "numeric" and values.dtype.kind in "fiu":
             return pa.array(values.astype(float), from_pandas=True)
-        return pa.array(list(map(number, values)), pa.float64(), from_pandas=True)
-    listed = values.tolist() if isinstance(values, np.ndarray) else values
+        values = values.tolist()
+    if kind == "numeric":
+        return pa.array(list(map(number, values)), pa.float64())
     if kind == "multi":
-        return pa.array([items(value, separator) for value in listed], pa.list_(pa.string()))
-    return pa.array(list(map(identifier, listed)), pa.string())
+        return pa.array([items(value, separator) for value in values], pa.list_(pa.string()))
+    return pa.array(list(map(identifier, values)), pa.string())
 
 
 def crossed(parts: Iterable[Any]) -> str:
-    texts = [as_spark_spells(part) if isinstance(part, float) else part for part in parts]
-    return json.dumps(texts, separators=(",", ":"), ensure_ascii=False)
+    def spelled(part: Any) -> str | None:
+        if isinstance(part, list):
+            return f"[{', '.join(part)}]"
+        return as_spark_spells(part) if isinstance(part, float) else part
+
+    return json.dumps(list(map(spelled, parts)), separators=(",", ":"), ensure_ascii=False)
 
 
 def clock(moment: Any, timezone: str) -> dict[str, str]:

@@ -96,7 +96,8 @@ def surveying(
             facts = Facts(events, dimensions.on, trained, dict(ledger.pins))
             yield Survey(warehouse, index, ledger, facts, kept, ledger.latest)
         except DibError as error:
-            if ledger.built:  # a first attempt with a wrong config leaves no warehouse behind
+            # A first attempt with a wrong config leaves no warehouse behind.
+            if ledger.built and day != date.max:
                 ledger.mark("ingest", [day], FAILED, error=describe(error))
             raise
         if not is_dry:

@@ -1,7 +1,9 @@
 """Ranking metrics in which a click counts as 1 / examination clicks (Joachims et al., 2017)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+import pandas as pd
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -16,15 +18,17 @@ LEAST_EXAMINATION = 0.01
 LONGEST_SLATE = 1000
 
 
-def examination(position_stats: DataFrame) -> dict[int, float]:
-    return dict(map(tuple, position_stats.select("position", "examination").collect()))
+def with_seen(rows: DataFrame, position_stats: Sequence[Mapping], settings: Stats) -> DataFrame:
+    """Add each row's examination as `seen`, and the standard error of its log as `doubt`."""
 
+    def looked_up(name: str, otherwise: float) -> Column:
+        known = {row["position"]: row[name] for row in position_stats if pd.notna(row.get(name))}
+        pairs = ({-1: otherwise} | known).items()
+        by_position = F.create_map(*(F.lit(part) for pair in pairs for part in pair))
+        return F.coalesce(by_position[capped(settings)], F.lit(otherwise))
 
-def seen(curve: Mapping[int, float], settings: Stats) -> Column:
-    """A row's examination. One with no known position has 1."""
-    pairs = ({-1: 1.0} | dict(curve)).items()
-    known = F.create_map(*(F.lit(part) for pair in pairs for part in pair))[capped(settings)]
-    return F.greatest(F.coalesce(known, F.lit(1.0)), F.lit(LEAST_EXAMINATION))
+    seen = F.greatest(looked_up("examination", 1.0), F.lit(LEAST_EXAMINATION))
+    return rows.withColumns({"seen": seen, "doubt": looked_up("examination_error", 0.0)})
 
 
 def corrected_ranking(rows: DataFrame) -> dict[str, Estimate]:
@@ -43,21 +47,38 @@ def reordered(rows: DataFrame) -> DataFrame:
     """The rows of slates, each with the `weight` by which its examination would change if the slate
     were in the order of `score`. A slate is what one user was shown at one time."""
     slate = Window.partitionBy("user_id", "event_time")
-    is_slate = F.min("position").over(slate) < F.max("position").over(slate)
-    is_slate &= F.count("*").over(slate) <= LONGEST_SLATE
+    size = F.count("*").over(slate)
+    # Where times are coarse, several pages would pass for one, but their positions repeat.
+    is_slate = size.between(2, LONGEST_SLATE) & (
+        F.size(F.collect_set("position").over(slate)) == size
+    )
     known = rows.dropna(subset=["user_id", "event_time", "position"])
     slates = known.withColumn("is_slate", is_slate).where("is_slate")
     whole = slate.orderBy("position").rowsBetween(
         Window.unboundedPreceding, Window.unboundedFollowing
     )
     rank = F.row_number().over(slate.orderBy(*best_first()))
-    moved = F.element_at(F.collect_list("seen").over(whole), rank)
-    return slates.withColumns({"weight": moved / F.col("seen"), "reward": F.col("label")})
+    moved = F.element_at(F.collect_list(F.struct("seen", "doubt")).over(whole), rank)
+    return slates.withColumn("moved", moved).withColumns(
+        {
+            "weight": F.col("moved.seen") / F.col("seen"),
+            "tilt": F.col("moved.doubt") - F.col("doubt"),
+            "reward": F.col("label"),
+        }
+    )
+
+
+def slate_totals(rows: DataFrame, count: int) -> pd.DataFrame:
+    """With the click rate of the `reordered` slates as `ips`. `count` is of all `rows`.
+
+    The examination curve errs mostly in its slope, so each resample tilts all of it at random.
+    """
+    shift = F.col("clipped") * F.col("reward") * F.col("tilt")
+    totals = weighted_totals(reordered(rows), max_weight(count), {"shift": shift})
+    errors = np.r_[0, np.random.default_rng(1).standard_normal(len(totals) - 1)]
+    return totals.assign(ips=(totals.gain + errors * totals["shift"]) / totals.rows)
 
 
 def on_slates(rows: DataFrame, count: int) -> dict[str, Estimate]:
-    """The click rate of the `reordered` slates. `count` is of all `rows`."""
-    totals = weighted_totals(reordered(rows), max_weight(count), {})
-    if not totals.rows[0]:
-        return {}
-    return summary(totals.assign(ips=totals.gain / totals.rows), ["ips"], NOTE, too_thin(totals))
+    totals = slate_totals(rows, count)
+    return summary(totals, ["ips"], NOTE, too_thin(totals)) if totals.rows[0] else {}

@@ -11,7 +11,7 @@ from pipelines.config import Config
 from pipelines.evaluate import row_lists
 from pipelines.evaluate.bootstrap import Estimate, Estimates
 from pipelines.evaluate.catalogue import judge_lists
-from pipelines.evaluate.corrected import corrected_ranking, examination, on_slates, seen
+from pipelines.evaluate.corrected import corrected_ranking, on_slates, with_seen
 from pipelines.evaluate.metrics import compute
 from pipelines.evaluate.off_policy import on_lists
 from pipelines.evaluate.slices import Metrics
@@ -67,8 +67,8 @@ def estimates(job: Job, lists: DataFrame | None) -> Estimates:
     """Of what would have happened under the model's ranking."""
     config, found = job.config, {}
     places = job.read("position_stats", "stats").where(on_days([job.day]))
-    curve = examination(places) if config.log.position else {}
-    rows = job.read("predictions", "score").withColumn("seen", seen(curve, config.stats))
+    curve = places.toArrow().to_pylist() if config.log.position else []
+    rows = with_seen(job.read("predictions", "score"), curve, config.stats)
     if len(curve) > 1 and config.log.user:
         found["all"] = corrected_ranking(rows)
         found["reordered"] = on_slates(rows, job.ledger.rows_out("score", [job.day]))
@@ -96,9 +96,9 @@ def serving_model(warehouse: Warehouse, day: date) -> str:
     return found[0].model_id if found else ""
 
 
-def read_metrics(warehouse: Warehouse, day: date, model: str | None = None) -> Estimates:
-    """By default, of the model that serves the day."""
-    rows = warehouse.read("metrics").where(of_model(day, model or serving_model(warehouse, day)))
+def read_metrics(warehouse: Warehouse, day: date) -> Estimates:
+    """Of the model that serves the day."""
+    rows = warehouse.read("metrics").where(of_model(day, serving_model(warehouse, day)))
     # A table from before there were estimates lacks their columns.
     return {
         (row.slice, row.metric): Estimate(*map(row.asDict().get, Estimate._fields))

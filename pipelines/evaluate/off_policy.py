@@ -50,6 +50,8 @@ def on_lists(predictions: DataFrame, lists: DataFrame, key: str) -> dict[str, Es
     totals = off_policy(weighted, max_weight(count))
     fault = too_thin(totals) or unsupported(totals)
     found = summary(totals, ESTIMATORS, origin(unlogged, count), fault)
+    # Its error is the model's, which no resampling of users shows.
+    found["direct"] = found["direct"]._replace(low=None, high=None)
     if top > 1:
         found["direct"] = Estimate(None, note="this method's scores are not chances")
     return found | {"mean_weight": estimate(totals.weight / totals.rows)}

@@ -94,11 +94,11 @@ def abtest(
     stages, name = nightly.leading_to("ingest", config), stored(arm)
     with surveying(config, stages, last or date.max) as survey:
         plan = Plan(nightly.STAGES, config, survey.facts, [])
-        if name not in survey.index.columns:
-            raise DibError(f"--arm: the log has no {arm!r}; {suggest(name, survey.index.columns)}")
-        days = [d for d in survey.facts.events if (first or date.min) <= d <= (last or date.max)]
-        if not days:
-            raise DibError(f"no rows lie between --from and --to; {nightly.coverage(plan)}")
+    if name not in survey.index.columns:
+        raise DibError(f"--arm: the log has no {arm!r}; {suggest(name, survey.index.columns)}")
+    days = [d for d in survey.facts.events if (first or date.min) <= d <= (last or date.max)]
+    if not days:
+        raise DibError(f"no rows lie between --from and --to; {nightly.coverage(plan)}")
     plan.aim_at(["ingest"], days)
     run = Run(**vars(survey), plan=plan)
     build(run, stages, steps_of(run, stages, force=False), force=False)
@@ -115,11 +115,17 @@ def read_out(rows: DataFrame, control: str | None, shares: Mapping[str, float] |
     if not 2 <= len(arms) <= MAX_ARMS:
         raise DibError(f"--arm: a test has 2 to {MAX_ARMS} arms, and this has {arms!r:.200}")
     control, planned = control_of(arms, control), planned_shares(arms, shares)
-    memberships = assigned.groupBy(unit()).agg(F.collect_set("arm").alias("arms"))
+    # An anonymous visitor's rows would count as so many users.
+    identified = assigned.dropna(subset=["user_id"])
+    memberships = (
+        (assigned if identified.isEmpty() else identified)
+        .groupBy(unit())
+        .agg(F.collect_set("arm").alias("arms"))
+    )
     counts = memberships.select(F.explode("arms").alias("arm"), "arms").groupBy("arm")
     is_first_of_several = (F.size("arms") > 1) & (F.col("arm") == F.array_min("arms"))
     found = sorted(counts.agg(F.count("*"), F.count_if(is_first_of_several)).collect())
-    users = {arm: count for arm, count, _ in found}
+    users = dict.fromkeys(arms, 0) | {arm: count for arm, count, _ in found}
     chance = chisquare(list(users.values()), planned * sum(users.values())).pvalue
 
     sums = bucket_sums(assigned, {"rows": F.lit(1), "clicks": F.col("label")}, "day", "arm")

@@ -32,7 +32,7 @@ from pipelines.sources.reading import FILE, Table, union
 from pipelines.sources.roles import with_role
 from pipelines.train.rank import needs_negatives
 
-LOG_ROWS, DIMENSION_ROWS = 20_000, 200_000
+LOG_FILES, LOG_ROWS, DIMENSION_ROWS = 3, 20_000, 200_000
 
 
 def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
@@ -43,7 +43,8 @@ def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
     columns, events = set[str](), None
     for side, listed in files.items():
         with findings.of(side) as remarks:
-            tables = beginnings(open_log(spark, config.log, side, spread(listed)), LOG_ROWS)
+            each = (open_log(spark, config.log, side, [file]) for file in spread(listed, LOG_FILES))
+            tables = beginnings([table for own in each for table in own], LOG_ROWS)
             if not tables:
                 raise DibError(f"{listed[0].url} has no rows")
             if side == IMPRESSIONS:

@@ -17,14 +17,16 @@ def words(listed: str) -> re.Pattern[str]:
 OUTCOMES = words(
     "click like dislike hate follow comment forward share view play watch stay dwell skip complete "
     "completion finish purchase buy bought convert conversion cart checkout revenue rating enter "
-    "install subscribe save favorite favourite engage engagement reward label bounce"
+    "install subscribe save favorite favourite engage engagement reward label bounce "
+    "order booked booking spent scroll gmv ctr cvr"
 )
-TOTALS = words("cnt count total rate ratio avg mean sum")
 SCORES = re.compile("(model_|ranker_|predicted_|p_?)?(score|ctr|prediction|relevance)")
 OCCASIONS = re.compile(
     r"(^|_)(session|request|slate|impression|event|row|trace|pageview)_?(uu)?id$"
 )
-CODES = re.compile(r"id$|(^|_)(code|type|zip|zipcode|postcode|category|cat|class|onehot)($|_)")
+CODES = re.compile(
+    r"(?<!b|a)id$|(^|_)(code|type|zip|zipcode|postcode|category|cat|class|onehot)($|_)"
+)
 LISTS = words("tag genre keyword topic categories label interest")
 FEW_VALUES, FEWEST_ROWS, LONG_TEXT, BINS, LEAKING_AUC = 20, 20, 100, 20, 0.9
 
@@ -38,9 +40,10 @@ def kind_of(sample: Sample, name: str, separator: str) -> str:
     is_plain = not (is_prose or texts.str.match(r"[\[({]").any())  # unlike the range `(0,10]`
     if texts.str.fullmatch(r"\[.*\]").all() or (is_joined.mean() > 0.02 and is_list and is_plain):
         return "multi"
-    if not sample.holds(name, "number") or CODES.search(name) or texts.str.match(r"0\d").any():
+    if not sample.holds(name, "number") or texts.str.match(r"0\d").any():
         return "categorical"
-    return "numeric" if (numbers % 1).any() or numbers.nunique() > FEW_VALUES else "categorical"
+    is_measure = numbers.nunique() > FEW_VALUES and not CODES.search(sample.words(name))
+    return "numeric" if is_measure or (numbers % 1).any() else "categorical"
 
 
 def list_separator(samples: list[Sample]) -> str:
@@ -67,7 +70,8 @@ def useless(sample: Sample, name: str, kind: str) -> str | None:
 
 
 def unfit_in_dimension(sample: Sample, name: str, kind: str) -> str | None:
-    if OUTCOMES.search(name) and TOTALS.search(name):
+    is_number = sample.holds(name, "number") and not sample.holds(name, "flag")
+    if is_number and OUTCOMES.search(sample.words(name)):
         return "is named like a total of outcomes, which may include the days to predict"
     return useless(sample, name, kind)
 
@@ -79,7 +83,7 @@ def unfit_in_log(sample: Sample, name: str, kind: str, label: pd.Series | None) 
         return f"looks like an outcome: {how}"
     if is_time(sample, name):
         return "is a time, and later days would have only unseen values"
-    if OUTCOMES.search(name):
+    if OUTCOMES.search(sample.words(name)):
         return "is named like an outcome, which is not known when the item is shown"
     if SCORES.fullmatch(name):
         return "is named like a ranker's own score, which would bring its bias"

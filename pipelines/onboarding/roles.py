@@ -7,8 +7,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from pipelines.errors import DibError, suggest
-from pipelines.names import slug
+from pipelines.names import mentioned, slug
 from pipelines.onboarding.sample import MOSTLY, Sample
+from pipelines.sources.roles import IS_NAME
 
 USERS = "customer visitor member viewer shopper account client reader listener person buyer player"
 ITEMS = "product video movie article ad sku song track content listing news book post offer"
@@ -62,7 +63,7 @@ PATTERNS = [*(date + clock for date in DATES for clock in (CLOCK, " h:mm[:ss] a"
 class Roles(NamedTuple):
     config: dict[str, str]  # the keys under `log`
     notes: dict[str, str]  # on some of them
-    label: pd.Series | None  # of the sampled rows, unless it is the user's own expression
+    label: pd.Series | None  # of the sampled rows
     days: pd.Series  # the sample's rows by day, in UTC
 
 
@@ -132,10 +133,10 @@ def find_roles(sample: Sample, given: Mapping[str, str]) -> Roles:
 def given_role(sample: Sample, role: str, value: str) -> str:
     if value.lower() == "none" and role not in ("item", "label"):
         return ""
-    if re.fullmatch(r"[\w .:-]+", value) and value.lower() != "true":
-        if slug(value) not in sample.names:
-            raise DibError(f"--{role}: there is no {value!r}; {suggest(slug(value), sample.names)}")
+    if slug(value) in sample.names and IS_NAME.fullmatch(value):
         return slug(value)
+    if value.lower() != "true" and not mentioned(value).intersection(sample.names):
+        raise DibError(f"--{role}: there is no {value!r}; {suggest(slug(value), sample.names)}")
     return value
 
 
@@ -164,20 +165,17 @@ def find(sample: Sample, role: str) -> str:
 
 def is_time(sample: Sample, name: str) -> bool:
     """A number is one only if its name says so."""
+    is_named = bool(TIME_WORDS.search(sample.words(name)))
     if sample.holds(name, "number"):
         is_hourly = sample.text[name].str.fullmatch(r"\d\d[01]\d[0-3]\d[0-2]\d", na=True).all()
-        return bool(TIME_WORDS.search(name)) and (sample.holds(name, "time") or is_hourly)
+        return is_named and (sample.holds(name, "time") or is_hourly)
     is_dated = sample.text[name].dropna().str.match(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d\d(\d\d)?\b")
-    return sample.holds(name, "time") or (
-        bool(TIME_WORDS.search(name)) and is_dated.mean() > MOSTLY
-    )
+    return sample.holds(name, "time") or (is_named and is_dated.mean() > MOSTLY)
 
 
 def find_time(sample: Sample) -> str:
-    """A time of day tells a redelivered row from a repeated impression, so such columns win."""
     filled = (name for name in sample.names if sample.text[name].notna().mean() > MOSTLY)
     found = [name for name in filled if is_time(sample, name)]
-    found = [name for name in found if (sample.read(name, "time") % 86400).any()] or found
     if len(found := named("time", found) or found) > 1:
         raise undecided("time", found)
     return found[0] if found else ""
@@ -208,7 +206,7 @@ def read_times(sample: Sample, name: str, pattern: str | None) -> tuple[str, pd.
 def as_label(sample: Sample, role: str) -> tuple[str, pd.Series | None]:
     """A count is a click above 0, and a rating in the top two fifths of its scale."""
     if role not in sample.names:
-        return role, pd.Series(1.0, sample.text.index) if role.lower() == "true" else None
+        return role, sample.evaluate(role)
     values = sample.read(role, "number")
     if sample.holds(role, "flag") and not values.max() > 1:
         return role, sample.read(role, "flag")
@@ -216,6 +214,9 @@ def as_label(sample: Sample, role: str) -> tuple[str, pd.Series | None]:
         kinds = sample.text[role].value_counts().index[:5].tolist()
         raise DibError(f"{role} has values like {kinds!r:.100}; give --label \"{role} = 'VALUE'\"")
     least = round(0.6 * values.max()) if role.replace("_", "") in RATINGS else 0
+    if values.min() > least and not least:
+        span = f"{values.min():g} to {values.max():g}"
+        raise DibError(f'{role} runs from {span}; say which are clicks, as --label "{role} > 3"')
     name = sample.spellings.get(role, role)
     column = name if name.isascii() and name.isidentifier() else f"`{name.replace('`', '``')}`"
     return f"{column} > {least}", (values > least).astype(float)

@@ -1,6 +1,8 @@
 """A few rows of a source on the driver, read as the pipeline would read them."""
 
+import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,6 +17,7 @@ from pipelines.errors import DibError
 from pipelines.names import slug
 from pipelines.sources.listing import File, list_files
 from pipelines.sources.reading import MALFORMED, Table, read_tables, union
+from pipelines.sources.roles import with_role
 from pipelines.sources.values import flag, identifier, is_missing, is_plausible, moment, number
 
 FILES, SCANNED_ROWS, SAMPLE_ROWS, LONGEST_TEXT = 8, 300_000, 20_000, 1000
@@ -23,12 +26,13 @@ MOSTLY = 0.95
 Reading = Literal["id", "number", "flag", "time"]
 
 
-def spread(files: Sequence[File]) -> list[File]:
+def spread(files: Sequence[File], most: int) -> list[File]:
     """The first, the last, and some between."""
-    return [files[n] for n in np.unique(np.linspace(0, len(files) - 1, FILES).round().astype(int))]
+    return [files[n] for n in np.unique(np.linspace(0, len(files) - 1, most).round().astype(int))]
 
 
 def beginnings(tables: Sequence[Table], rows: int) -> list[Table]:
+    """So many `rows` in all, of tables that are a file each."""
     return [replace(table, frame=table.frame.limit(rows // len(tables))) for table in tables]
 
 
@@ -50,6 +54,22 @@ class Sample:
     def names(self) -> list[str]:
         return list(self.text)
 
+    def words(self, name: str) -> str:
+        """Its slug, with `playTime` cut in two."""
+        return slug(re.sub("(?<=[a-z])(?=[A-Z])", " ", self.spellings.get(name, name)))
+
+    def evaluate(self, expression: str) -> pd.Series | None:
+        """As a flag, if the sample's flat columns are enough for it."""
+        rows = self.text.rename(columns=self.spellings)
+        schema = pa.schema(dict.fromkeys(rows, pa.string()))
+        frame = self.spark.createDataFrame(pa.Table.from_pandas(rows, schema, False))
+        with suppress(DibError):
+            table, text = with_role(
+                Table(frame, [File(self.path, "", "")], {}, ()), "", expression, True
+            )
+            return table.frame.select(flag(text).cast("double")).toArrow()[0].to_pandas()
+        return None
+
     def read(self, name: str, reading: Reading) -> pd.Series:
         return self.text[name].map(self.readings[reading])
 
@@ -68,7 +88,9 @@ class Sample:
 def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str]) -> Sample:
     """`expected` has slugs that mark a CSV file's header, and `key` names the source in errors."""
     files = list_files(source, key)
-    tables = read_tables(spark, source, spread(files), expected)
+    tables = [
+        t for file in spread(files, FILES) for t in read_tables(spark, source, [file], expected)
+    ]
     frames = [
         table.frame.where(F.col(MALFORMED).isNull()).select(
             *(F.substring(text, 1, LONGEST_TEXT).alias(name) for name, text in table.text.items())

@@ -56,6 +56,8 @@ def build(job: Job) -> dict[date, Outcome]:
         people = audience(job, day, load_encoder(folder))
         lists = top_k(people, {folder: {model.model_id: settings}}, settings.length)
     rows = publish_lists(job, lists.select(F.lit(day).alias("event_date"), "*"), is_skipped)
+    if not rows and not is_skipped:
+        say(f"  No lists: recommend.exclude ({settings.exclude}) leaves no user any item")
     read = job.ledger.rows_out("ingest", job.inputs["ingest"])
     return {day: Outcome(read, rows, model_id=model.model_id)}
 

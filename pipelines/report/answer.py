@@ -1,18 +1,19 @@
 """What the page opens with: how biased the log is, and whether the model beats its baseline."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.evaluate.bootstrap import Estimate
-from pipelines.evaluate.job import read_metrics
+from pipelines.evaluate.bootstrap import Estimate, estimate
+from pipelines.evaluate.corrected import slate_totals
 from pipelines.experiments.summary import verdict
 from pipelines.report.exposure import long_tail_shares
+from pipelines.report.quality import measure_name
 from pipelines.report.subject import Subject
 
 VERBS = {"better": "is better than", "worse": "is worse than", "tie": "cannot be told apart from"}
+BIASED = " at predicting the log, bias included"
 POLICIES = {
     ("reordered", "ips"): "with each slate put in the model's order",
     ("lists", "doubly_robust"): "if the model's lists were shown",
@@ -44,57 +45,57 @@ def bias(subject: Subject) -> Iterator[tuple[str, str]]:
 
 
 def findings(subject: Subject) -> list[Finding]:
-    """The most direct evidence first. What the log cannot tell comes last."""
+    """The most direct evidence first, and what the log cannot tell last."""
     found = [*compared(subject), *against_plain(subject), *against_the_log(subject)]
-    return sorted(found, key=lambda finding: finding.word == "unknown")
+    return sorted(found, key=lambda finding: (finding.word == "unknown", BIASED in finding.claim))
 
 
 def compared(subject: Subject) -> Iterator[Finding]:
     """Of the config's method, or if that was not compared, the one that validated best."""
-    rows = subject.comparisons
+    rows, train = subject.compared_by, subject.config.train
     if rows.empty or (rows := rows[rows.method != rows.baseline]).empty:
         return
-    train, validated = subject.config.train, rows[rows["slice"] == "validation"]
-    own = validated[(validated.method == train.method) & (validated.backbone == train.backbone)]
-    name = (validated if own.empty else own).sort_values("mean").name.iloc[0]
-    aucs = rows[(rows.name == name) & (rows.metric == "auc")].set_index("slice", drop=False)
-    if aucs.empty:
-        return
-    row = aucs.loc["uniform" if "uniform" in aucs.index else "all"]
-    where = "rows shown at random" if row["slice"] == "uniform" else "all rows, which rewards bias"
-    gap, doubt, word = row.difference, row.difference_margin, verdict(row)
+    losses = subject.comparisons.query("slice == 'validation'").set_index("name")["mean"]
+    own = rows[(rows.method == train.method) & (rows.backbone == train.backbone)]
+    row = (rows if own.empty else own).sort_values("name", key=lambda n: n.map(losses)).iloc[0]
+    is_fair, word = row["slice"] == "uniform", verdict(row)
+    gap, doubt = row.difference, row.difference_margin
     yield Finding(
-        f"{name} {VERBS[word]} {row.baseline}",
-        f"AUC {row['mean']:.4f} against {row['mean'] - gap:.4f} on {where}",
+        f"{row['name']} {VERBS[word]} {row.baseline}{'' if is_fair else BIASED}",
+        f"{measure_name(row.metric)} {row['mean']:.4f} against {row['mean'] - gap:.4f} on "
+        + ("rows shown at random" if is_fair else "all rows"),
         f"The difference is {Estimate(gap, gap - doubt, gap + doubt).spelled('+.4f')}: a 95% "
         f"interval over {row.seeds} seeds, which leaves out the sampling of the rows.",
         word,
     )
 
 
+def lift_told(lift: Estimate) -> str:
+    sureness = "too few users for an interval" if lift.low is None else "a 95% interval by user"
+    return f"The lift is {lift.spelled('+.1%')}: {sureness}, from {lift.note}"
+
+
 def against_plain(subject: Subject) -> Iterator[Finding]:
-    """Where the latest `plain` model has scored the day too."""
-    if subject.record is None or subject.record.method == "plain":
+    """Where a `plain` model scored the day before this one did. Both reorder the same slates."""
+    lift = subject.metrics.get(("reordered", "lift"))
+    if not lift or lift.value is None or subject.record is None or subject.record.method == "plain":
         return
-    plain = subject.models.index[subject.models.method == "plain"]
-    scored = [m.model_id for day, m in subject.ledger.published if day == subject.day]
-    if not (rivals := [name for name in scored if name in plain]) or not subject.metrics:
+    plain = set(subject.models.index[subject.models.method == "plain"])
+    if not (theirs := subject.replaced_predictions(plain)):
         return
-    theirs = read_metrics(subject.warehouse, subject.day, rivals[-1])
-    for key, policy in POLICIES.items():
-        own, other = (metrics.get(key, Estimate(None)) for metrics in (subject.metrics, theirs))
-        if own.value and own.low and own.high and other.value and other.low and other.high:
-            doubt = math.hypot(own.high - own.low, other.high - other.low) / 2
-            gap = own.value - other.value
-            word = word_for(difference := Estimate(gap, gap - doubt, gap + doubt))
-            yield Finding(
-                f"The debiased model {VERBS[word]} the plain one",
-                f"Click rate {own.value:.4f} against {other.value:.4f}, {policy}",
-                f"The difference is {difference.spelled('+.4f')}: a 95% interval by user, taking "
-                f"the two as independent, from {own.note}.",
-                word,
-            )
-            return
+    count = subject.ledger.rows_out("score", [subject.day])
+    # The same users fall in the same buckets, so the two sets of resamples are paired.
+    own, other = (slate_totals(rows, count) for rows in (subject.predictions, theirs))
+    if (own.rows[0], own.clicks[0]) != (other.rows[0], other.clicks[0]):  # the day was restated
+        return
+    gain = estimate(own.ips / other.ips - 1, lift.note)
+    yield Finding(
+        f"The debiased model {VERBS[word_for(gain)]} the plain one",
+        f"Click rate {own.ips[0]:.4f} against {other.ips[0]:.4f}, "
+        "with each slate put in each model's order",
+        f"{lift_told(gain)}.",
+        word_for(gain),
+    )
 
 
 def against_the_log(subject: Subject) -> Iterator[Finding]:
@@ -114,8 +115,8 @@ def against_the_log(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             f"The model's {what} {VERBS[word_for(lift)]} the logged one",
             f"Click rate {own:.4f} against {logged:.4f}, {policy}",
-            f"The lift is {lift.spelled('+.1%')}: a 95% interval by user, from {lift.note}, "
-            f"with {rows:,.0f} effective rows and {cut:.1%} of the weights clipped.",
+            f"{lift_told(lift)}, with {rows:,.0f} effective rows "
+            f"and {cut:.1%} of the weights clipped.",
             word_for(lift),
         )
 

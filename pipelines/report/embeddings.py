@@ -13,11 +13,12 @@ from sklearn.manifold import TSNE
 from dib_model.batch import ITEM_ID, NULL, RESERVED_ROWS, UNSEEN
 from dib_model.model import Model
 from dib_serving.encoder import Encoder
+from pipelines.names import EVENT_COLUMNS
 from pipelines.report.section import Section, as_percent, panels, ranked_bars
 from pipelines.report.subject import Subject
 from pipelines.tables import on_days
 from pipelines.train.export import encoded, unpacked
-from pipelines.train.field_reader import placed
+from pipelines.train.field_reader import PLACE, placed
 from pipelines.train.registry import lost_fields, model_folder, stored_models
 from pipelines.train.split import lot
 from pipelines.train.store import load_encoder, load_model
@@ -30,7 +31,7 @@ class Inside:
     model: Model
     encoder: Encoder
     items: pd.DataFrame  # a sample of those in the vocabulary: `clicks` and table `row`
-    rows: pd.DataFrame  # a sample of the day's: `seen` and `uniform`
+    rows: pd.DataFrame  # a sample of the day's: `_seen` and `uniform`
     ids: np.ndarray  # theirs, [rows, slots]
 
     @property
@@ -61,13 +62,14 @@ def look_inside(subject: Subject) -> Inside | None:
     encoder = load_encoder(folder := model_folder(warehouse, key))
     stats = subject.daily("item_stats").orderBy(F.xxhash64("item_id")).limit(SAMPLE_ITEMS)
     items, number = stats.select("item_id", "clicks").toArrow(), encoder.sides.index(ITEM_ID)
-    rows = encoder.ids(items)[:, sum(encoder.widths[:number])]
+    rows = encoder.ids(items.select(["item_id"]))[:, sum(encoder.widths[:number])]
     known = items.to_pandas().assign(row=rows)
     known = known[known.row >= encoder.layout.offsets[number] + RESERVED_ROWS]
 
     features = placed(warehouse.read("features"), on_days([subject.day]))
-    drawn = subject.with_seen(features.where(lot("report") < SAMPLE_ROWS / count))
-    sample = encoded(drawn, ["seen", "uniform"], folder).toArrow()
+    drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(*EVENT_COLUMNS, *PLACE)
+    drawn = subject.with_seen(drawn).withColumnRenamed("seen", "_seen")  # a field may be so named
+    sample = encoded(drawn, ["_seen", "uniform"], folder).toArrow()
     ids = unpacked(sample["_ids"].to_pylist(), sum(encoder.widths))
     return Inside(load_model(folder), encoder, known, sample.drop("_ids").to_pandas(), ids)
 
@@ -93,6 +95,10 @@ def tsne(inside: Inside) -> Section | None:
         f"A t-SNE of {count} items' embeddings. Where like colours gather, that part knows which "
         "items are clicked most, for their quality or for their exposure."
     )
+    if (size := np.linalg.norm(parts["r"]) / np.linalg.norm(parts["z"])) < 0.1:
+        text += (
+            f" t-SNE hides scale: r is only {size:.1%} the size of z, so it carries little here."
+        )
     return Section("The unbiased part z and the biased part r", text, figure)
 
 
@@ -134,14 +140,16 @@ def through_r(inside: Inside) -> pd.Series:
 
 def biased_fields(inside: Inside) -> Section | None:
     ranked = inside.rows[~inside.rows.uniform]
-    has_positions = ranked.seen.nunique() > 1
+    has_positions = ranked["_seen"].nunique() > 1
     has_r = inside.served_dims < inside.model.dim and len(inside.rows) > 1
     if not (has_positions or has_r):
         return None
     figure, each = panels(has_positions + has_r, 3.1)
     text = []
     if has_positions:
-        shares = inside.codes.loc[ranked.index].apply(lambda codes: explained(ranked.seen, codes))
+        shares = inside.codes.loc[ranked.index].apply(
+            lambda codes: explained(ranked["_seen"], codes)
+        )
         ranked_bars(each[0], shares, "Share of examination that it explains")
         as_percent(each[0].xaxis)
         text.append(
@@ -150,6 +158,8 @@ def biased_fields(inside: Inside) -> Section | None:
     if has_r:
         ranked_bars(each[-1], through_r(inside), "Its effect on the logit through r")
         text.append("What goes through r is left out of the score.")
+    for axes in each:  # so that next to nothing looks it
+        axes.set_xlim(0, max(axes.get_xlim()[1], 0.02))
     return Section("Which fields carry the bias", " ".join(text), figure)
 
 
@@ -159,8 +169,9 @@ def unknown_values(inside: Inside) -> Figure | None:
     shares = {title: (codes == code).mean() for title, code in kinds.items()}
     if not (shares := {title: own[own > 0] for title, own in shares.items() if own.max() > 0}):
         return None
-    figure, each = panels(len(shares), 0.9 + 0.22 * min(max(map(len, shares.values())), 10))
+    most = min(max(map(len, shares.values())), 10)
+    figure, each = panels(len(shares), 0.7 + 0.22 * most)
     for axes, (title, own) in zip(each, shares.items(), strict=True):
-        ranked_bars(axes, own, title)
+        ranked_bars(axes, own, title, most)
         as_percent(axes.xaxis)
     return figure

@@ -20,6 +20,10 @@ def examination(subject: Subject) -> Section | None:
     figure, (axes,) = panels()
     rate = places.clicks / places.impressions
     axes.plot(places.examination, "o-", label="examination")
+    if "examination_error" in places:
+        margin = np.exp(1.96 * places.examination_error.astype(float))
+        low, high = places.examination / margin, places.examination * margin
+        axes.fill_between(places.index, low, high, alpha=0.15, label="its 95% interval")
     if rate.iloc[0]:
         axes.plot(rate / rate.iloc[0], "o--", color=GREY, label="click rate")
     axes.set(xlabel="position", ylabel="of the first position's", ylim=(0, None))
@@ -66,7 +70,7 @@ def long_tail(subject: Subject) -> Section | None:
 
 def dial(subject: Subject) -> Section | None:
     """Among the rows that each user was shown, which needs no lists to be made."""
-    if not (subject.model and subject.config.log.user) or subject.items.empty:
+    if ("all", "user_auc") not in subject.metrics or subject.items.empty:
         return None
     stats = subject.daily("item_stats").select("item_id", "popularity_forecast")
     rows = subject.predictions.dropna(subset=["user_id"]).join(stats, "item_id", "left")
@@ -88,7 +92,7 @@ def dial(subject: Subject) -> Section | None:
     clicks.plot(found.click, "o-")
     margin = 1.96 * found.error
     clicks.fill_between(found.step, found.click - margin, found.click + margin, alpha=0.15)
-    clicks.set_title("Click rate of each user's top pick, with its 95% interval")
+    clicks.set_title("Click rate of each user's top pick, if shown first")
     popularity.plot(found.popularity, "o-")
     popularity.set_title("Its popularity, where the top item has 1")
     for axes in (clicks, popularity):
@@ -96,6 +100,6 @@ def dial(subject: Subject) -> Section | None:
         axes.set_xlabel("recommend.popularity_weight")
     text = (
         "PDA multiplies each score by a power of the item's forecast popularity. The top pick is "
-        "among the items that the user was shown on the day, and clicks are corrected for position."
+        "among the items that the user was shown on the day, and the band is a 95% interval."
     )
     return Section("The popularity dial", text, figure)

@@ -6,7 +6,7 @@ from datetime import date
 import jinja2
 import matplotlib
 
-from pipelines import storage
+from pipelines import s3, storage
 from pipelines.config import Config
 from pipelines.console import activity
 from pipelines.errors import DibError
@@ -48,6 +48,7 @@ def write_report(config: Config, day: date, out: str | None = None) -> str:
     """Builds nothing. Returns where the page is."""
     if out and not out.lower().endswith((".html", ".htm")):
         raise DibError("--out must end in .html")
+    s3.connect(config.spark, [out or ""])
     with activity(f"Reporting on {day}"), matplotlib.rc_context(STYLE):
         warehouse = open_warehouse(config)
         subject = Subject(config, warehouse, Ledger(warehouse, is_dry=True), day)

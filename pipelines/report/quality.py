@@ -27,18 +27,21 @@ OVER_DAYS = {
 }
 
 
+def measure_name(metric: str) -> str:
+    return "AUC" if metric == "auc" else metric.removeprefix(PREFIX).capitalize()
+
+
 def comparison(subject: Subject) -> Section | None:
-    if (rows := subject.comparisons).empty or (aucs := rows[rows.metric == "auc"]).empty:
+    if (rows := subject.compared_by).empty:
         return None
-    where = "uniform" if (aucs["slice"] == "uniform").any() else "all"
-    aucs = aucs[aucs["slice"] == where].sort_values("mean", ascending=False)
+    where = rows["slice"].iloc[0]
     table = pd.DataFrame(
         {
             "method": row["name"],
-            "AUC": f"{row['mean']:.4f} ± {row.margin:.4f}",
+            measure_name(row.metric): f"{row['mean']:.4f} ± {row.margin:.4f}",
             "against the baseline": "" if row.method == row.baseline else against_baseline(row),
         }
-        for _, row in aucs.iterrows()
+        for _, row in rows.sort_values("mean", ascending=False).iterrows()
     )
     text = f"On {where} rows. ± is a 95% interval over seeds, and differences are paired by seed."
     return Section("Methods compared", text, table=table)
@@ -58,6 +61,7 @@ def gains(subject: Subject) -> Section | None:
     for axes, (kind, label) in zip(both, GROUPS.items(), strict=True):
         intervals(axes, own := rows[rows.kind == kind].sort_values("group"))
         axes.set(xlabel=label, xticks=own.group.unique(), title=f"By {kind}")
+        axes.margins(x=0.1)
     if rows.name.nunique() > 1:
         both[0].legend()
     return Section("Gains by user activity and item popularity", text, figure)
@@ -87,7 +91,8 @@ def slate_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
         "The change in each group's clicks if every slate were in the model's order, with 95% "
         "intervals by user. Groups had equal shares of the window's rows, or of its clicks."
     )
-    if ("reordered", "lift") not in subject.metrics or subject.items.empty:
+    lift = subject.metrics.get(("reordered", "lift"))
+    if not lift or lift.value is None or subject.items.empty:
         return pd.DataFrame(), text
     window = on_days(span(subject.day, -subject.config.train.window_days, -1))
     events = subject.warehouse.read("events").where(window).dropna(subset=["user_id"])

@@ -9,7 +9,6 @@ import pandas as pd
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 BLUE, ORANGE, GREY = "#2463a6", "#d9730d", "#8a8f98"
 STYLE: Any = {
@@ -56,13 +55,14 @@ def panels(count: int = 1, height: float = 2.9) -> tuple[Figure, list[Axes]]:
 
 def as_percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):g}%")
 
 
 def ranked_bars(axes: Axes, values: pd.Series, title: str, most: int = 10) -> None:
     """The greatest at the top."""
-    top = values.nlargest(most)[::-1]
+    top = values.nlargest(most)
     names = [n if len(n) <= LONGEST_NAME else f"{n[: LONGEST_NAME - 1]}…" for n in top.index]
     axes.barh(range(len(top)), top, tick_label=names)
-    axes.set_title(title)
+    axes.set(title=title, ylim=(most - 0.4, -0.6))
+    axes.locator_params("x", nbins=4)
     axes.grid(False, axis="y")

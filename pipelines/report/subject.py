@@ -1,23 +1,29 @@
 """What the warehouse holds on a day. Only small tables and samples come to the driver."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from itertools import product
 
 import pandas as pd
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.evaluate.bootstrap import Estimates
-from pipelines.evaluate.corrected import seen
+from pipelines.evaluate.catalogue import PREFIX
+from pipelines.evaluate.corrected import with_seen
 from pipelines.evaluate.job import read_metrics
 from pipelines.fingerprint import ModelKey
 from pipelines.ledger import Ledger
 from pipelines.stage import span
 from pipelines.tables import Warehouse, on_days
 
-DAYS_SHOWN = 60
+DAYS_SHOWN, VERSIONS_SEARCHED = 60, 10
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Subject:
     def metrics(self) -> Estimates:
         if not (self.model and self.warehouse.exists("metrics")):
             return {}
-        return read_metrics(self.warehouse, self.day, self.model.model_id)
+        return read_metrics(self.warehouse, self.day)
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -76,6 +82,16 @@ class Subject:
         return rows.assign(name=rows.method + " on " + rows.backbone if is_mixed else rows.method)
 
     @cached_property
+    def compared_by(self) -> pd.DataFrame:
+        """The rows of `comparisons` for the most telling measure that they have."""
+        rows, recall = self.comparisons, f"{PREFIX}recall@{self.config.recommend.length}"
+        measures = product(("uniform", "all"), ("auc", recall)) if len(rows) else ()
+        each = (
+            rows[(rows["slice"] == name) & (rows.metric == metric)] for name, metric in measures
+        )
+        return next(filter(len, each), pd.DataFrame())
+
+    @cached_property
     def positions(self) -> pd.DataFrame:
         rows = self.small("position_stats")
         return rows.set_index("position").sort_index() if len(rows) > 1 else pd.DataFrame()
@@ -90,9 +106,19 @@ class Subject:
         return found.toArrow().to_pandas().sort_values("impressions", ascending=False)
 
     def with_seen(self, rows: DataFrame) -> DataFrame:
-        curve = {} if self.positions.empty else self.positions.examination.to_dict()
-        return rows.withColumn("seen", seen(curve, self.config.stats))
+        return with_seen(rows, self.positions.reset_index().to_dict("records"), self.config.stats)
 
     @cached_property
     def predictions(self) -> DataFrame:
         return self.with_seen(self.daily("predictions"))
+
+    def replaced_predictions(self, models: Collection[str]) -> DataFrame | None:
+        """The day's, by one of those models, if a recent version of the table still has them."""
+        if not any(day == self.day and m.model_id in models for day, m in self.ledger.published):
+            return None
+        for version in range(self.warehouse.version("predictions"))[::-1][:VERSIONS_SEARCHED]:
+            with suppress(PySparkException, Py4JJavaError):  # its files were vacuumed
+                rows = self.warehouse.read("predictions", version).where(on_days([self.day]))
+                if any(row.model_id in models for row in rows.take(1)):
+                    return self.with_seen(rows)
+        return None

@@ -55,7 +55,8 @@ def validation_against_uniform(subject: Subject) -> Section | None:
             axes.plot(own.validation_auc, own.value, "o", markersize=6, label=method)
         axes.set(xlabel="validation AUC", ylabel="uniform AUC", title="Each model and day")
         axes.margins(0.2)
-        axes.legend()
+        axes.locator_params("x", nbins=4)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     text = (
         "Validation rows are as biased as the training rows, and the position helps to predict "
         "them. Only the uniform rows show how well the score ranks what users like."
@@ -64,9 +65,11 @@ def validation_against_uniform(subject: Subject) -> Section | None:
 
 
 def tuning(subject: Subject) -> Section | None:
-    """Of the day's longest search."""
+    """Of the day's longest search, for the config's method if it has one."""
     if (trials := subject.small("trials")).empty:
         return None
+    if (trials.method == subject.config.train.method).any():
+        trials = trials[trials.method == subject.config.train.method]
     trials = trials[trials.study == trials.study.mode()[0]].dropna(subset="validation_logloss")
     tried = pd.DataFrame(list(trials.parameters.map(json.loads)), trials.index)
     if tried.empty:
@@ -79,10 +82,12 @@ def tuning(subject: Subject) -> Section | None:
         for untuned in loss[trials.number == 0]:
             axes.axhline(untuned, linestyle="--", color=GREY)
         axes.set(title=name, xscale="linear" if name.endswith("_share") else "log")
-        axes.xaxis.set_major_formatter("{x:g}")
+        if tried[name].nunique() <= 4:
+            axes.set_xticks(tried[name].dropna().unique())
+        axes.xaxis.set_major_formatter("{x:.2g}")
         axes.xaxis.set_minor_formatter("")
     text = (
         f"Validation log loss of {len(trials)} trials of {trials.method.iloc[0]}, by each setting. "
-        "The dashed line is the config before tuning, and a better trial, if the best, is orange."
+        "The dashed line is the config before tuning. If a trial beat it, the best is orange."
     )
     return Section("Tuning sensitivity", text, figure)

@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from dib_serving.scorer import FORMAT, MANIFEST, MODEL, TIME
-from pipelines import nightly, storage
+from pipelines import nightly, s3, storage
 from pipelines.building import build, steps_of
 from pipelines.config import Config
 from pipelines.console import activity
@@ -38,6 +38,7 @@ EXPORT = Stage(
 def export(config: Config, day: date, out: str | None = None) -> str:
     """Returns the model's folder, within `out`. Only a model that has passed its audits is in
     service, so nothing is trained."""
+    s3.connect(config.spark, [out or ""])
     stages = nightly.leading_to("stats", config)
     with surveying(config, stages, day) as survey:
         plan, model = Plan(nightly.STAGES, config, survey.facts, []), survey.ledger.in_service(day)

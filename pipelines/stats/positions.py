@@ -34,6 +34,7 @@ SCHEMA = pa.schema(
         "clicks": pa.int64(),
         "examination": pa.float64(),
         "examination_ranked": pa.float64(),
+        "examination_error": pa.float64(),
     }
 )
 COUNTED = ("event_date", "position", "label", "click_time")
@@ -99,10 +100,10 @@ def estimate(day: date, found: pd.DataFrame) -> list[dict]:
 
     # Each estimate is the prior of the next, whose strata are cleaner and scarcer.
     free, trend = covariances(len(positions))
-    by_rate = refine(np.ones(len(positions)), matrix("ranked"), 16 * free + 100 * trend)
-    by_item = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
-    ranked = refine(by_item, matrix("pair"), free / 1000 + trend, may_be_right=True)
-    best = refine(
+    by_rate, _ = refine(np.ones(len(positions)), matrix("ranked"), 16 * free + 100 * trend)
+    by_item, sampling = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
+    ranked, _ = refine(by_item, matrix("pair"), free / 1000 + trend, may_be_right=True)
+    best, confounding = refine(
         by_item, matrix("pair") + matrix("uniform"), free / 1000 + trend, may_be_right=True
     )
     columns = (
@@ -112,6 +113,7 @@ def estimate(day: date, found: pd.DataFrame) -> list[dict]:
         totals.c,
         best.tolist(),
         ranked.tolist(),
+        np.sqrt(sampling + confounding).tolist(),
     )
     return [dict(zip(SCHEMA.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
@@ -126,8 +128,11 @@ def covariances(count: int) -> tuple[Array, Array]:
     return np.eye(count), TREND_SPREAD**2 * shapes @ shapes.T
 
 
-def refine(prior: Array, flow: Array, covariance: Array, may_be_right: bool = False) -> Array:
-    """The most probable examination, with the first position's at 1, by Newton's method.
+def refine(
+    prior: Array, flow: Array, covariance: Array, may_be_right: bool = False
+) -> tuple[Array, Array]:
+    """The most probable examination, with the first position's at 1, by Newton's method, and the
+    posterior variance of its log.
 
     `flow[p, q]` counts p's wins over q in a Bradley-Terry model, doubled since a stratum of two
     rows gives its click half a flow. The log of the result is normal around the log of `prior`.
@@ -145,8 +150,11 @@ def refine(prior: Array, flow: Array, covariance: Array, may_be_right: bool = Fa
         gap += change / max(np.abs(change).max(), 1)
         if np.abs(change).max() < 1e-9:
             break
+    narrowing, is_wrong = np.eye(len(prior)) + hessian @ covariance, 1.0
     if may_be_right:
-        _, complexity = np.linalg.slogdet(np.eye(len(prior)) + hessian @ covariance)
-        log_bayes_factor = (pull @ gap - complexity) / 2
-        gap *= (1 + np.tanh(log_bayes_factor / 2)) / 2
-    return prior * np.exp(gap - gap[0])
+        log_bayes_factor = (pull @ gap - np.linalg.slogdet(narrowing)[1]) / 2
+        is_wrong = (1 + np.tanh(log_bayes_factor / 2)) / 2
+    posterior, taken = covariance @ np.linalg.inv(narrowing), gap * is_wrong
+    spread = (posterior.diagonal() - 2 * posterior[0] + posterior[0, 0]).clip(0)
+    variance = is_wrong * (spread + (1 - is_wrong) * (gap - gap[0]) ** 2)
+    return prior * np.exp(taken - taken[0]), variance

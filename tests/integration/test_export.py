@@ -38,7 +38,7 @@ def test_onnx_gives_the_models_scores(tmp_path, settings):
 
 
 def test_serving_computes_what_training_did_for_every_kind_of_field(spark, tmp_path):
-    log = click_log()
+    log = click_log().assign(is_new=lambda rows: rows.price > 1)
     today = log.index[log.time.dt.date == DAY]
     # An item that only its dimension knows, and a user and an item that nothing does.
     log.loc[today[:3], "item"], log.loc[today[3:6], "user"] = [20, 20, 21], 99
@@ -47,10 +47,10 @@ def test_serving_computes_what_training_did_for_every_kind_of_field(spark, tmp_p
     (tmp_path / "makers.csv").write_text("maker,country\n0,SE\n1,NA\n")
     (tmp_path / "devices.csv").write_text("device,inches\nphone,6.1\ntablet,11\n")
     fields = {
-        "categorical": ["country"],
+        "categorical": ["country", "is_new"],
         "numeric": ["price", "inches"],
         "multi": ["tags"],
-        "crosses": [["device", "maker"], ["inches", "hour_of_day"]],
+        "crosses": [["device", "maker"], ["inches", "hour_of_day"], ["is_new", "device"]],
         "time": ["hour_of_day", "day_of_week"],
         "counters": [["user", "maker"], ["item", "device"], "maker", "hour_of_day"],
         "counter_windows": [2],

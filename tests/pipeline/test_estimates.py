@@ -132,7 +132,7 @@ def test_position_corrected_metrics_equal_their_definitions(spark):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"slate": np.arange(800).repeat(4), "position": np.tile([1, 2, 3, 4], 800)})
     rows = rows.assign(user_id=(rows.slate // 2).astype(str), score=rng.random(3200))
-    rows = rows.assign(event_time=rows.slate % 2, seen=1 / rows.position)
+    rows = rows.assign(event_time=rows.slate % 2, seen=1 / rows.position, doubt=0.0)
     rows["label"] = (rng.random(3200) < rows.score * rows.seen).astype(int)
     liked, frame = rows.label / rows.seen, events(spark, rows)
 
@@ -146,6 +146,13 @@ def test_position_corrected_metrics_equal_their_definitions(spark):
     reordered = on_slates(frame, len(rows))["ips"]
     assert reordered.value == pytest.approx((liked / place).mean())
     assert reordered.low < (rows.score / place).mean() < reordered.high
+    # An uncertain curve widens the interval by what a tilt of one standard error would change.
+    doubted = on_slates(events(spark, rows.assign(doubt=np.log(rows.position) / 5)), len(rows))[
+        "ips"
+    ]
+    shift = (liked / place * np.log(place / rows.position) / 5).mean()
+    width = np.hypot(reordered.high - reordered.low, 2 * 1.96 * shift)
+    assert doubted.high - doubted.low == pytest.approx(width, rel=0.08)
 
 
 def test_intervals_by_user_cover_the_truth_95_times_in_100():

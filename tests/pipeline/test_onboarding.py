@@ -31,7 +31,7 @@ def test_a_strangers_files_get_a_config_that_passes_the_check(tmp_path, capsys):
         time=(log.time + pd.Timedelta(days=20)).dt.strftime("%d.%m.%Y %H:%M:%S"),
         seconds=(rng.random(len(log)) + 2 * log.click).round(2),
         paid=log.click * (rng.random(len(log)) < 0.1),
-        is_like=rng.integers(2, size=len(log)),
+        isLiked=rng.integers(2, size=len(log)),
         token=[f"t{n}" for n in log.index],
         click=log.click.map({0: "no", 1: "yes"}),
     ).rename(columns={"user": "Customer-ID", "item": "SKU", "time": "Shown At", "device": "no"})
@@ -75,6 +75,22 @@ def test_what_is_unclear_is_named_with_its_flag(tmp_path, capsys):
     config = init(tmp_path, log, "--item", "AD ID", "--time-format", "dd/MM/yyyy HH:mm")
     assert config["log"] == {"path": "log.csv", "item": "ad_id", "label": "`Star Rating` > 3"}
     assert "has a single day" in capsys.readouterr().out
+
+
+def test_a_label_that_is_an_expression_still_shows_the_outcomes(tmp_path, capsys):
+    log = click_log(600)
+    log = log.assign(date=log.time.dt.date, signup_time=log.time, max_bid=log.price)
+    log = log.assign(stars=log.click + 1, lingered=log.click * 9)[
+        ["date", "signup_time", "item", "max_bid", "stars", "lingered"]
+    ]
+    (tmp_path / "log").mkdir()
+    for day, rows in log.rename(columns={"stars": "grade"}).groupby("date"):
+        rows.to_csv(tmp_path / f"log/{day}.csv", index=False)
+    assert init(tmp_path, tmp_path / "log", "--label", "grade") is None
+    assert "grade runs from 1 to 2" in capsys.readouterr().err
+    config = init(tmp_path, tmp_path / "log", "--label", "grade - 1")
+    assert (config["log"]["time"], config["log"]["label"]) == ("date", "grade - 1")
+    assert config["fields"] == {"categorical": [], "numeric": ["max_bid"], "multi": []}
 
 
 @pytest.mark.skipif(not KUAIRAND.exists(), reason="needs KuaiRand")

@@ -45,13 +45,12 @@ def test_the_scorer_equals_predictions_from_the_logs_values_and_the_tables(copy,
 
 def test_values_are_read_as_spark_reads_them(spark):
     texts = ["7", " 007 ", "7.0", "-3.0", "7.00", "a.0", "", "NULL", "NA", 'é\n"\\', "a, b,,1.0"]
+    texts += ["['a', 'b']", '["a,b", 2]', "[new] a,b", None]
     rng = np.random.default_rng(0)
-    numbers = rng.normal(size=len(texts)).round(3) * 10.0 ** np.arange(-5, 17, 2)
+    numbers = rng.normal(size=len(texts)).round(3) * 10.0 ** np.arange(-5, 10)
     rows = spark.createDataFrame(pd.DataFrame({"text": texts, "number": numbers}))
-    name = in_spark.identifier(F.col("text"))
-    cross = F.to_json(F.array(name, F.col("number").cast("string")))
-    for text, number, *read in rows.select(
-        "*", name, in_spark.items(F.col("text")), cross
-    ).collect():
-        own = values.identifier(text)
-        assert [own, values.items(text, ","), values.crossed([own, number])] == read
+    read = in_spark.identifier(F.col("text")), F.col("number"), in_spark.items(F.col("text"))
+    cross = F.to_json(F.array(*(part.cast("string") for part in read)))
+    for text, number, theirs in rows.select("*", cross).collect():
+        assert values.crossed([values.identifier(text), number, values.items(text, ",")]) == theirs
+    assert values.column(np.float32([0.1]), "numeric", ",").to_pylist() == [0.1]
