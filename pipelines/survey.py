@@ -71,8 +71,11 @@ def surveying(
     force: bool = False,
     is_dry: bool = False,
 ) -> Iterator[Survey]:
-    """For running `stages` up to `day`. What was learnt is stored if the block finds no fault."""
+    """For running `stages` up to `day`, or `date.max` for no day in particular. What was learnt is
+    stored if the block finds no fault."""
     # What can be refused without Spark is refused first.
+    if day == date.max and not config.log.time:
+        raise DibError("a log with no time has no days of its own; give the run's date as --to")
     check_ignored(config, declared_fields(config))
     s3.connect(config.spark, s3.locations(config))
     for stage in stages:

@@ -87,8 +87,6 @@ def abtest(
     shares: Mapping[str, float] | None = None,
 ) -> Readout:
     """Ingests the days from `first` to `last`, both included; by default all."""
-    if not (config.log.time or last):
-        raise DibError("a log with no time has no days of its own; give the run's date as --to")
     if first and last:
         days_between(first, last)
     stages, name = nightly.leading_to("ingest", config), stored(arm)

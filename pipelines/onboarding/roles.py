@@ -174,9 +174,10 @@ def is_time(sample: Sample, name: str) -> bool:
 
 
 def find_time(sample: Sample) -> str:
-    filled = (name for name in sample.names if sample.text[name].notna().mean() > MOSTLY)
+    filled = [name for name in sample.names if sample.text[name].notna().mean() > MOSTLY]
     found = [name for name in filled if is_time(sample, name)]
-    if len(found := named("time", found) or found) > 1:
+    unreadable = [name for name in filled if name.replace("_", "") in NAMES["time"][0]]
+    if len(found := named("time", found) or found or unreadable) > 1:
         raise undecided("time", found)
     return found[0] if found else ""
 
@@ -193,7 +194,10 @@ def read_times(sample: Sample, name: str, pattern: str | None) -> tuple[str, pd.
     )
     counts, shown = read.count(), f"{name} has times like {next(iter(example), '')!r:.60}"
     if counts.max() <= MOSTLY * len(example):
-        raise DibError(f"{shown}; give their Spark pattern with --time-format, as dd/MM/yyyy HH:mm")
+        raise DibError(
+            f"{shown}; give their Spark pattern with --time-format, as dd/MM/yyyy HH:mm, "
+            "or give --time an expression, or none"
+        )
     first, *others = counts.index[counts == counts.max()]
     if not all(read[first].equals(read[other]) for other in others):
         raise DibError(

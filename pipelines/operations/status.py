@@ -41,8 +41,6 @@ class Status(NamedTuple):
 
 def status(config: Config, first: date | None, last: date | None) -> Status:
     """By default, of the last days that the log or the warehouse has."""
-    if not (config.log.time or last):
-        raise DibError("a log with no time has no days of its own; give the run's date as --to")
     if first and last:
         days_between(first, last)
     stages = [stage for stage in STAGES if stage.applies(config)]

@@ -14,6 +14,7 @@ from pipelines.report.subject import Subject
 
 VERBS = {"better": "is better than", "worse": "is worse than", "tie": "cannot be told apart from"}
 BIASED = " at predicting the log, bias included"
+FLATTERED = " A personal ranker makes this an overestimate."
 POLICIES = {
     ("reordered", "ips"): "with each slate put in the model's order",
     ("lists", "doubly_robust"): "if the model's lists were shown",
@@ -112,11 +113,12 @@ def against_the_log(subject: Subject) -> Iterator[Finding]:
             metrics[name, metric].value
             for metric in (estimator, "click_rate", "effective_rows", "clipped_share")
         )
+        is_guessed = name == "lists" and "estimated" in (lift.note or "")
         yield Finding(
             f"The model's {what} {VERBS[word_for(lift)]} the logged one",
             f"Click rate {own:.4f} against {logged:.4f}, {policy}",
             f"{lift_told(lift)}, with {rows:,.0f} effective rows "
-            f"and {cut:.1%} of the weights clipped.",
+            f"and {cut:.1%} of the weights clipped." + FLATTERED * is_guessed,
             word_for(lift),
         )
 

@@ -26,7 +26,8 @@ def run(*command, cwd, status=0, **environment):
 def installed_files(venv):
     (site,) = venv.glob("lib/python*/site-packages")
     (info,) = site.glob("dib-*.dist-info")
-    code = [*site.glob("dib_model/**/*"), *site.glob("pipelines/**/*")]
+    packages = ("dib", "dib_model", "dib_serving", "pipelines")
+    code = [path for package in packages for path in site.glob(f"{package}/**/*")]
     files = [*code, info / "METADATA", venv / "bin/dib"]
     return {f: f.read_bytes() for f in files if f.is_file() and f.suffix != ".pyc"}
 

@@ -72,6 +72,9 @@ def test_what_is_unclear_is_named_with_its_flag(tmp_path, capsys):
     error = capsys.readouterr().err
     assert "the item could be ad_id, creative_id; name it with --item" in error
     assert "day and month could be swapped; give --time-format" in error
+    (tmp_path / "sheet.csv").write_text("item,click,time\na,1,46092.33\n")
+    assert init(tmp_path, tmp_path / "sheet.csv") is None
+    assert "time has times like '46092.33'" in capsys.readouterr().err
     config = init(tmp_path, log, "--item", "AD ID", "--time-format", "dd/MM/yyyy HH:mm")
     assert config["log"] == {"path": "log.csv", "item": "ad_id", "label": "`Star Rating` > 3"}
     assert "has a single day" in capsys.readouterr().out
