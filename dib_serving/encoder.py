@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -120,6 +120,11 @@ class Encoder:
         for first in range(0, len(rows), TRANSPOSED_ROWS):
             ids[first : first + TRANSPOSED_ROWS] = slots[:, first : first + TRANSPOSED_ROWS].T
         return ids
+
+    def codes(self, ids: NDArray) -> NDArray[np.int64]:
+        """From `ids` to [rows, fields]: each value's row within its field. Of a list, the first."""
+        first_slots = list(accumulate(self.widths, initial=0))[:-1]
+        return ids[:, first_slots] - np.array(self.layout.offsets[:-1], np.int64)
 
     def position_codes(self, column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
         """A position that training never saw is taken as the nearest one above it on the page."""

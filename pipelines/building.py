@@ -44,6 +44,11 @@ def to_build(run: Run, stage: Stage, days: Collection[date], force: bool) -> lis
     return sorted(d for d in days if d not in kept and (force or not run.is_current(stage.name, d)))
 
 
+def build_needed(run: Run, stages: Sequence[Stage], force: bool = False) -> None:
+    """All that the plan needs of these stages and lacks; with `force`, anew."""
+    build(run, stages, steps_of(run, stages, force), force)
+
+
 def build(run: Run, stages: Sequence[Stage], steps: Sequence[Step], force: bool) -> None:
     """A day whose model or audit fails holds up no other day, as in nightly runs."""
     for stage in stages:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from pipelines.building import build, steps_of
+from pipelines.building import build_needed
 from pipelines.config import Config
 from pipelines.errors import DibError
 from pipelines.evaluate import job as evaluate
@@ -94,7 +94,7 @@ def run(config: Config, day: date, until: str = "evaluate", force: bool = False)
     with surveying(config, stages, day, force) as survey:
         this = planned(survey, config, stages, [day])
         require_rows(this.plan, day, stages)
-    build(this, stages, steps_of(this, stages, force), force)
+    build_needed(this, stages, force)
     return this
 
 

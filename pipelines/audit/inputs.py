@@ -6,7 +6,6 @@ such as a news item or the weather, holds nothing back.
 
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,10 +69,9 @@ def bucket_shares(job: Job, days: Sequence[date]) -> dict[Field, NDArray]:
     row_day = np.searchsorted(np.array(days, "datetime64[D]"), np.asarray(sample["event_date"]))
 
     layout, found = encoder.layout, {}
-    ids = unpacked(sample["_ids"].to_pylist(), sum(layout.widths))
-    first_slots = list(accumulate(layout.widths, initial=0))
+    codes = encoder.codes(unpacked(sample["_ids"].to_pylist(), sum(layout.widths)))
     for n in numbers:
-        code = ids[:, first_slots[n]].astype(np.int64) - layout.offsets[n]
+        code = codes[:, n]
         spread = (code - RESERVED_ROWS) * BUCKETS // max(layout.sizes[n] - RESERVED_ROWS, 1)
         counts = np.zeros((len(days), RESERVED_ROWS + BUCKETS))
         np.add.at(

@@ -24,6 +24,11 @@ class Estimate(NamedTuple):
     high: float | None = None
     note: str | None = None
 
+    @property
+    def verdict(self) -> str:
+        """Of a gain: a tie, unless its interval leaves out zero."""
+        return "better" if (self.low or 0) > 0 else "worse" if (self.high or 0) < 0 else "tie"
+
     def spelled(self, form: str) -> str:
         if self.value is None:
             return self.note or ""

@@ -11,7 +11,7 @@ from pipelines.config.schema import Stats
 from pipelines.evaluate.bootstrap import Estimate, bucket_sums, estimate, resampled
 from pipelines.evaluate.estimators import max_weight, summary, too_thin, weighted_totals
 from pipelines.evaluate.ranking import CUTOFFS, best_first, with_own_rank
-from pipelines.stats.positions import capped
+from pipelines.stats.positions import at_position
 
 NOTE = "estimated examination"
 LEAST_EXAMINATION = 0.01
@@ -23,9 +23,7 @@ def with_seen(rows: DataFrame, position_stats: Sequence[Mapping], settings: Stat
 
     def looked_up(name: str, otherwise: float) -> Column:
         known = {row["position"]: row[name] for row in position_stats if pd.notna(row.get(name))}
-        pairs = ({-1: otherwise} | known).items()
-        by_position = F.create_map(*(F.lit(part) for pair in pairs for part in pair))
-        return F.coalesce(by_position[capped(settings)], F.lit(otherwise))
+        return at_position(known, otherwise, settings)
 
     seen = F.greatest(looked_up("examination", 1.0), F.lit(LEAST_EXAMINATION))
     return rows.withColumns({"seen": seen, "doubt": looked_up("examination_error", 0.0)})

@@ -13,7 +13,7 @@ from rich.text import Text
 from scipy.stats import chisquare
 
 from pipelines import nightly
-from pipelines.building import build, steps_of
+from pipelines.building import build_needed
 from pipelines.config import Config
 from pipelines.errors import DibError, suggest
 from pipelines.evaluate.bootstrap import Estimate, bucket_sums, estimate, resampled, unit
@@ -28,6 +28,7 @@ MAX_ARMS = 20
 CONTROLS = ("control", "baseline", "ctrl", "a", "0", "false", "off")
 MISMATCH = 0.001  # the p-value below which the split is taken as broken
 OVERALL = "overall"
+VERDICTS = {"better": "better than", "worse": "worse than", "tie": "not told apart from"}
 
 
 class Readout(NamedTuple):
@@ -50,32 +51,25 @@ class Readout(NamedTuple):
             lines.append(f"{self.crossed:,} users are in more than one arm, which blurs the lift")
         if self.unassigned:
             lines.append(f"{self.unassigned:,} rows have no arm, and are left out")
-        for row in self.lifts[
-            (self.lifts.day == OVERALL) & (self.lifts.arm != self.control)
-        ].itertuples():
-            word = (
-                "better than"
-                if row.low > 0
-                else "worse than"
-                if row.high < 0
-                else "not told apart from"
-            )
-            lines.append(
-                f"{row.arm} is {word} {self.control}: {spelled(row) or 'no lift is defined'}"
-            )
+        overall = self.lifts[(self.lifts.day == OVERALL) & (self.lifts.arm != self.control)]
+        for row in overall.itertuples():
+            lift = lift_of(row)
+            told = lift.spelled("+.1%") or "no lift is defined"
+            lines.append(f"{row.arm} is {VERDICTS[lift.verdict]} {self.control}: {told}")
         return lines
 
     def table(self) -> Table:
         table = Table("day", "arm", "rows", "click rate", "lift (95% interval)", box=box.MARKDOWN)
         for row in self.lifts.itertuples():
-            cells = row.day, row.arm, f"{row.rows:,}", f"{row.click_rate:.4f}", spelled(row)
+            lift = lift_of(row).spelled("+.1%")
+            cells = row.day, row.arm, f"{row.rows:,}", f"{row.click_rate:.4f}", lift
             table.add_row(*map(Text, cells))
         return table
 
 
-def spelled(row: NamedTuple) -> str:
+def lift_of(row: NamedTuple) -> Estimate:
     *_, lift, low, high = (None if pd.isna(value) else value for value in row)
-    return Estimate(lift, low, high).spelled("+.1%")
+    return Estimate(lift, low, high)
 
 
 def abtest(
@@ -99,7 +93,7 @@ def abtest(
         raise DibError(f"no rows lie between --from and --to; {nightly.coverage(plan)}")
     plan.aim_at(["ingest"], days)
     run = Run(**vars(survey), plan=plan)
-    build(run, stages, steps_of(run, stages, force=False), force=False)
+    build_needed(run, stages)
     events = run.warehouse.read("events").where(on_days(days))
     value = identifier(F.col(name)) if name in events.columns else F.lit(None).cast("string")
     day = F.col("event_date").cast("string") if config.log.time else F.lit(OVERALL)

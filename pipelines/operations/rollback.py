@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import date
 
-from pipelines.building import build, steps_of
+from pipelines.building import build_needed
 from pipelines.config import Config
 from pipelines.config.schema import Audit
 from pipelines.console import say
@@ -50,7 +50,7 @@ def rollback(config: Config, day: date, model_id: str | None = None) -> None:
     for name in (stage.name for stage in stages if stage.uses_model):
         plan.aim_at([name], lacking | (ledger.days(name).keys() & days))
     run = Run(**vars(replace(survey, facts=facts)), plan=plan)
-    build(run, stages, steps_of(run, stages, force=False), force=False)
+    build_needed(run, stages)
     say(f"{target.model_id} now serves {stretches(days)}, in place of {current.model_id}")
     if "recommend" not in names and (kept := ledger.days("recommend").keys() & days):
         say(f"the lists of {stretches(kept)} stay as they were, since recommend.k is 0", "warning")

@@ -91,11 +91,11 @@ def against_plain(subject: Subject) -> Iterator[Finding]:
         return
     gain = estimate(own.ips / other.ips - 1, lift.note)
     yield Finding(
-        f"The debiased model {VERBS[word_for(gain)]} the plain one",
+        f"The debiased model {VERBS[gain.verdict]} the plain one",
         f"Click rate {own.ips[0]:.4f} against {other.ips[0]:.4f}, "
         "with each slate put in each model's order",
         f"{lift_told(gain)}.",
-        word_for(gain),
+        gain.verdict,
     )
 
 
@@ -115,13 +115,9 @@ def against_the_log(subject: Subject) -> Iterator[Finding]:
         )
         is_guessed = name == "lists" and "estimated" in (lift.note or "")
         yield Finding(
-            f"The model's {what} {VERBS[word_for(lift)]} the logged one",
+            f"The model's {what} {VERBS[lift.verdict]} the logged one",
             f"Click rate {own:.4f} against {logged:.4f}, {policy}",
             f"{lift_told(lift)}, with {rows:,.0f} effective rows "
             f"and {cut:.1%} of the weights clipped." + FLATTERED * is_guessed,
-            word_for(lift),
+            lift.verdict,
         )
-
-
-def word_for(gain: Estimate) -> str:
-    return "better" if (gain.low or 0) > 0 else "worse" if (gain.high or 0) < 0 else "tie"

@@ -1,7 +1,7 @@
 """Sections on what the model's embeddings hold, and on where the log's bias lies."""
 
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ class Inside:
     rows: pd.DataFrame  # a sample of the day's: `_seen` and `uniform`
     ids: np.ndarray  # theirs, [rows, slots]
 
-    @property
+    @cached_property
     def parts(self) -> dict[str, torch.Tensor]:
         """The items' embeddings: what is served, and for DIB the rest."""
         whole, z = self.model.table.weight[self.items.row.tolist()], self.served_dims
@@ -44,12 +44,10 @@ class Inside:
     def served_dims(self) -> int:
         return sum(self.model.block_dims(served_only=True))
 
-    @property
+    @cached_property
     def codes(self) -> pd.DataFrame:
         """Each field's value in the sampled rows. Of a list, the first counts."""
-        layout = self.encoder.layout
-        first = list(accumulate(layout.widths, initial=0))[:-1]
-        return pd.DataFrame(self.ids[:, first] - layout.offsets[:-1], columns=self.encoder.names())
+        return pd.DataFrame(self.encoder.codes(self.ids), columns=self.encoder.names())
 
 
 def look_inside(subject: Subject) -> Inside | None:

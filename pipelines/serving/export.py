@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dib_serving.scorer import FORMAT, MANIFEST, MODEL, TIME
 from pipelines import nightly, s3, storage
-from pipelines.building import build, steps_of
+from pipelines.building import build_needed
 from pipelines.config import Config
 from pipelines.console import activity
 from pipelines.errors import DibError
@@ -51,7 +51,7 @@ def export(config: Config, day: date, out: str | None = None) -> str:
     for name, days in inputs.items():
         plan.aim_at([name], days)
     run = Run(**vars(survey), plan=plan)
-    build(run, stages, steps_of(run, stages, force=False), force=False)
+    build_needed(run, stages)
 
     with (
         run.warehouse.claims.hold(reads=day_claims(inputs)),

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 
 from dib_model.batch import POPULARITY_FLOOR
 from pipelines.config.schema import Stats
-from pipelines.stats.positions import capped
+from pipelines.stats.positions import at_position
 
 MAX_CELLS = 500_000  # items by days that come to the driver: those of the most shown items
 POWERS = np.linspace(0, 1, 101)
@@ -29,10 +29,7 @@ def conformity(
     settings: Stats,
 ) -> float:
     """`rows` have `_popularity`, and span `days`. `item_stats` sum them up."""
-    curve = F.create_map(
-        *(F.lit(x) for pair in ({-1: 1.0} | dict(examination)).items() for x in pair)
-    )
-    seen = F.coalesce(curve[capped(settings)], F.lit(1.0)).cast("decimal(28,9)")
+    seen = at_position(examination, 1.0, settings).cast("decimal(28,9)")
     most_shown = item_stats.orderBy(F.desc("impressions"), "item_id").limit(MAX_CELLS // days)
     cells = (
         rows.join(F.broadcast(most_shown.select("item_id")), "item_id", "left_semi")

@@ -11,7 +11,7 @@ Comparing an item with itself still mixes users where the ranker is personal. On
 sights of one item do not, and nor do uniform rows, so those correct the estimate by item.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import date
 
 import numpy as np
@@ -45,6 +45,13 @@ def capped(settings: Stats) -> Column:
     """Positions beyond the limit share the last estimate."""
     position = F.col("position")
     return F.when(position > settings.max_position, settings.max_position).otherwise(position)
+
+
+def at_position(values: Mapping[int, float], otherwise: float, settings: Stats) -> Column:
+    """The value for each row's position, if it has one."""
+    pairs = ({-1: otherwise} | dict(values)).items()  # an empty map would have no type
+    by_position = F.create_map(*(F.lit(part) for pair in pairs for part in pair))
+    return F.coalesce(by_position[capped(settings)], F.lit(otherwise))
 
 
 def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -> list[dict]:

@@ -24,10 +24,13 @@ SHARDED_FROM_VALUES = 2**26  # 256 MB. A smaller table does not repay the furthe
 
 def needs_negatives(settings: Settings) -> bool:
     """Whether the log must have some."""
+    if settings.sampled_negatives:  # before the driver imports torch
+        return False
+
     from dib_model.methods.base import method_named
 
     method = method_named(settings.method)
-    return method.learns and not (method.is_pairwise or settings.sampled_negatives)
+    return method.learns and not method.is_pairwise
 
 
 @dataclass(frozen=True)
