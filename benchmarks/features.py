@@ -9,7 +9,7 @@ from benchmarks.timing import in_turn
 from benchmarks.wide_table import SETTINGS, features, scratch_warehouse, sides
 from dib_model.batch import COLUMNS
 from pipelines.train.export import encoded, export
-from pipelines.train.preparation import TRAINED_ON
+from pipelines.names import EVENT_COLUMNS
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import fit_encoder
 
@@ -25,7 +25,7 @@ def measure(rows: int, count: int, rounds: int) -> dict[str, float]:
             save_part(folder, "encoder", *encoder.dumps())
             context = {f"_{name}": F.lit(1) for name in COLUMNS}
             context |= {"_label": F.col("label"), "_key": key, "_split": F.lit("all")}
-            ids = encoded(table, TRAINED_ON, folder)
+            ids = encoded(table, EVENT_COLUMNS, folder)
             export(ids.withColumns(context), {"all": rows}, folder, ranks=2)
 
         def peer() -> None:

@@ -30,6 +30,14 @@ class Layout:
     widths: tuple[int, ...]  # slots of each field in a row of ids: more than one for a list
     sides: tuple[str, ...]  # what each field describes
     positions: int = 1  # distinct position codes; code 0 is "not known"
+    contexts: int = 1  # distinct context codes; code 0 is any context without a code of its own
+    has_ranker_score: bool = False
+    counters: tuple[int, ...] = ()  # the numbers of the fields that count earlier days' rows
+
+    @property
+    def has_order(self) -> bool:
+        """Whether the log says which of the items that it showed the ranker preferred."""
+        return self.positions > 1 or self.has_ranker_score
 
     @property
     def offsets(self) -> list[int]:
@@ -63,6 +71,11 @@ class Batch:
     clicks: Tensor  # the item's, in the window before the row's day
     popularity: Tensor  # the item's, in the period before the row's day
     own_popularity: Tensor  # in the row's own period: it knows the label, so is never served
+    context: Tensor  # context codes
+    shuffled: Tensor  # 1 if it is one of the ranker's items, in a random order
+    after_click: Tensor  # 1 if a row above it was clicked: it knows labels, so is never served
+    ranker_score: Tensor  # the share of rows that the logging ranker scored lower; 0 if not known
+    sampled: Tensor  # 1 if its item was sampled, and not shown
 
     @staticmethod
     def of(ids: Tensor, **columns: Tensor) -> Batch:
@@ -89,9 +102,24 @@ class Batch:
 
 
 COLUMNS = {
-    name: "int64" if name in ("position", "key", "item", "period") else "float32"
+    name: "int64" if name in ("position", "key", "item", "period", "context") else "float32"
     for name in list(Batch.__annotations__)[1:]
 }
+
+
+@dataclass(frozen=True)
+class LogTotals:
+    """What a model starts from. The tables are by context code, and then by position code."""
+
+    clicks: float
+    shown: Sequence[Sequence[float]]
+    after_click: Sequence[Sequence[float]]  # those of the rows shown that had a click above them
+    examination: Sequence[float]  # by position code
+    has_random_rows: bool = False
+
+    @property
+    def rows(self) -> int:
+        return round(sum(map(sum, self.shown)))
 
 
 class Rows(Protocol):

@@ -11,9 +11,10 @@ from torch import Tensor
 from dib_model.batch import Layout
 from dib_model.embedding import Shards
 from dib_model.model import Model
-from dib_model.settings import Settings
+from dib_model.settings import Settings, stored_settings
 
 TABLE = "table.weight"
+FORMAT_4_POSITIONS = "position_term.examined"  # all that it knew of attention
 
 
 def dumps(model: Model) -> tuple[str, bytes]:
@@ -38,7 +39,10 @@ def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
         state = load(weights)
     else:
         state = regrouped(weights, range(layout.offsets[-1]), TABLE.__eq__)
-    model = Model(Settings(**parts["settings"]), layout, state[TABLE])
+    model = Model(stored_settings(parts), layout, state[TABLE])
+    if model.attention and (examined := state.pop(FORMAT_4_POSITIONS, None)) is not None:
+        model.attention.take_curve(examined)
+        state |= model.attention.state_dict(prefix="attention.")
     model.load_state_dict(state)
     return model
 

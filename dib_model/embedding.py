@@ -162,7 +162,9 @@ class EmbeddingTable(nn.Module):
         self.inherited = (source >= 0).nonzero().flatten()
         for shard in range(earlier.count):
             own, theirs = earlier.places(shard, source)
-            self.weight[own] = earlier.read(shard)[theirs].to(self.weight)
+            # Sampled negatives leave a model without r, so one table may be the narrower.
+            rows = earlier.read(shard)[theirs, : self.weight.shape[1]]
+            self.weight[own, : rows.shape[1]] = rows.to(self.weight)
 
     def fill_untrained(self, use: Tensor) -> None:
         """Give sensible values to rows that training never touched: those whose `use` is zero.
@@ -212,24 +214,30 @@ class RowAdagrad:
 
     The prior costs `embedding_prior` ‖e‖² / 2 once an epoch, however often the row occurs, so a
     rare id stays near zero and a common one is free. A row pays what it owes when next touched.
+    The last `apart` dimensions learn from another loss, so they have an accumulator of their own.
     """
 
-    def __init__(self, table: EmbeddingTable, settings: Settings) -> None:
+    def __init__(self, table: EmbeddingTable, settings: Settings, apart: int = 0) -> None:
         self.table, self.settings = table, settings
-        self.squares = table.weight.new_zeros(len(table.weight))
+        dims = torch.tensor([table.weight.shape[1] - apart, apart][: 1 + bool(apart)])
+        # [parts, dim]: whether each dimension is in each part.
+        self.parts = torch.eye(len(dims)).repeat_interleave(dims, 1).to(table.weight)
+        self.means = (self.parts / self.parts.sum(1, keepdim=True)).T
+        self.squares = table.weight.new_zeros(len(table.weight), len(dims))
         self.squares[table.inherited] = TRACE_OF_USE
-        self.paid_until = torch.zeros_like(self.squares)
+        self.paid_until = table.weight.new_zeros(len(table.weight))
 
     def step(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:
         """`gradient` is of the summed loss, and zero in any dimensions that it leaves off the end.
         `epochs` is how far training has come."""
         if missing := self.table.weight.shape[1] - gradient.shape[1]:
             gradient = pad(gradient, (0, missing))
-        squares = self.squares[touched] + gradient.square().mean(1)
+        squares = self.squares[touched] + gradient.square() @ self.means
         owed = self.settings.embedding_prior * (epochs - self.paid_until[touched])
         self.squares[touched], self.paid_until[touched] = squares, epochs
         rate = (
             self.settings.embedding_learning_rate
             * (squares + self.settings.embedding_damping).rsqrt()
         )
-        self.table.update(touched, gradient * -rate[:, None], 1 / (1 + rate * owed)[:, None])
+        shrinking = 1 / (1 + rate * owed[:, None])
+        self.table.update(touched, gradient * (-rate @ self.parts), shrinking @ self.parts)

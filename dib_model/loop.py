@@ -14,6 +14,7 @@ from dib_model.collectives import Collectives
 from dib_model.course import Checkpoints, Course, Epoch
 from dib_model.graphed_step import stepper_for
 from dib_model.model import Model
+from dib_model.ranker_copy import SAMPLED_SHARE
 from dib_model.sampling import Catalogue, Sampled
 from dib_model.step import DivergedError
 from dib_model.validation import platt, validate
@@ -36,6 +37,13 @@ def with_sampled_items(
     model: Model, training: Rows, validation: Rows, collectives: Collectives
 ) -> tuple[Rows, Rows, Rows]:
     """The training and validation rows as the method learns from them, and those that judge it."""
+    if model.ranker:
+        catalogue = Catalogue([training, validation], model.layout, collectives)
+        training, latest = (
+            Sampled(rows, catalogue, 0, unshown_share=SAMPLED_SHARE)
+            for rows in (training, validation)
+        )
+        return training, latest, validation
     if not model.samples_items:
         return training, validation, validation
     method, negatives = model.method, model.settings.sampled_negatives
@@ -81,7 +89,7 @@ def fit(
             if not is_refit and checkpoints.is_due():
                 checkpoints.save(course.dumps())
             report(Progress(None if is_refit else epoch, course.rows / len(rows), best))
-        average.model.table.fill_untrained(stepper.sparse.squares)
+        average.model.table.fill_untrained(stepper.sparse.squares[:, 0])
 
     epochs = settings.epochs if model.method.learns else 1
     while len(course.history) < epochs and course.stalled < settings.patience:
@@ -98,7 +106,7 @@ def fit(
         if not label.all():
             judging, calibration = validation, platt(logit, label)
     if settings.refit and model.method.learns:
-        average.model.load_state_dict(course.best)
+        average.restart(len(latest))
         train(latest, is_refit=True)
         model.load_state_dict(average.model.state_dict())
         # The validation rows are now known to the model: good for the level, not for the slope.
@@ -115,7 +123,7 @@ def logits_and_labels(model: Model, rows: Rows, collectives: Collectives) -> tup
     pairs = []
     for batch, _ in rows.batches(2**16, seed=0, epoch=0):
         batch = batch.to(model.device)
-        pairs.append(torch.stack([model.as_shown(model.relevance(batch), batch), batch.label], 1))
+        pairs.append(torch.stack([model.logits(batch)[1], batch.label], 1))
         collectives.exchange({}, {})  # a sign of life
     logit, label = collectives.exchange({}, {"validation": torch.cat(pairs).cpu()})[0].T
     if not logit.isfinite().all():

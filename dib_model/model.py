@@ -1,18 +1,21 @@
-"""A whole model: table, backbone, exposure terms and calibration."""
+"""A whole model: table, backbone, the ranker's copy, attention and calibration."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 
 import torch
 from torch import Tensor, nn
 
+from dib_model import ranker_copy
+from dib_model.attention import STARTING_TRUST, Attention, log_popularity, logit_of_product
 from dib_model.backbones.base import Backbone, total
-from dib_model.batch import PAIR, Batch, Layout
+from dib_model.batch import PAIR, Batch, Layout, LogTotals
 from dib_model.collectives import Collectives
 from dib_model.embedding import EmbeddingTable
-from dib_model.exposure import PositionTerm, log_popularity, thinned
 from dib_model.methods.base import Outputs, cross_entropy, halves, method_named
+from dib_model.ranker_copy import RankerCopy
 from dib_model.settings import Settings
 from dib_model.sharding import ShardedTable
 
@@ -43,34 +46,49 @@ class Model(nn.Module):
         self.method = method = method_named(settings.method)(settings, layout)
         self.samples_items = method.in_pairs or settings.sampled_negatives > 0
         self.is_pointwise = method.learns and not method.is_pairwise
-        self.conformity = settings.conformity if self.is_pointwise else method.popularity_weight
-        self.dim = sum(method.blocks)
+        conformity = settings.conformity if settings.debiases else 0
+        self.conformity = conformity if self.is_pointwise else method.popularity_weight
+        # With sampled negatives z itself learns what is shown, and r would add nothing.
+        has_copy = method.copies_ranker and not settings.sampled_negatives
+        self.dim = sum(method.blocks) + settings.ranker_dim * has_copy
         backbone = import_module(f"dib_model.backbones.{settings.backbone}").BACKBONE
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self.backbone: Backbone = backbone(settings, layout, method.blocks)
+            self.ranker = RankerCopy(settings, layout) if has_copy else None
             if table is None:
                 table = EmbeddingTable.initial_weight(layout, self.dim, owners.rank, owners.size)
         self.table = (ShardedTable if owners.size > 1 else EmbeddingTable)(layout, table, owners)
         fitting = SLICE_VALUES // (len(layout.sizes) * self.dim)
         self.cached_rows = 2 ** int(math.log2(min(max(fitting, 128), 2048)))
-        has_positions = settings.position_term and layout.positions > 1
-        self.position_term = PositionTerm(layout.positions) if has_positions else None
+        has_places = layout.positions > 1 or layout.contexts > 1
+        has_attention = has_places and settings.position_term and settings.debiases
+        self.attention = Attention(layout) if has_attention else None
         self.register_buffer("base_logit", torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0], dtype=torch.float64))
         self.register_buffer("is_pair_slot", torch.tensor(layout.slots_of(PAIR)), persistent=False)
         self.register_buffer("unseen", torch.tensor(layout.unseen).int(), persistent=False)
 
-    def start_from(self, shown: Tensor, clicks: float, examination: Tensor) -> None:
-        """Begin at the log's rates. `shown` and `examination` are by position code."""
-        if self.position_term is None:
-            examination = torch.ones_like(examination)
-        else:
-            examination = examination / examination.max()
-            self.position_term.start_from(examination)
+    def start_from(self, totals: LogTotals) -> None:
+        """Begin at the log's rates."""
+        shown = examined = torch.Tensor(totals.shown)
+        if self.attention:
+            curve, after_click = torch.Tensor(totals.examination), torch.Tensor(totals.after_click)
+            self.attention.start_from(curve, shown, after_click)
+            examined = shown * self.attention.log_examination().detach().exp()
+        if self.ranker:
+            self.ranker.start_from(totals)
         if self.is_pointwise:
-            rows = shown @ examination + clicks * self.settings.sampled_negatives
-            self.base_logit.copy_(((clicks + 0.5) / (rows + 1)).clamp(max=0.95).logit())
+            rows = examined.sum() + totals.clicks * self.settings.sampled_negatives
+            rate = ((totals.clicks + 0.5) / (rows + 1)).clamp(max=0.95)
+            self.base_logit.copy_(rate.logit())
+            if self.attention and self.layout.positions > 1:
+                self.attention.usual_trust.copy_((STARTING_TRUST * rate).logit())
+
+    @property
+    def term_weights(self) -> dict[str, float]:
+        """The name and weight of each of `terms`, in their order."""
+        return self.method.weights | ({ranker_copy.TERM: 1.0} if self.ranker else {})
 
     @property
     def device(self) -> torch.device:
@@ -87,7 +105,8 @@ class Model(nn.Module):
         """Of each block that all passes read, or the served pass alone."""
         method = self.method
         is_cut = served_only and method.has_light_terms
-        return list(method.blocks[: len(method.passes[0]) if is_cut else None])
+        own = method.blocks[: len(method.passes[0]) if is_cut else None]
+        return [*own, *([self.ranker.dim] if self.ranker else [])]
 
     def blocks(self, ids: Tensor, served_only: bool = False) -> list[Tensor]:
         """[rows, fields, block's dim] for each block."""
@@ -104,12 +123,14 @@ class Model(nn.Module):
 
     def as_shown(self, logit: Tensor, batch: Batch) -> Tensor:
         """The logit of a click among the rows that training keeps, before calibration."""
-        noticed = [self.position_term(batch.position)] if self.position_term else []
+        noticed = [self.attention.log_examined(batch)] if self.attention else []
         if self.conformity:
             noticed.append(self.conformity * log_popularity(batch.popularity))
         if not self.is_pointwise:
             return total([self.method.score(logit).clamp(min=1e-30).log(), *noticed])
-        shown = thinned(logit, total(noticed)) if noticed else logit
+        if self.attention:
+            logit = self.attention.with_trust(logit, batch)
+        shown = logit_of_product(logit, total(noticed)) if noticed else logit
         return shown - math.log(self.settings.negative_share)
 
     def terms(self, blocks: Sequence[Tensor], batch: Batch, served_only: bool) -> Sequence[Tensor]:
@@ -118,29 +139,54 @@ class Model(nn.Module):
         passes = method.passes[:1] if served_only else method.passes
         logits = self.backbone(method.as_trained(blocks, batch), passes).to(self.base_logit)
         logits = logits + (method.offset(blocks, batch) + self.base_logit)
+        if self.ranker:
+            vectors = self.ranker.vectors(blocks[-1]).to(logits)
+            parts = self.ranker.parts(vectors)
+            g, copied = parts.sum(1), (parts.detach() * self.ranker.weights).sum(1)
+            shown = self.as_shown(logits[0] + copied + self.ranker.selection(g, batch), batch)
+            # An item that was sampled for r alone says nothing about clicks.
+            clicks = cross_entropy(shown, batch.label) * (1 - batch.sampled)
+            return [clicks, self.ranker.loss(vectors, g, batch)]
         if served_only:
             return [cross_entropy(self.as_shown(logits[0], batch), batch.label)]
         prior = self.as_shown(self.base_logit.expand(len(batch)), batch).detach()
         if self.is_pointwise:
             return method.terms(Outputs(self.as_shown(logits, batch), prior, blocks), batch)
         terms = method.terms(Outputs(logits, prior, blocks), batch)
-        if self.position_term is None:
+        if self.attention is None:
             return terms
         # With no rows but clicks, one in a place that is rarely examined stands for several.
-        examined = self.position_term(halves(batch.position)[0]).detach().exp()
+        examined = halves(self.attention.log_examined(batch))[0].detach().exp()
         return [term / examined.clamp(min=1 / MAX_CLICK_WEIGHT) for term in terms]
 
-    @torch.no_grad()
     def relevance(self, batch: Batch) -> Tensor:
-        """[rows]: the logit of the unbiased component alone."""
-        method, logit = self.method, self.base_logit.new_zeros(len(batch))
+        """[rows]: the logit that is served, which nothing about how the row was shown reaches."""
+        return self.logits(batch)[0]
+
+    @torch.no_grad()
+    def logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each row's `relevance`, and the logit of a click as it was shown, before calibration.
+
+        Neither reads the clicks on the row's page, or the logging ranker's score.
+        """
+        method, (logit, g) = self.method, self.base_logit.new_zeros(2, len(batch))
         self.table.fetch(ids := self.visible(batch.ids), sum(self.block_dims(served_only=True)))
         for rows in self.slices(len(batch)):
             part, blocks = batch[rows], self.blocks(ids[rows], served_only=True)
             if method.learns:
                 logit[rows] = self.backbone(blocks, method.passes[:1])[0]
             logit[rows] += method.offset(blocks, part)
-        return logit + self.base_logit
+            if self.ranker:
+                parts = self.ranker.parts(self.ranker.vectors(blocks[-1]))
+                g[rows] = parts.sum(1)
+                logit[rows] += parts @ self.ranker.weights
+        logit = chosen = logit + self.base_logit
+        if self.ranker:
+            batch = replace(batch, ranker_score=torch.zeros_like(batch.ranker_score))
+            chosen = logit + self.ranker.selection(g, batch)
+        if self.attention:
+            batch = replace(batch, after_click=self.attention.expected_after_click(batch))
+        return logit, self.as_shown(chosen, batch)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -150,7 +196,7 @@ class Model(nn.Module):
         rows = len(batch)
         whole = torch.arange(rows + -rows % self.slice_rows, device=self.device)
         batch = batch[whole.clamp(max=rows - 1)]
-        logit = self.relevance(batch)
+        logit, shown = self.logits(batch)
         slope, intercept = self.calibration
-        shown = slope * self.as_shown(logit, batch).double() + intercept
+        shown = slope * shown.double() + intercept
         return self.method.score(logit.double())[:rows], shown.sigmoid()[:rows]

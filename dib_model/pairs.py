@@ -70,10 +70,20 @@ class Pairs:
         blocks = self.model.blocks(items.ids)
         factors = self._factors_of(blocks, self.is_item)
         offset = self.model.method.offset(blocks, items) + self.model.base_logit
+        if self.model.ranker:  # the constant that its factors leave out
+            offset = offset + self.model.ranker(torch.zeros_like(blocks[-1][:1]))
         return factors._replace(linear=factors.linear + offset)
 
     def _factors_of(self, blocks: Sequence[Tensor], kept: Tensor) -> Factors:
         """Of one side's fields, with their product among themselves moved into `linear`."""
         served = self.model.method.passes[0]
-        factors = self.model.backbone.factors([block * kept for block in blocks], served)
+        blocks = [block * kept for block in blocks]
+        factors = self.model.backbone.factors(blocks, served)
+        if self.model.ranker:
+            copied = self.model.ranker.factors(blocks[-1])
+            factors = factors._replace(
+                left=torch.cat([factors.left, copied.left], 1),
+                right=torch.cat([factors.right, copied.right], 1),
+                linear=factors.linear + copied.linear,
+            )
         return factors._replace(linear=factors.linear + vecdot(factors.left, factors.right))

@@ -68,6 +68,7 @@ class Catalogue:
             ids=rows.ids.index_copy(1, self.slots, last.ids),
             label=torch.zeros_like(rows.label),
             propensity=torch.ones_like(rows.propensity),
+            sampled=torch.ones_like(rows.sampled),
             key=key,
             item=last.item,
             clicks=last.clicks,
@@ -85,6 +86,7 @@ class Sampled:
     negatives: int  # sampled rows to add for each click
     only_clicks: bool = False
     in_pairs: bool = False  # each row is followed by a sampled one
+    unshown_share: float = 0  # of the rows, which get a sampled item for the ranker's copy
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -99,6 +101,9 @@ class Sampled:
             else:
                 drawn = (self.catalogue.draw(copy, salt) for copy in copies)
                 batch = Batch.joined([clicks if self.only_clicks else batch, *drawn])
+            if self.unshown_share:
+                is_chosen = mixed(batch.key, ~salt) < self.unshown_share * 2**63
+                batch = Batch.joined([batch, self.catalogue.draw(batch[is_chosen], salt)])
             if self.in_pairs:
                 both = Batch.joined([batch, self.catalogue.draw(batch, salt)])
                 batch = both[torch.arange(len(both)).view(2, -1).T.flatten()]

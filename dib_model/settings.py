@@ -36,6 +36,7 @@ class Settings:
     sampled_negatives: int = bounded(0, ge=0, le=100)
     negative_share: float = bounded(1.0, gt=0, le=1)
 
+    ranker_dim: int = bounded(8, ge=1, le=1024)
     z_share: float = bounded(0.75, gt=0, lt=1)
     shared_share: float = bounded(0.25, gt=0, lt=1)
     without_terms: tuple[Literal["a", "b", "c", "d"], ...] = ()
@@ -49,9 +50,9 @@ class Settings:
     agreement: float = bounded(0.1, gt=0, le=1)
 
     learning_rate: float = bounded(4e-3, gt=0)
-    embedding_learning_rate: float = bounded(0.3, gt=0)
+    embedding_learning_rate: float = bounded(0.2, gt=0)
     embedding_damping: float = bounded(0.1, gt=0)
-    embedding_prior: float = bounded(8.0, ge=0)
+    embedding_prior: float = bounded(25.0, ge=0)
     dense_prior: float = bounded(2.0, ge=0)
     batch_size: int | None = bounded(None, ge=1, le=2**20)
     epochs: int = bounded(10, ge=1)
@@ -65,12 +66,26 @@ class Settings:
                 raise ValueError(f"{setting} must be one of {', '.join(known)}, not {name!r}")
         if self.alpha >= self.gamma:
             raise ValueError(f"alpha ({self.alpha}) must be below gamma ({self.gamma})")
+        if self.method == "dib" and set(self.without_terms) - {"d"}:
+            raise ValueError("without_terms names terms of the paper's loss; use dib_published")
         if min(self.mlp, default=0) < 1:
             raise ValueError("mlp must list at least one layer, each of width 1 or more")
+
+    @property
+    def debiases(self) -> bool:
+        """False turns off every correction, whatever the other settings say."""
+        return self.method != "plain"
 
     def has_term(self, letter: str) -> bool:
         """Terms are lettered as in the DIB paper's equations 15 and 20."""
         return letter not in self.without_terms
+
+
+def stored_settings(description: dict[str, Any]) -> Settings:
+    """From a model's description. Up to format 4, two methods had the names that others have now."""
+    given = description["settings"]
+    renamed = {} if "ranker_dim" in given else {"dib": "dib_published", "plain": "pointwise"}
+    return Settings(**given | {"method": renamed.get(given["method"], given["method"])})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,8 +16,8 @@ from dib_model.collectives import Collectives
 from dib_model.embedding import RowAdagrad
 from dib_model.model import Model
 
-# The position term has few parameters and must settle before the embeddings absorb its effect.
-POSITION_SPEEDUP = 5
+# Attention and the weight of the ranker's copy must settle before the embeddings absorb them.
+EXPOSURE_SPEEDUP = 5
 NORM = "‖z‖²"
 ESTIMATED_FROM_ROWS = 1_000_000  # a shorter epoch is quick anyway, and averages out less noise
 LIGHT_TERMS_EVERY = 4
@@ -42,20 +42,20 @@ class Stepper:
         self.epoch_rows, self.rows_done, self.steps_done = epoch_rows, 0, 0
         self.cycle = light_terms_every(model, epoch_rows)
         settings, on_gpu = model.settings, model.device.type == "cuda"
-        self.weights = model.method.weights | {NORM: settings.beta * settings.has_term("d")}
-        groups: list[dict] = [
-            {
-                "params": list(model.backbone.parameters()),
-                "weight_decay": settings.dense_prior / epoch_rows,
-            }
-        ]
-        if model.position_term is not None:
-            rate = settings.learning_rate * POSITION_SPEEDUP
-            groups.append({"params": list(model.position_term.parameters()), "lr": rate})
+        self.weights = model.term_weights | {NORM: settings.beta * settings.has_term("d")}
+        layers = list(model.backbone.parameters())
+        exposure = list(model.attention.parameters()) if model.attention else []
+        if model.ranker:
+            layers += model.ranker.factorisation.parameters()
+            exposure += model.ranker.parameters(recurse=False)
+        groups: list[dict] = [{"params": layers, "weight_decay": settings.dense_prior / epoch_rows}]
+        if exposure:
+            rate = settings.learning_rate * EXPOSURE_SPEEDUP
+            groups.append({"params": exposure, "lr": rate, "weight_decay": 1 / epoch_rows})
         self.dense = torch.optim.Adam(
             groups, lr=settings.learning_rate, fused=True, capturable=on_gpu
         )
-        self.sparse = RowAdagrad(model.table, settings)
+        self.sparse = RowAdagrad(model.table, settings, model.ranker.dim if model.ranker else 0)
 
         # The loss terms and all dense gradients are views of one buffer: one allreduce a step.
         self.parameters = list(model.parameters())
@@ -65,7 +65,7 @@ class Stepper:
         self.sums = [self.terms, *map(Tensor.view_as, gradients, self.parameters)]
         for parameter, gradient in zip(self.parameters, self.sums[1:], strict=True):
             parameter.grad = gradient
-        self.method_weights = self.buffer.new_tensor([*model.method.weights.values()])
+        self.method_weights = self.buffer.new_tensor([*model.term_weights.values()])
         self.method_weights[1:] *= self.cycle
         self.is_mixed = on_gpu and self.buffer.dtype == torch.float32
 

@@ -22,6 +22,7 @@ from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, RESERVED_ROWS, UNSEEN,
 
 HASH_SEED = 42  # as in Spark's xxhash64
 TRANSPOSED_ROWS = 512  # at once, to stay in cache
+SINCE_FORMAT_5 = ("contexts", "ranker_scores", "counters")  # an earlier model has none of them
 
 Kind = Literal["categorical", "numeric", "multi"]
 
@@ -61,6 +62,9 @@ class Encoder:
     widths: Sequence[int]
     positions: NDArray[np.int64]  # ascending
     sides: Sequence[str]  # what each field describes
+    contexts: Sequence[str] = ()  # those that have attention of their own
+    ranker_scores: Sequence[float] = ()  # evenly spaced quantiles of the logging ranker's score
+    counters: Sequence[str] = ()  # the fields that count earlier days' rows
 
     @cached_property
     def layout(self) -> Layout:
@@ -68,7 +72,15 @@ class Encoder:
             RESERVED_ROWS + len(values) + (field.kind == "numeric")
             for field, values in zip(self.fields, self.values, strict=True)
         )
-        return Layout(tuple(sizes), tuple(self.widths), tuple(self.sides), len(self.positions) + 1)
+        return Layout(
+            tuple(sizes),
+            tuple(self.widths),
+            tuple(self.sides),
+            positions=len(self.positions) + 1,
+            contexts=len(self.contexts) + 1,
+            has_ranker_score=bool(self.ranker_scores),
+            counters=tuple(n for n, field in enumerate(self.fields) if field.name in self.counters),
+        )
 
     @cached_property
     def indexes(self) -> list[pd.Index]:
@@ -86,7 +98,11 @@ class Encoder:
     def context(self, rows: pa.Table | pa.RecordBatch) -> dict[str, NDArray]:
         """Those of a batch's other columns that `rows` has, each after an underscore."""
         given = {name: rows[f"_{name}"] for name in COLUMNS if f"_{name}" in rows.column_names}
-        found = {name: np.array(c.fill_null(0), COLUMNS[name]) for name, c in given.items()}
+        coded = {"context": self.context_codes, "ranker_score": self.ranker_standing}
+        found = {
+            name: np.array(coded[name](c) if name in coded else c.fill_null(0), COLUMNS[name])
+            for name, c in given.items()
+        }
         if "position" in rows.column_names:
             found["position"] = self.position_codes(rows["position"])
         return found
@@ -132,6 +148,18 @@ class Encoder:
         code = np.searchsorted(self.positions, position, side="right").clip(1, None)
         return np.where(position < 0, 0, code).clip(0, len(self.positions))
 
+    def context_codes(self, column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+        """A context that training rarely saw, or never, has code 0."""
+        found = pc.index_in(column.cast(pa.string()), pa.array(self.contexts, pa.string()))
+        return np.asarray(found.fill_null(-1), np.int64) + 1
+
+    def ranker_standing(self, column: pa.Array | pa.ChunkedArray) -> NDArray:
+        """The share of the training rows that the logging ranker scored lower, or 0 for a null."""
+        scores, quantiles = np.asarray(column, float), np.asarray(self.ranker_scores)
+        below, up_to = quantiles.searchsorted(scores), quantiles.searchsorted(scores, "right")
+        standing = (below + up_to + 1) / (2 * len(quantiles) + 2)
+        return np.where(np.isnan(scores) | (len(quantiles) == 0), 0, standing)
+
     def _rows(self, number: int, offset: int, column: pa.Array) -> NDArray:
         if self.fields[number].kind == "numeric":
             values = np.asarray(column)
@@ -144,9 +172,8 @@ class Encoder:
 
     def dumps(self) -> tuple[str, bytes]:
         arrays = {str(n): values for n, values in enumerate(self.values)}
-        description = json.dumps(
-            {"fields": self.fields, "widths": self.widths, "sides": self.sides}
-        )
+        described = ("fields", "widths", "sides", *SINCE_FORMAT_5)
+        description = json.dumps({name: getattr(self, name) for name in described})
         return description, save(arrays | {"positions": self.positions})
 
     @staticmethod
@@ -154,4 +181,7 @@ class Encoder:
         parts, arrays = json.loads(description), load(content)
         fields = [Field(*field) for field in parts["fields"]]
         values = [arrays[str(number)] for number in range(len(fields))]
-        return Encoder(fields, values, parts["widths"], arrays["positions"], parts["sides"])
+        later = {name: parts.get(name, ()) for name in SINCE_FORMAT_5}
+        return Encoder(
+            fields, values, parts["widths"], arrays["positions"], parts["sides"], **later
+        )

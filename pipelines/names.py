@@ -3,6 +3,9 @@
 import re
 import unicodedata
 
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
 EVENT_COLUMNS = (
     "event_date",
     "event_id",
@@ -15,6 +18,25 @@ EVENT_COLUMNS = (
     "propensity",
     "uniform",
 )
+# Event columns that a table has only once the config names their role. No slug has two underscores
+# in a row, so they cannot clash with a log's own `request_id` or `context`.
+REQUEST, CONTEXT, SHUFFLED, RANKER_SCORE = OPTIONAL_COLUMNS = (
+    "dib__request",
+    "dib__context",
+    "dib__shuffled",
+    "dib__ranker_score",
+)
+OPTIONAL_TYPES = dict(zip(OPTIONAL_COLUMNS, ("string", "string", "boolean", "double"), strict=True))
+
+
+def event_columns(rows: DataFrame) -> list[str]:
+    """`EVENT_COLUMNS`, and those of the optional ones that `rows` have."""
+    return [*EVENT_COLUMNS, *(name for name in OPTIONAL_COLUMNS if name in rows.columns)]
+
+
+def optional(rows: DataFrame, name: str) -> Column:
+    """One of `OPTIONAL_COLUMNS`, which is null if `rows` lack it."""
+    return F.col(name) if name in rows.columns else F.lit(None).cast(OPTIONAL_TYPES[name])
 
 
 def slug(name: str) -> str:

@@ -32,7 +32,7 @@ STAGES = (
         "stats",
         writes=("item_stats", "position_stats"),
         reads=lambda config: {"ingest": (-stats.lookback(config), -1)},
-        depends_on=lambda config, _: config.stats,
+        depends_on=lambda config, _: (stats.VERSION, config.stats),
         follows_events=False,
         build=stats.build,
         settings="the `stats` settings",

@@ -25,6 +25,7 @@ class Method:
     learns = True
     in_pairs = False  # each row is followed by one with a sampled item: see `halves`
     is_pairwise = False  # it sees only clicks, and its logits are not chances
+    copies_ranker = False  # the model adds a last block, r, that learns the logging ranker
     # Its first term is the served pass's cross entropy, and the rest weigh so little that most
     # steps may leave them out. Nothing but those terms reads the blocks that are not served.
     has_light_terms = False

@@ -8,6 +8,9 @@ from torch.nn.functional import softplus
 
 from dib_model.batch import Batch
 from dib_model.methods.base import Method, Outputs, halves
+from dib_model.attention import X
+
+LEVEL_WEIGHT = 0.01
 
 
 def ranking_loss(values: Tensor) -> Tensor:
@@ -15,15 +18,24 @@ def ranking_loss(values: Tensor) -> Tensor:
     return softplus(sampled - clicked)
 
 
+def level(logits: Tensor) -> Tensor:
+    """Holds a sampled item's logit near zero. BPR sees only differences, so the level would drift.
+
+    Popularity multiplies a score, so the level decides how much popularity matters: in PD, a large
+    enough constant times m^γ explains all of the clicks, whatever γ is, and leaves f nothing.
+    """
+    return halves(logits)[1].square()
+
+
 class Bpr(Method):
     in_pairs = is_pairwise = True
 
     @property
     def weights(self) -> dict[str, float]:
-        return {"BPR": 1.0}
+        return {"BPR": 1.0, "level": X.get("anchor", LEVEL_WEIGHT)}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        return [ranking_loss(outputs.logits[0])]
+        return ranking_loss(outputs.logits[0]), level(outputs.logits[0])
 
     def score(self, logit: Tensor) -> Tensor:
         """ELU + 1, which is positive, so that popularity can multiply it."""

@@ -1,38 +1,22 @@
-"""The Debiased Information Bottleneck (Liu et al.), equation 15:
+"""The default: DIB's split of each embedding, in which the biased part r explains exposure.
 
-(1-γ) H(y|z) - (γ-α) H(y|r) + γ H(y|z,r) + β‖z‖²
+z learns from the clicks, and r learns a copy of the logging ranker (`dib_model.ranker_copy`).
+The loss that the paper gives is the method `dib_published`.
 """
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
-from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, capped, cross_entropy, cut
-
-Z, R = 0, 1
-# `alpha_share` is α / γ, which keeps α below γ.
-SEARCHED = (("gamma", 0.001, 0.2), ("alpha_share", 0.05, 0.99), ("beta", 1e-5, 0.1))
+from dib_model.methods.base import cut
+from dib_model.methods.pointwise import Pointwise
 
 
-class Dib(Method):
-    passes = ((Z,), (R,), (Z, R))
-    has_light_terms = True
-    searched = SEARCHED
+class Dib(Pointwise):
+    copies_ranker = True
 
     @property
     def blocks(self) -> Sequence[int]:
-        return cut(self.settings.dim, self.settings.z_share)
-
-    @property
-    def weights(self) -> dict[str, float]:
-        gamma, alpha = self.settings.gamma, self.settings.alpha
-        a, b, c = map(self.settings.has_term, "abc")
-        return {"H(y|z)": (1 - gamma) * a, "H(y|r)": -(gamma - alpha) * b, "H(y|z,r)": gamma * c}
-
-    def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        given_z, given_r, given_both = cross_entropy(outputs.logits, batch.label)
-        return given_z, capped(given_r, outputs, batch), given_both
+        """z. The model adds r, of `ranker_dim` dimensions."""
+        return cut(self.settings.dim, self.settings.z_share)[:1]
 
 
 METHOD = Dib

@@ -30,15 +30,15 @@ class Dice(Bpr):
     @property
     def weights(self) -> dict[str, float]:
         alpha, beta = self.settings.auxiliary_weight, self.settings.penalty_weight
-        return {"BPR": 1.0, "interest": alpha, "conformity": alpha, "distance": -beta}
+        return super().weights | {"interest": alpha, "conformity": alpha, "distance": -beta}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        click, interest, conformity = outputs.logits
+        _, interest, conformity = outputs.logits
         clicked, sampled = halves(batch.own_popularity)
         against_the_herd = sampled > clicked
         distance = (outputs.blocks[INTEREST] - outputs.blocks[CONFORMITY]).square().mean(2)
         return (
-            ranking_loss(click),
+            *super().terms(outputs, batch),
             ranking_loss(interest) * against_the_herd,
             torch.where(against_the_herd, ranking_loss(-conformity), ranking_loss(conformity)),
             torch.add(*halves(distance.clamp(max=FAR_ENOUGH).mean(1))) / 2,

@@ -7,7 +7,10 @@ from torch import Tensor
 
 from dib_model.batch import Batch
 from dib_model.methods.base import Outputs
-from dib_model.methods.bpr import Bpr, ranking_loss
+from dib_model.methods.bpr import Bpr, level, ranking_loss
+from dib_model.attention import X
+
+LEAST_POPULARITY = 1e-3
 
 
 class Pd(Bpr):
@@ -20,7 +23,10 @@ class Pd(Bpr):
         return self.default_power if given is None else given
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        return [ranking_loss(self.score(outputs.logits[0]) * batch.own_popularity**self.power)]
+        # A clicked item's m is never zero, so without a floor a zero would give the label away.
+        popularity = batch.own_popularity.clamp(min=X.get("floor", LEAST_POPULARITY))
+        logits = outputs.logits[0]
+        return ranking_loss(self.score(logits) * popularity**self.power), level(logits)
 
 
 METHOD = Pd

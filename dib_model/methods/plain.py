@@ -1,16 +1,13 @@
-"""Cross entropy on the logged rows."""
+"""Cross entropy on the logged rows, with no debiasing at all. It is the baseline of every report.
 
-from collections.abc import Sequence
+The model has no term for attention or conformity, and reads counters that ignore the position.
+"""
 
-from torch import Tensor
-
-from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, cross_entropy
+from dib_model.methods.pointwise import Pointwise
 
 
-class Plain(Method):
-    def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        return [cross_entropy(outputs.logits[0], batch.label)]
+class Plain(Pointwise):
+    """`Settings.debiases` is what sets it apart."""
 
 
 METHOD = Plain

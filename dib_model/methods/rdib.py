@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dib_model.batch import Batch
 from dib_model.methods.base import Method, Outputs, capped, cross_entropy, cut
-from dib_model.methods.dib import SEARCHED
+from dib_model.methods.dib_published import SEARCHED
 
 Z, S, R = 0, 1, 2
 

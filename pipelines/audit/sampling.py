@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from pipelines.stage import Job
 from pipelines.tables import on_days
-from pipelines.train.split import lot
+from pipelines.ingest.events import lot
 
 ENOUGH_ROWS = 200  # with fewer, no share is sure enough to hold a day back
 USUAL_DAYS = 7

@@ -74,26 +74,13 @@ def compare(
 @app.command()
 def demo(
     folder: Annotated[Path, typer.Option(help="Where the log and the tables go.")] = Path("demo"),
-    rows: Annotated[int, typer.Option(min=10_000, help="Impressions to simulate.")] = 100_000,
+    rows: Annotated[int, typer.Option(min=10_000, help="Impressions to simulate.")] = 200_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate a biased log, and compare a plain and a debiased model with the truth."""
     from pipelines.demo.compare import run_demo
 
     show(run_demo(folder, rows, seed))
-
-
-@app.command()
-def study(
-    folder: Annotated[Path, typer.Option(help="Where the logs and tables go.")] = Path("demo"),
-    rows: Annotated[int, typer.Option(min=10_000, help="Impressions in each log.")] = 100_000,
-    seed: Annotated[int, typer.Option(min=0, help="Of the simulator.")] = 0,
-    seeds: Annotated[int, typer.Option(min=2, help="Trainings of each recipe.")] = 3,
-) -> None:
-    """Like the demo, under no bias, position bias, popularity bias and both."""
-    from pipelines.demo.study import run_study
-
-    show_whole(run_study(folder, rows, seed, seeds))
 
 
 def words(listed: str) -> list[str]:

@@ -30,6 +30,9 @@ def init(
     position: Annotated[str | None, role("Where.")] = None,
     propensity: Annotated[str | None, role("The chance of showing it.")] = None,
     uniform: Annotated[str | None, role("Whether it was shown at random.")] = None,
+    shuffled: Annotated[str | None, role("Whether its slate was in a random order.")] = None,
+    request: Annotated[str | None, role("What rows shown together share.")] = None,
+    ranker_score: Annotated[str | None, role("The logging ranker's score.")] = None,
     time_format: Annotated[str | None, typer.Option(help="As dd/MM/yyyy HH:mm.")] = None,
     key: Annotated[
         list[str] | None, typer.Option(help="COLUMN or COLUMN=LOG_COLUMN, for each dimension.")
@@ -55,6 +58,7 @@ def init(
     others = [Source.model_validate({"path": path} | shared) for path in dimensions or []]
     given = {"user": user, "item": item, "label": label, "time": time, "position": position}
     given |= {"propensity": propensity, "uniform": uniform, "time_format": time_format}
+    given |= {"shuffled": shuffled, "request": request, "ranker_score": ranker_score}
 
     from pipelines.onboarding.init import init
 

@@ -77,6 +77,10 @@ class Log(Source):
     position: Text | None = None
     propensity: Text | None = None
     uniform: Annotated[Text, BeforeValidator(spark_text)] | None = None
+    shuffled: Annotated[Text, BeforeValidator(spark_text)] | None = None
+    request: Text | None = None
+    context: Names = []
+    ranker_score: Text | None = None
     clicks: Clicks | None = None
     max_rejected_share: float = Field(default=0.05, ge=0, le=1)
     redelivery_days: int = Field(default=1, ge=0, le=MAX_DAYS)
@@ -112,10 +116,7 @@ class Fields(Section):
     categorical: Names = []
     numeric: Names = []
     multi: Names = []
-    # Left out of a dump by default, so that features from before this key stay up to date.
-    list_separator: Literal[",", "|", ";", " "] = Field(
-        default=",", exclude_if=lambda mark: mark == ","
-    )
+    list_separator: Literal[",", "|", ";", " "] = ","
     crosses: list[Annotated[list[Text], Field(min_length=2)]] = []
     time: list[Literal["hour_of_day", "day_of_week"]] = ["hour_of_day"]
     counters: list[Key] = []
@@ -140,7 +141,7 @@ class Train(Settings):
 
     window_days: int = bounded(28, ge=1, le=MAX_DAYS)
     validation_share: float | None = bounded(None, gt=0, lt=1)
-    uniform_training_share: float = bounded(0.0, ge=0, le=1)
+    uniform_training_share: float | None = bounded(None, ge=0, le=1)
     uniform_validation_share: float = bounded(0.0, ge=0, le=1)
     workers: int = bounded(1, ge=1, le=1024)
     device: Literal["cpu", "cuda"] = "cpu"
@@ -158,17 +159,14 @@ class Train(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.uniform_training_share + self.uniform_validation_share > 1:
+        if (self.uniform_training_share or 0) + self.uniform_validation_share > 1:
             raise ValueError("the two shares of the uniform rows add up to more than 1")
-        if self.method == "cause" and not self.uniform_training_share:
-            raise ValueError("method cause learns from uniform rows; set uniform_training_share")
+        if self.method == "cause" and self.uniform_training_share == 0:
+            raise ValueError("method cause learns from uniform rows; raise uniform_training_share")
 
     @property
     def recipe(self) -> dict[str, Any]:
-        recipe = {key: value for key, value in asdict(self).items() if key not in OPERATING}
-        if self.light_terms_every is None:  # so that models from before this key keep their ids
-            del recipe["light_terms_every"]
-        return recipe
+        return {key: value for key, value in asdict(self).items() if key not in OPERATING}
 
 
 class Candidates(Source):

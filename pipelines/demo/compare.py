@@ -1,5 +1,6 @@
 """The demo: a plain and a debiased model beside the truth."""
 
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pipelines import nightly
 from pipelines.config import load_config
 from pipelines.console import activity, say
 from pipelines.demo.simulate import simulate
-from pipelines.demo.world import World
+from pipelines.demo.world import HALF_GOOD
 from pipelines.errors import DibError
 from pipelines.evaluate.job import read_metrics
 from pipelines.evaluate.metrics import compute
@@ -21,9 +22,6 @@ from pipelines.tables import Warehouse, on_days
 RECIPES = {
     "plain": [
         "train.method=plain",
-        "train.position_term=false",
-        "train.conformity=0",
-        "fields.position_corrected=false",
         "recommend.k=0",
         "audit.enabled=false",  # in a second demo, it would replace a better model
     ],
@@ -41,7 +39,7 @@ def claim(folder: Path) -> None:
 
 def run_demo(folder: Path, rows: int, seed: int) -> Table:
     claim(folder)
-    world = World(rows=rows, seed=seed)
+    world = replace(HALF_GOOD, rows=rows, seed=seed, surfaces=2)
     with activity(f"Simulating {rows:,} impressions of 100 fields"):
         path = simulate(start_spark({}, workers=2), world, folder)
 

@@ -17,7 +17,7 @@ BLOCKS_PER_TASK = 40
 
 
 def simulate(spark: SparkSession, world: World, folder: Path) -> Path:
-    """Returns the config's path. The log's `relevance` and `slate_id` are not fields."""
+    """Returns the config's path. The log's `relevance` is no field."""
     context = spark.sparkContext
     tasks = min(world.blocks, max(context.defaultParallelism, world.blocks // BLOCKS_PER_TASK))
     blocks = context.parallelize(range(world.blocks), tasks)
@@ -62,6 +62,8 @@ def config() -> dict:
             "time": "time_ms",
             "position": "slot",
             "uniform": "is_uniform",
+            "request": "slate_id",
+            "context": ["surface"],
         },
         "dimensions": [{"path": "users", "key": "user_id"}, {"path": "items", "key": "item_id"}],
         "fields": {

@@ -15,7 +15,9 @@ SLATE, CANDIDATES, TASTES = 10, 30, 4
 # With user and item, 100 fields. Of each side's, this many are categorical and numeric.
 FIELDS = {"user": (32, 10), "item": (32, 10), "context": (12, 2)}
 TELLING = 3  # of each kind, this many say something about relevance; the rest are noise
-STREAMS = ("user", "item", "context", "meaning", "promotion", "slates")
+# Each surface's name, the attention at its top, and how much more steeply than usual that falls.
+SURFACES = (("home", 1.0, 1.0), ("carousel", 0.6, 0.3), ("search", 0.9, 1.7))
+STREAMS = ("user", "item", "context", "meaning", "promotion", "slates", "page")
 
 
 class Side(NamedTuple):
@@ -35,9 +37,16 @@ class World:
     days: int = 8
     seed: int = 0
     position_bias: float = 1.0  # attention falls as position to the minus this
+    skill: float = 0.3  # the ranker's weight on the logit of relevance
+    promotions: float = 1.0  # its weight on likings of its own
+    private: float = 0.0  # the spread of a part of relevance that the ranker sees and the log lacks
+    surfaces: int = 1  # attention differs between them, as `SURFACES` says
+    trust: float = 0.0  # the chance of a click on the top place, whatever it holds
+    leaving: float = 0.0  # the share of people who stop reading after a click
     feedback: float = 0.5  # the ranker's weight on the log of yesterday's clicks
     conformity: float = 0.0  # the users' weight on it, in the logit of a click
     uniform_share: float = 0.1  # of slates, which show random items in random order
+    ends_at_random: bool = False  # whether every slate of the last day is such a one
 
     @property
     def last_day(self) -> date:
@@ -98,18 +107,19 @@ class World:
         offered = np.stack([rng.choice(self.item_count, CANDIDATES, replace=False) for _ in user])
         match = np.einsum("st,sct->sc", users.taste[user], items.taste[offered])
         logit = (users.appeal[user] + context.appeal)[:, None] / 2 + items.appeal[offered] + match
+        page = self.rng("page", day, block)
+        logit += page.normal(0, self.private, logit.shape)
+        surface = page.integers(self.surfaces, size=count)
 
-        # The ranker knows a little of what users like, and chases its own past successes.
-        boost = self.promotion(day) + self.feedback * np.log1p(yesterday)
+        # The ranker knows something of what users like, and chases its own past successes.
+        boost = self.promotions * self.promotion(day) + self.feedback * np.log1p(yesterday)
         is_uniform = rng.random(count) < self.uniform_share
-        liking = np.where(is_uniform[:, None], 0, 0.3 * logit + boost[offered])
+        is_uniform |= self.ends_at_random and day == self.days - 1
+        liking = np.where(is_uniform[:, None], 0, self.skill * logit + boost[offered])
         order = np.argsort(-liking - rng.gumbel(size=liking.shape), axis=1)[:, :SLATE]
         shown, liked = (np.take_along_axis(values, order, 1) for values in (offered, logit - 0.5))
         herd = self.conformity * (np.log1p(yesterday) - np.log1p(yesterday).mean())
-        position = np.arange(1, SLATE + 1)
-        clicked = rng.random(shown.shape) < expit(liked + herd[shown]) * position ** -float(
-            self.position_bias
-        )
+        clicked = self.clicks(expit(liked + herd[shown]), surface, rng, page)
 
         midnight = datetime.combine(FIRST_DAY + timedelta(day), time(), UTC)
         by_slate = context.columns | {
@@ -117,17 +127,34 @@ class World:
             "time_ms": int(midnight.timestamp()) * 1000 + rng.integers(86_400_000, size=count),
             "user_id": block * BLOCK_USERS + user,
             "is_uniform": is_uniform,
+            "surface": np.array([name for name, _, _ in SURFACES])[surface],
         }
         return pa.table(
             {name: values.repeat(SLATE) for name, values in by_slate.items()}
             | {
                 "item_id": shown.ravel(),
-                "slot": np.tile(position, count),
+                "slot": np.tile(np.arange(1, SLATE + 1), count),
                 "click": clicked.ravel().astype(np.int32),
                 "relevance": expit(liked).ravel(),
             }
         )
 
+    def clicks(
+        self, appeal: NDArray, surface: NDArray, rng: np.random.Generator, page: np.random.Generator
+    ) -> NDArray:
+        """`appeal` [slates, places] is the chance of a click on an item that is looked at."""
+        position = np.arange(1.0, SLATE + 1)
+        top, steepness = np.array([own[1:] for own in SURFACES])[surface].T[..., None]
+        examined = top * position ** -(self.position_bias * steepness)
+        clicked = rng.random(appeal.shape) < appeal * examined
+        clicked |= page.random(appeal.shape) < self.trust / position**2
+        leaves = clicked & (page.random(appeal.shape) < self.leaving)
+        return clicked & (leaves.cumsum(1) - leaves == 0)
+
     def clicks_by_item(self, day: int, block: int, yesterday: NDArray) -> NDArray:
         shown = self.impressions(day, block, yesterday)
         return np.bincount(shown["item_id"], np.asarray(shown["click"]), self.item_count)
+
+
+# A ranker that knows much of what users like, some of it from outside the log, and promotes too.
+HALF_GOOD = World(skill=1.2, promotions=0.7, private=0.4, feedback=0.25)

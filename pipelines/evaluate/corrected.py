@@ -1,32 +1,27 @@
 """Ranking metrics in which a click counts as 1 / examination clicks (Joachims et al., 2017)."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
 from pipelines.evaluate.bootstrap import Estimate, bucket_sums, estimate, resampled
 from pipelines.evaluate.estimators import max_weight, summary, too_thin, weighted_totals
 from pipelines.evaluate.ranking import CUTOFFS, best_first, with_own_rank
-from pipelines.stats.positions import at_position
+from pipelines.ingest.slates import of_slate, with_slates
+from pipelines.stats.curves import with_curve
 
 NOTE = "estimated examination"
 LEAST_EXAMINATION = 0.01
 LONGEST_SLATE = 1000
 
 
-def with_seen(rows: DataFrame, position_stats: Sequence[Mapping], settings: Stats) -> DataFrame:
+def with_seen(rows: DataFrame, position_stats: DataFrame, settings: Stats) -> DataFrame:
     """Add each row's examination as `seen`, and the standard error of its log as `doubt`."""
-
-    def looked_up(name: str, otherwise: float) -> Column:
-        known = {row["position"]: row[name] for row in position_stats if pd.notna(row.get(name))}
-        return at_position(known, otherwise, settings)
-
-    seen = F.greatest(looked_up("examination", 1.0), F.lit(LEAST_EXAMINATION))
-    return rows.withColumns({"seen": seen, "doubt": looked_up("examination_error", 0.0)})
+    rows = with_curve(rows, position_stats, {"seen": "examination", "doubt": "examination_error"}, settings)
+    seen = F.greatest(F.coalesce("seen", F.lit(1.0)), F.lit(LEAST_EXAMINATION))
+    return rows.withColumns({"seen": seen, "doubt": F.coalesce("doubt", F.lit(0.0))})
 
 
 def corrected_ranking(rows: DataFrame) -> dict[str, Estimate]:
@@ -43,14 +38,10 @@ def corrected_ranking(rows: DataFrame) -> dict[str, Estimate]:
 
 def reordered(rows: DataFrame) -> DataFrame:
     """The rows of slates, each with the `weight` by which its examination would change if the slate
-    were in the order of `score`. A slate is what one user was shown at one time."""
-    slate = Window.partitionBy("user_id", "event_time")
-    size = F.count("*").over(slate)
-    # Where times are coarse, several pages would pass for one, but their positions repeat.
-    is_slate = size.between(2, LONGEST_SLATE) & (
-        F.size(F.collect_set("position").over(slate)) == size
-    )
-    known = rows.dropna(subset=["user_id", "event_time", "position"])
+    were in the order of `score`."""
+    slate = of_slate()
+    known = with_slates(rows).dropna(subset=["_slate"])
+    is_slate = F.count("*").over(slate).between(2, LONGEST_SLATE)
     slates = known.withColumn("is_slate", is_slate).where("is_slate")
     whole = slate.orderBy("position").rowsBetween(
         Window.unboundedPreceding, Window.unboundedFollowing

@@ -19,6 +19,7 @@ from pipelines.ingest.events import label_as_of
 from pipelines.ledger import Outcome
 from pipelines.recommend import job as recommend
 from pipelines.stage import Job
+from pipelines.stats.curves import pooled
 from pipelines.tables import Warehouse, of_model, on_days
 
 METRICS = pa.schema(
@@ -67,9 +68,8 @@ def estimates(job: Job, lists: DataFrame | None) -> Estimates:
     """Of what would have happened under the model's ranking."""
     config, found = job.config, {}
     places = job.read("position_stats", "stats").where(on_days([job.day]))
-    curve = places.toArrow().to_pylist() if config.log.position else []
-    rows = with_seen(job.read("predictions", "score"), curve, config.stats)
-    if len(curve) > 1 and config.log.user:
+    rows = with_seen(job.read("predictions", "score"), places, config.stats)
+    if config.log.position and config.log.user and pooled(places).count() > 1:
         found["all"] = corrected_ranking(rows)
         found["reordered"] = on_slates(rows, job.ledger.rows_out("score", [job.day]))
     if row_lists.applies(config):

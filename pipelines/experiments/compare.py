@@ -55,11 +55,9 @@ def compare(
     backbone = contenders[baseline].settings.backbone
     if bench.day not in bench.job.ledger.days("features"):
         raise DibError(f"no rows are dated {bench.day}, so there is nothing to compare on")
-    if bench.training.validation_day is None and any(c.policies[1:] for c in contenders.values()):
+    has_day = bench.training(bench.job.config.train).validation_day
+    if not has_day and any(contender.policies[1:] for contender in contenders.values()):
         raise DibError("-a, -xquad and -pc are tuned on a validation day, and this log has none")
-
-    for contender in contenders.values():
-        bench.training.check_negatives(contender.settings)
 
     settings, policies, models = {}, {}, defaultdict[str, list[Trained]](list)
     for name, contender in contenders.items():
@@ -89,10 +87,11 @@ def best_policy(bench: Workbench, settings: Train, policies: list[Policy]) -> Po
     """By the nDCG on the validation day of a model that has not trained on it."""
     if len(policies) == 1:
         return policies[0]
-    assert bench.training.validation_day
+    day = bench.training(settings).validation_day
+    assert day
     folder = bench.trained(replace(settings, refit=False)).folder
     named = {str(number): policy for number, policy in enumerate(policies)}
-    judged = bench.judge_lists({folder: named}, bench.training.validation_day)
+    judged = bench.judge_lists({folder: named}, day)
     key = "all", f"{PREFIX}ndcg@{bench.job.config.recommend.length}"
     return named[max(named, key=lambda name: judged[name].get(key, 0))]
 

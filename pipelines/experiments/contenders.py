@@ -28,12 +28,14 @@ class Contender:
 
 def contender(config: Config, backbone: str, name: str) -> Contender:
     method, _, suffix = name.partition("-")
+    if method == "dib" and suffix.startswith("no-"):  # the letters are those of the paper's loss
+        method = "dib_published"
     try:
         settings = replace(config.train, backbone=backbone, method=method)
     except ValueError as error:
         raise DibError(f"cannot compare {name} on {backbone}: {error}") from None
     if suffix and suffix not in (known := {*ABLATIONS, *POLICIES}):
         raise DibError(f"cannot compare {name}: unknown suffix; {suggest(suffix, known)}")
-    if suffix.startswith("no-") and method not in ("dib", "rdib"):
+    if suffix.startswith("no-") and method not in ("dib_published", "rdib"):
         raise DibError(f"cannot compare {name}: only dib and rdib have lettered terms")
     return Contender(settings, POLICIES.get(suffix, [config.recommend]), ABLATIONS.get(suffix, {}))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
+from itertools import groupby
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
@@ -16,6 +17,7 @@ from pipelines.console import activity
 from pipelines.evaluate.job import judge
 from pipelines.evaluate.metrics import compute
 from pipelines.evaluate.slices import Metrics
+from pipelines.features.declared import unread_counters
 from pipelines.ingest.events import known_on
 from pipelines.recommend.audience import Audience, audience
 from pipelines.recommend.lists import Wanted, top_k
@@ -39,13 +41,21 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class Workbench:
-    """The settings given to it must not differ from the config's in how the data is encoded."""
+    """The settings given to it may differ from the config's in the model, but not in the rows."""
 
     job: Job
     day: date
-    training: Training
+    exports: dict[frozenset[str], Training] = field(default_factory=dict)  # by unread counters
     models: dict[Train, Trained] = field(default_factory=dict)
-    audiences: dict[date, Audience] = field(default_factory=dict)
+    audiences: dict[tuple[date, str], Audience] = field(default_factory=dict)
+
+    def training(self, settings: Train) -> Training:
+        """All methods share an export, but for `plain` where it reads other counters."""
+        config = self.job.config.model_copy(update={"train": settings})
+        if (key := frozenset(unread_counters(config))) not in self.exports:
+            folder = f"{self.job.scratch}/export{len(self.exports)}"
+            self.exports[key] = prepare(replace(self.job, config=config, scratch=folder), self.day)
+        return replace(self.exports[key], settings=settings)
 
     def validate(self, settings: Train) -> float:
         """The best validation log loss. No row of the day itself is read."""
@@ -54,13 +64,14 @@ class Workbench:
     def trained(self, settings: Train) -> Trained:
         """The model that `dib run` would train. Its files last as long as the workbench."""
         if settings not in self.models:
-            model = Trained(f"{self.training.folder}/{len(self.models)}", self._train(settings))
-            publish(self.training.folder, model.folder)
+            draft = self.training(settings).folder
+            model = Trained(f"{draft}/{len(self.models)}", self._train(settings))
+            publish(draft, model.folder)
             self.models[settings] = model
         return self.models[settings]
 
     def predictions(self, folders: Collection[str]) -> DataFrame:
-        """The day's, with each folder as its `model_id`."""
+        """The day's, with each folder as its `model_id`. The models must share an export."""
         rows = rows_to_score(self.job, self.day)
         named = {folder: folder for folder in folders}
         return score(rows, named, self.job.config.train.device).localCheckpoint()
@@ -72,27 +83,32 @@ class Workbench:
     def judge_lists(self, wanted: Wanted, day: date) -> Mapping[str, Metrics]:
         """A day before the workbench's is judged only by what training may know of it."""
         config, judged = self.job.config, defaultdict[str, Metrics](dict)
-        if day not in self.audiences:
-            self.audiences[day] = audience(self.job, day, load_encoder(self.training.folder))
         counts = "true" if day == self.day else is_used(config.train) & (known_on() < self.day)
         for group in held_together(wanted):
+            if (key := (day, export_of(group[0]))) not in self.audiences:
+                self.audiences[key] = audience(self.job, day, load_encoder(key[1]))
             some = {folder: wanted[folder] for folder in group}
             # Through files, or Spark would broadcast the lists, taking them for their users.
-            lists = top_k(self.audiences[day], some, config.recommend.length)
+            lists = top_k(self.audiences[key], some, config.recommend.length)
             judged |= judge(self.job, day, staged(lists, self.job.scratch), counts)
         return judged
 
     def _train(self, settings: Train) -> float:
-        history = run_training(self.job, replace(self.training, settings=settings), lambda _: None)
+        history = run_training(self.job, self.training(settings), lambda _: None)
         return min(epoch["validation_logloss"] for epoch in history)
 
 
+def export_of(model_folder: str) -> str:
+    return model_folder.rpartition("/")[0]
+
+
 def held_together(folders: Collection[str]) -> list[list[str]]:
-    """Groups of models that a task can hold at once."""
+    """Groups of models that share an encoder, and that a task can hold at once."""
     stored = (map(storage.filesystem, weights_files(folder)) for folder in folders)
     sizes = (sum(fs.size(path) for fs, path in files) for files in stored)
-    count, ordered = max(MAX_HELD_BYTES // max(sizes), 1), sorted(folders)
-    return [ordered[start : start + count] for start in range(0, len(ordered), count)]
+    count = max(MAX_HELD_BYTES // max(sizes), 1)
+    alike = (list(group) for _, group in groupby(sorted(folders), export_of))
+    return [own[start : start + count] for own in alike for start in range(0, len(own), count)]
 
 
 @contextmanager
@@ -104,7 +120,7 @@ def workbench(config: Config, day: date) -> Iterator[Workbench]:
     stage = run.plan.stages["train"]
     nightly.require_rows(run.plan, day, [stage])
     with run.job(stage, run.plan.needed["train"], lambda detail, share: None) as own:
-        job = replace(own, inputs=run.plan.needed)
+        bench = Workbench(replace(own, inputs=run.plan.needed), day)
         with activity("Encoding"):
-            training = prepare(job, day)
-        yield Workbench(job, day, training)
+            bench.training(config.train)
+        yield bench

@@ -47,19 +47,37 @@ def counter_keys(config: Config) -> dict[str, list[str]]:
     return {joined_name(key): key for key in [*([name] for name in id_fields(config)), *keys]}
 
 
-def counter_names(key_name: str, days: int) -> tuple[str, str]:
-    """Impressions, and clicks over expected clicks."""
-    return f"{key_name}_impressions_{days}d", f"{key_name}_coec_{days}d"
+def corrects_counters(config: Config) -> bool:
+    """Whether expected clicks allow for where a row was shown."""
+    return bool(config.log.position or config.log.context) and config.fields.position_corrected
+
+
+def counter_names(key_name: str, days: int) -> tuple[str, str, str]:
+    """Impressions, clicks over expected clicks, and that ratio with no regard to position."""
+    return (
+        f"{key_name}_impressions_{days}d",
+        f"{key_name}_coec_{days}d",
+        f"{key_name}_raw_coec_{days}d",
+    )
 
 
 def counters(config: Config) -> dict[str, tuple[list[str], float]]:
     """Each counter field's key, and its value for a key with no history."""
+    starts = (0.0, 1.0, 1.0) if corrects_counters(config) else (0.0, 1.0)
     return {
         field: (key, start)
         for name, key in counter_keys(config).items()
         for days in sorted(set(config.fields.counter_windows))
-        for field, start in zip(counter_names(name, days), (0.0, 1.0), strict=True)
+        for field, start in zip(counter_names(name, days), starts, strict=False)
     }
+
+
+def unread_counters(config: Config) -> set[str]:
+    """`features` has each ratio both corrected and raw, so that `plain` can share the table."""
+    if not corrects_counters(config):
+        return set()
+    names = [counter_names(n, d) for n in counter_keys(config) for d in config.fields.counter_windows]
+    return {raw if config.train.debiases else corrected for _, corrected, raw in names}
 
 
 def id_fields(config: Config) -> tuple[str, ...]:
@@ -84,7 +102,7 @@ def source_columns(config: Config) -> set[str]:
 
 
 def declared_fields(config: Config) -> list[Field]:
-    """Every field, in the model's order."""
+    """Every field of `features`, in the model's order."""
     fields = [
         *(Field(name, "categorical") for name in id_fields(config)),
         *column_fields(config),

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from pipelines.config.schema import Stats
-from pipelines.features.declared import RECENT_CLICKS, counter_names
+from pipelines.config import Config
+from pipelines.features.declared import RECENT_CLICKS, corrects_counters, counter_names
 from pipelines.ingest.events import known_on
-from pipelines.stats.positions import capped
+from pipelines.names import CONTEXT, optional
+from pipelines.stats.curves import with_curve
 
 # Clicks over expected clicks is shrunk towards 1 by this many imagined clicks.
 PRIOR_CLICKS = 2.0
@@ -26,68 +27,81 @@ def is_late() -> Column:
 
 
 def with_expected_clicks(
-    events: DataFrame, examination: DataFrame | None, stats: Stats
+    events: DataFrame, position_stats: DataFrame | None, config: Config
 ) -> DataFrame:
-    """Add `_expected`: the chance that an average item would be clicked, in that place on that day.
+    """Add `_is_counted`, and the chance that an average item would be clicked on that day: as
+    `_raw_expected` anywhere, and as `_expected` in the row's own position and context.
 
-    A day's rows take the examination of the next day, the first on which they are history.
+    `events` have `_is_flood`. A day's rows take the examination of the next day, the first on which
+    they are history.
     """
-    if examination is None:
-        rows = events.withColumn("_seen", F.lit(1.0))
+    rows = events.withColumn("_is_counted", ~F.col("uniform") & ~F.col("_is_flood"))
+    context = F.lit("")
+    if corrects_counters(config):
+        context = F.coalesce(optional(rows, CONTEXT), context)
+    if position_stats is None:
+        rows = rows.withColumn("_seen", F.lit(1.0))
     else:
-        by_day = examination.select(
-            F.date_sub("event_date", 1).alias("event_date"),
-            F.col("position").alias("_place"),
-            F.col("examination_ranked").alias("_seen"),
-        )
-        placed = events.withColumn("_place", capped(stats))
-        rows = placed.join(F.broadcast(by_day), ["event_date", "_place"], "left")
+        curves = position_stats.withColumn("event_date", F.date_sub("event_date", 1))
+        rows = with_curve(rows, curves, {"_seen": "examination_ranked"}, config.stats)
     seen = F.coalesce("_seen", F.lit(1.0))
-    rate = F.count_if((F.col("label") == 1) & ~is_late()) / (F.sum(in_units(seen)) / UNITS)
-    rates = rows.where(~F.col("uniform")).groupBy("event_date").agg(rate.alias("_rate"))
-    rated = rows.join(F.broadcast(rates), "event_date", "left")
-    return rated.withColumn("_expected", seen * F.col("_rate")).drop("_place", "_seen", "_rate")
+    rows = rows.withColumn("_context", context)
+    totals = (
+        rows.where("_is_counted")
+        .groupBy("event_date", "_context")
+        .agg(
+            F.count_if((F.col("label") == 1) & ~is_late()).alias("clicks"),
+            F.count("*").alias("rows"),
+            (F.sum(in_units(seen)) / UNITS).alias("looks"),
+        )
+    )
+    day = Window.partitionBy("event_date")
+    rates = totals.select(
+        "event_date",
+        "_context",
+        (F.col("clicks") / F.col("looks")).alias("_rate"),
+        (F.sum("clicks").over(day) / F.sum("rows").over(day)).alias("_raw_expected"),
+    )
+    rated = rows.join(F.broadcast(rates), ["event_date", "_context"], "left")
+    return rated.withColumn("_expected", seen * F.col("_rate")).drop("_context", "_seen", "_rate")
 
 
 def days_before(key: Sequence[str], days: int) -> WindowSpec:
     return Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
 
 
-def counters(
-    events: DataFrame, name: str, key: Sequence[str], windows: Sequence[int], has_late_clicks: bool
-) -> DataFrame:
+def counters(events: DataFrame, name: str, key: Sequence[str], config: Config) -> DataFrame:
     """For each key and day with events: impressions, and clicks over expected clicks.
 
-    Raw click rate would credit an item for the positions that it was given.
+    The raw ratio credits an item for the positions that it was given. Only `plain` reads it.
     """
+    is_counted = F.col("_is_counted")
+    expectations = ["_expected", *["_raw_expected"] * corrects_counters(config)]
 
-    def ranked(value: Column) -> Column:
-        return F.sum(F.when(~F.col("uniform"), value))
+    def counted(value: Column) -> Column:
+        return F.sum(F.when(is_counted, value))
 
     daily = (
         events.dropna(subset=list(key))
         .groupBy(*key, "event_date")
         .agg(
-            ranked(F.lit(1)).alias("_shown"),
-            ranked(F.col("label")).alias("_clicks"),
-            ranked(in_units(F.col("_expected"))).alias("_expected"),
-            F.collect_list(F.when(is_late() & ~F.col("uniform"), known_on())).alias("_late"),
+            counted(F.lit(1)).alias("_shown"),
+            counted(F.col("label")).alias("_clicks"),
+            *(counted(in_units(F.col(column))).alias(column) for column in expectations),
+            F.collect_list(F.when(is_late() & is_counted, known_on())).alias("_late"),
         )
     )
     columns = []
-    for days in windows:
-        shown, clicks, expected = (
+    for days in sorted(set(config.fields.counter_windows)):
+        shown, clicks, *expected = (
             F.coalesce(F.sum(count).over(days_before(key, days)).cast("double"), F.lit(0.0))
-            for count in ("_shown", "_clicks", "_expected")
+            for count in ("_shown", "_clicks", *expectations)
         )
-        if has_late_clicks:
+        if config.log.clicks:
             late = F.flatten(F.collect_list("_late").over(days_before(key, days)))
             clicks -= F.size(F.filter(late, lambda day: day >= F.col("event_date")))
-        impressions, coec = counter_names(name, days)
-        columns += [
-            shown.alias(impressions),
-            ((clicks + PRIOR_CLICKS) / (expected / UNITS + PRIOR_CLICKS)).alias(coec),
-        ]
+        ratios = ((clicks + PRIOR_CLICKS) / (units / UNITS + PRIOR_CLICKS) for units in expected)
+        columns += (c.alias(n) for c, n in zip([shown, *ratios], counter_names(name, days), strict=False))
     return daily.select(*key, "event_date", *columns)
 
 

@@ -11,10 +11,13 @@ from pipelines.features import declared, history
 from pipelines.features.dimensions import ROLE_ALIASES, Lookup, open_dimensions
 from pipelines.features.joins import Versions, versions, with_columns
 from pipelines.features.kinds import check_values, typed
+from pipelines.ingest.floods import with_flood_marked
 from pipelines.ledger import DROPPED, Outcome
-from pipelines.names import EVENT_COLUMNS
+from pipelines.names import EVENT_COLUMNS, event_columns
 from pipelines.stage import Job, whole_claim
 from pipelines.tables import broadcast_if_small, on_days
+
+VERSION = 2  # raised when the same inputs give other features, so that they are rebuilt
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
@@ -26,7 +29,7 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
-    return config.fields, config.dimensions, dimensions
+    return VERSION, config.fields, config.dimensions, dimensions
 
 
 def build(job: Job) -> dict[date, Outcome]:
@@ -56,7 +59,7 @@ def featured(
     if probes:
         events = events.unionByName(probes)
     if not set(names) - set(declared.IDS):
-        return events.where(where).select(*EVENT_COLUMNS)
+        return events.where(where).select(*event_columns(events))
 
     windows = sorted(set(config.fields.counter_windows))
     keys = declared.counter_keys(config)
@@ -77,13 +80,15 @@ def featured(
         rows = rows.join(recent, ["user_id", "event_date"], "left")
     is_corrected = "stats" in reads(config) and job.inputs["stats"]  # a log's first day has none
     examination = job.read("position_stats", "stats") if is_corrected else None
-    rated = history.with_expected_clicks(events, examination, config.stats)
+    if keys:
+        marked = with_flood_marked(events, job.read("events", "ingest"))
+        rated = history.with_expected_clicks(marked, examination, config)
     for name, key in keys.items():
         keyed = with_columns(rated, tables, key)
-        counts = history.counters(keyed, name, key, windows, bool(config.log.clicks)).where(where)
+        counts = history.counters(keyed, name, key, config).where(where)
         rows = rows.join(broadcast_if_small(counts, most * len(keys)), [*key, "event_date"], "left")
     rows = with_crosses(with_columns(rows, tables, declared.source_columns(config)), config)
-    return rows.select(*dict.fromkeys([*EVENT_COLUMNS, *names]))
+    return rows.select(*dict.fromkeys([*event_columns(rows), *names]))
 
 
 def with_logged_columns(
@@ -101,7 +106,7 @@ def with_logged_columns(
         return F.col(name) if name in held else F.lit(None).cast("string")
 
     logged = sorted(wanted - looked_up - set(EVENT_COLUMNS))
-    events = events.select(*EVENT_COLUMNS, *(source(name).alias(name) for name in logged))
+    events = events.select(*event_columns(events), *(source(n).alias(n) for n in logged))
     if checked:
         check_values(events.where(on_days(checked)), logged, config, config.log.path)
     return typed(events, logged, config)

@@ -56,3 +56,8 @@ def known_on() -> Column:
 def label_as_of(day: date) -> Column:
     """The label as it stood when `day` began."""
     return F.when(known_on() < day, F.col("label")).otherwise(0)
+
+
+def lot(purpose: str) -> Column:
+    """A number in [0, 1) for each event, the same in every run."""
+    return F.pmod(F.xxhash64("event_date", "event_id", F.lit(purpose)), F.lit(2**30)) / 2**30

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pipelines.config.schema import Log, Source
 from pipelines.errors import DibError
 from pipelines.ingest.rules import example, reason, rules_of_rows
-from pipelines.names import mentioned, stored
+from pipelines.names import CONTEXT, RANKER_SCORE, REQUEST, SHUFFLED, mentioned, stored
 from pipelines.sources.listing import File
 from pipelines.sources.reading import FILE, MALFORMED, Table, read_tables
 from pipelines.sources.roles import with_role
@@ -24,9 +24,13 @@ from pipelines.sources.values import (
 )
 
 IMPRESSIONS, CLICKS = "impressions", "clicks"
-ROLES = ("id", "user", "item", "label", "time", "position", "propensity", "uniform")
-NUMERIC_ROLES = ("label", "position", "propensity", "uniform")
-OPTIONAL_ROLES = ("user", "position", "propensity", "uniform")
+OPTIONAL_ROLES = (
+    *("user", "position", "propensity", "uniform"),
+    *("shuffled", "request", "ranker_score"),
+)
+ROLES = ("id", "item", "label", "time", *OPTIONAL_ROLES)
+NUMERIC_ROLES = ("label", "position", "propensity", "uniform", "shuffled", "ranker_score")
+CONTEXT_ROLE = "context_"  # followed by its place in `log.context`
 
 
 def click_keys(log: Log) -> dict[str, str]:
@@ -47,11 +51,19 @@ def roles_of(log: Log, side: str) -> dict[str, str]:
         keys = list(click_keys(log).values())
     else:
         named = {name: getattr(log, name) for name in ROLES}
+        named |= {f"{CONTEXT_ROLE}{n}": role for n, role in enumerate(log.context)}
         keys = list(click_keys(log))
     return {n: r for n, r in named.items() if r} | {f"key_{i}": key for i, key in enumerate(keys)}
 
 
+def is_optional(role: str) -> bool:
+    """Whether some files may lack its column."""
+    return role in OPTIONAL_ROLES or role.startswith(CONTEXT_ROLE)
+
+
 def role_key(side: str, name: str) -> str:
+    if name.startswith(CONTEXT_ROLE):
+        return "log.context"
     return f"log.{name}" if side == IMPRESSIONS and name in ROLES else f"log.clicks.{name}"
 
 
@@ -79,7 +91,7 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
         try:
             table, texts[name] = with_role(table, role_key(side, name), role, name in NUMERIC_ROLES)
         except DibError as error:
-            if name not in OPTIONAL_ROLES:
+            if not is_optional(name):
                 raise
             absent[name], texts[name] = str(error), F.lit(None).cast("string")
     columns = {stored(name): text.alias(stored(name)) for name, text in sorted(table.text.items())}
@@ -103,6 +115,7 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
             "position": number(text("position")),
             "propensity": number(text("propensity")),
             "uniform": flag(text("uniform")),
+            **optional_columns({role: text(role) for role in roles}),
         },
     )
     labelling = {stored(name) for name in mentioned(roles.get("label", ""))} & set(columns)
@@ -126,6 +139,20 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
         }
     )
     return Parsed(rows.drop(MALFORMED, "_time", *(f"_{role}_text" for role in roles)), absent)
+
+
+def optional_columns(texts: dict[str, Column]) -> dict[str, Column]:
+    """Those of `OPTIONAL_COLUMNS` whose role is among `texts`. A context reads `home / phone`."""
+    readers = {
+        "request": (REQUEST, identifier),
+        "shuffled": (SHUFFLED, flag),
+        "ranker_score": (RANKER_SCORE, number),
+    }
+    columns = {name: read(texts[role]) for role, (name, read) in readers.items() if role in texts}
+    parts = [identifier(text) for role, text in texts.items() if role.startswith(CONTEXT_ROLE)]
+    if parts:
+        columns[CONTEXT] = F.concat_ws(" / ", *(F.coalesce(part, F.lit("?")) for part in parts))
+    return columns
 
 
 def settled(rows: DataFrame, columns: dict[str, Column]) -> DataFrame:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from pipelines.names import RANKER_SCORE, SHUFFLED
 from pipelines.sources.reading import MALFORMED
 from pipelines.sources.values import TOO_LONG, is_missing, overlong
 
@@ -54,6 +55,13 @@ def rules_of_rows() -> list[Rule]:
             "uniform is not true or false",
             f"{derive} policy = 'random'",
         ),
+        unless(
+            "shuffled",
+            F.col(SHUFFLED).isNotNull(),
+            "shuffled is not true or false",
+            f"{derive} policy = 'shuffle'",
+        ),
+        unless("ranker_score", F.col(RANKER_SCORE).isNotNull(), "ranker_score is not a number", ""),
     ]
 
 

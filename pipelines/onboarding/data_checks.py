@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.errors import DibError
+from pipelines.features.declared import column_fields
 from pipelines.features.dimensions import ROLE_ALIASES, open_dimensions, read_dimension
 from pipelines.features.joins import check_rows, require_a_match
 from pipelines.features.kinds import check_values, typed
@@ -15,13 +16,14 @@ from pipelines.ingest.index import list_log
 from pipelines.ingest.parsing import (
     IMPRESSIONS,
     NUMERIC_ROLES,
-    OPTIONAL_ROLES,
+    is_optional,
     open_log,
     parse,
     role_key,
     roles_of,
 )
-from pipelines.names import stored
+from pipelines.names import CONTEXT, mentioned, optional, stored
+from pipelines.onboarding.attention import differences
 from pipelines.onboarding.findings import Findings
 from pipelines.onboarding.init import ANY_DAY
 from pipelines.onboarding.sample import beginnings, spread
@@ -30,7 +32,6 @@ from pipelines.recommend.candidates import read_candidates, read_popularity
 from pipelines.sources.listing import File, list_files
 from pipelines.sources.reading import FILE, Table, union
 from pipelines.sources.roles import with_role
-from pipelines.train.rank import needs_negatives
 
 LOG_FILES, LOG_ROWS, DIMENSION_ROWS = 3, 20_000, 200_000
 
@@ -54,6 +55,9 @@ def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
                 good = check_log(rows.localCheckpoint(), config, side, findings, remarks)
                 events = good if side == IMPRESSIONS else events
     check_fields(spark, config, columns, events, findings)
+    if events and config.log.position and config.log.label:
+        with findings.of("attention"):
+            check_contexts(events, config, findings)
     with findings.of("recommend"):
         recommend.depends_on(config, ())
         if candidates := config.recommend.candidates:
@@ -72,9 +76,9 @@ def has_roles(tables: list[Table], config: Config, side: str, findings: Findings
                 with_role(table, role_key(side, name), role, name in NUMERIC_ROLES)
             except DibError as error:
                 errors.append(str(error))
-        if len(errors) > (len(tables) - 1 if name in OPTIONAL_ROLES else 0):
+        if len(errors) > (len(tables) - 1 if is_optional(name) else 0):
             findings.problem(side, errors[0])
-            is_readable &= name in OPTIONAL_ROLES
+            is_readable &= is_optional(name)
     return is_readable
 
 
@@ -93,11 +97,26 @@ def check_log(
         for count, told in sorted(bad, reverse=True):
             findings.problem(side, f"{count:,} of {total:,} rows are bad, as in {told}")
     for _, count, clicks, _ in (row for row in counts if not row[0] and row[2] is not None):
-        if clicks == 0 or (clicks == count and needs_negatives(config.train)):
-            fix = ", or for a log of clicks alone set train.sampled_negatives" * bool(clicks)
-            found = f"all {count:,} rows that were read have label {int(bool(clicks))}"
-            findings.problem(side, f"{found}; check log.label ({config.log.label}){fix}")
+        found = f"all {count:,} rows that were read have label {int(bool(clicks))}"
+        if not clicks:
+            findings.problem(side, f"{found}; check log.label ({config.log.label})")
+        elif clicks == count:
+            remarks.append(f"{found}, so non-clicks will be sampled")
     return rows.where("_reason IS NULL")
+
+
+def check_contexts(events: DataFrame, config: Config, findings: Findings) -> None:
+    """Advise on the log's own categorical fields that `log.context` lacks."""
+    given = {stored(name) for role in config.log.context for name in mentioned(role)}
+    fields = [name for name, kind in column_fields(config) if kind == "categorical"]
+    names = [name for name in fields if name in events.columns and name not in given]
+    rows = events.select("label", "position", optional(events, CONTEXT).alias(CONTEXT), *names)
+    found: dict[str, str] = {}
+    # Within each context, or a field that merely goes with one would be named too.
+    for _, own in rows.toArrow().to_pandas().groupby(CONTEXT, dropna=False):
+        found |= differences(own, names, own.label, own.position)
+    for name, reason in found.items():
+        findings.advise("attention", f"by {name}, {reason}; add it to log.context")
 
 
 def check_fields(

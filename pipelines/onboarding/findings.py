@@ -27,6 +27,10 @@ class Findings:
             if len(self.problems) == before:
                 self.tell(f"ok       {subject}{': ' * bool(remarks)}{', '.join(remarks)}")
 
+    def advise(self, subject: str, message: str) -> None:
+        """Of something that would stop no run, so that the check still passes."""
+        self.tell(f"advice   {subject}: {message}")
+
     def problem(self, subject: str, message: str) -> None:
         if message not in self.problems:
             self.problems.append(message)

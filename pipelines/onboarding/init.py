@@ -17,8 +17,9 @@ from pipelines.errors import DibError
 from pipelines.features.declared import MAX_FIELDS
 from pipelines.names import mentioned
 from pipelines.onboarding import fields
+from pipelines.onboarding.attention import MOST_VALUES, differences
 from pipelines.onboarding.keys import find_key, stem
-from pipelines.onboarding.roles import Roles, find_roles, header_names
+from pipelines.onboarding.roles import CONTEXTS, Roles, find_roles, header_names
 from pipelines.onboarding.sample import Sample, draw
 from pipelines.session import prepare, start_spark
 
@@ -30,6 +31,9 @@ ROLE_NOTES = {
     "position": "where it was shown; most of the debiasing needs this",
     "propensity": "the logged chance of showing it there",
     "uniform": "true for rows shown at random",
+    "shuffled": "true for the ranker's own items in a random order",
+    "request": "what rows shown together share; without it, their times tell",
+    "ranker_score": "the logging ranker's own score, which helps training",
 }
 ANY_DAY = date(2000, 1, 2)  # for a log with no time
 BUILT_IN_FIELDS = 20  # at most: ids, counters and the like
@@ -42,6 +46,7 @@ class Proposal:
     dimensions: list[dict] = field(default_factory=list)
     kinds: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # each with why
+    contexts: dict[str, str] = field(default_factory=dict)  # likewise
 
     def take(self, name: str, kind: str, why_not: str | None) -> None:
         if len(self.kinds) >= MAX_FIELDS - BUILT_IN_FIELDS:
@@ -87,6 +92,7 @@ def init(
         [
             f"Wrote {out}, with {len(proposal.kinds)} fields",
             *(f"  {role}: {value}" for role, value in roles.config.items()),
+            *(f"  context: {name} ({why})" for name, why in proposal.contexts.items()),
             *(f"  no {role}: {note}" for role, note in roles.notes.items()),
             *(f"  left out: {name} {why}" for name, why in proposal.left_out.items()),
             f"Read it, and then:\n  dib check {conf}\n  {run}",
@@ -100,6 +106,8 @@ def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[
     for name in (name for name in log.names if name not in used):
         kind = fields.kind_of(log, name, proposal.separator)
         proposal.take(name, kind, fields.unfit_in_log(log, name, kind, roles.label))
+
+    proposal.contexts = contexts(log, roles, [n for n in log.names if n in proposal.kinds])
 
     joinable = {name: log.read(name, "id").dropna() for name in log.names}
     for number, sample in enumerate(others):
@@ -121,6 +129,16 @@ def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[
             joinable[full] = sample.read(name, "id").dropna()
         proposal.dimensions.append(found)
     return proposal
+
+
+def contexts(log: Sample, roles: Roles, names: Sequence[str]) -> dict[str, str]:
+    """The columns that are named like a context, or whose values differ in their curves."""
+    position = roles.config.get("position")
+    if position not in log.names or roles.label is None:
+        return {}
+    few = (name for name in names if log.text[name].nunique() <= MOST_VALUES)
+    found = {name: "is named like one" for name in few if CONTEXTS.search(name)}
+    return found | dict(differences(log.text, names, roles.label, log.read(position, "number")))
 
 
 def inline(value: object) -> str:
@@ -150,6 +168,10 @@ def commented(proposal: Proposal, log: dict, dimensions: Sequence[dict], run: st
     for role, note in (ROLE_NOTES | roles.notes).items():
         value = roles.config.get(role)
         lines.append(f"  {role}: {inline(value)}  # {note}" if value else f"  # {role}:  # {note}")
+    if proposal.contexts:
+        lines.append(f"  context: {inline(list(proposal.contexts))}  # attention differs by these")
+    else:
+        lines.append("  # context: []  # columns that change how attention falls, such as a surface")
     if pattern := roles.config.get("time_format"):
         lines.append(f"  time_format: {inline(pattern)}")
     if dimensions:
@@ -164,6 +186,4 @@ def commented(proposal: Proposal, log: dict, dimensions: Sequence[dict], run: st
     if proposal.separator != ",":
         lines.append(f"  list_separator: {inline(proposal.separator)}")
     lines += [f"  # Left out: {name} {why}" for name, why in proposal.left_out.items()]
-    if roles.label is not None and roles.label.min() == 1:
-        lines += ["\ntrain:", "  sampled_negatives: 4  # every sampled row is a click"]
     return "\n".join(lines) + "\n"

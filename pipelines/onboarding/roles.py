@@ -15,6 +15,8 @@ USERS = "customer visitor member viewer shopper account client reader listener p
 ITEMS = "product video movie article ad sku song track content listing news book post offer"
 ITEMS += " creative asin doc document job story film game recipe hotel"
 SHOWN = "event impression request server shown served view log display exposure"
+REQUESTS = "request req slate pageview serp ranking auction search"
+MOST_REQUEST_ROWS = 1000
 
 
 def spelled(stems: str, *endings: str) -> list[str]:
@@ -44,7 +46,14 @@ NAMES: dict[str, list[list[str]]] = {
     ],
     "propensity": [spelled("propensity propensityscore pscore loggingprob actionprob showprob")],
     "uniform": [spelled("uniform isuniform random israndom israndomized israndomised isrand")],
+    "shuffled": [spelled("shuffled isshuffled shuffle isshuffle")],
+    "request": [[stem + end for stem in REQUESTS.split() for end in ("id", "uuid", "key")]],
+    "ranker_score": [spelled("rankerscore rankingscore rankscore modelscore predictedctr pctr")],
 }
+HINTS = ("shuffled", "request", "ranker_score")  # where several columns fit, none is proposed
+CONTEXTS = re.compile(
+    "(^|_)(surface|device|platform|placement|layout|widget|module|shelf|tab|page_?type)(_?(id|type|name))?$"
+)
 RATINGS = spelled("rating stars starrating overall")
 TIME_WORDS = re.compile("time|date|(^|_)(ts|dt|at|day|hour|when|epoch|created)($|_)")
 CLOCK = "[[','][' ']H:mm[:ss[.SSSSSS]][' 'XXX]]"
@@ -86,12 +95,16 @@ def fits(sample: Sample, role: str, name: str) -> bool:
             return sample.holds(name, "flag") or (
                 sample.holds(name, "number") and values.min() == 0
             )
-        case "uniform":
+        case "uniform" | "shuffled":
             return sample.holds(name, "flag") and sample.read(name, "flag").nunique() == 2
         case "position":
             return (
                 sample.holds(name, "number") and ((values % 1 == 0) & (values >= 0)).mean() > MOSTLY
             )
+        case "request":  # it groups rows, and yet is no code of a few values
+            return len(sample.text) / MOST_REQUEST_ROWS < sample.text[name].nunique()
+        case "ranker_score":
+            return sample.holds(name, "number") and values.nunique() > 1
         case "propensity":
             return sample.holds(name, "number") and values.between(0, 1, "right").mean() > MOSTLY
     return bool(sample.text[name].count())
@@ -150,6 +163,8 @@ def find(sample: Sample, role: str) -> str:
         found = [
             n for n in sample.names if n.replace("_", "") in RATINGS and sample.holds(n, "number")
         ]
+    if len(found) > 1 and role in HINTS:
+        return ""
     if len(found) > 1:
         raise undecided(role, found)
     if role == "label" and not found:

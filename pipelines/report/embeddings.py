@@ -10,17 +10,18 @@ from matplotlib.figure import Figure
 from pyspark.sql import functions as F
 from sklearn.manifold import TSNE
 
+from dib_model.attention import NEVER
 from dib_model.batch import ITEM_ID, NULL, RESERVED_ROWS, UNSEEN
 from dib_model.model import Model
 from dib_serving.encoder import Encoder
-from pipelines.names import EVENT_COLUMNS
+from pipelines.names import event_columns
 from pipelines.report.section import Section, as_percent, panels, ranked_bars
 from pipelines.report.subject import Subject
 from pipelines.tables import on_days
 from pipelines.train.export import encoded, unpacked
 from pipelines.train.field_reader import PLACE, placed
 from pipelines.train.registry import lost_fields, model_folder, stored_models
-from pipelines.train.split import lot
+from pipelines.ingest.events import lot
 from pipelines.train.store import load_encoder, load_model
 
 SAMPLE_ROWS, SAMPLE_ITEMS, MAPPED_ITEMS, FEWEST_ITEMS = 10_000, 5000, 400, 10
@@ -36,13 +37,14 @@ class Inside:
 
     @cached_property
     def parts(self) -> dict[str, torch.Tensor]:
-        """The items' embeddings: what is served, and for DIB the rest."""
-        whole, z = self.model.table.weight[self.items.row.tolist()], self.served_dims
+        """The items' embeddings: what learns from the clicks, and for DIB the rest."""
+        whole, z = self.model.table.weight[self.items.row.tolist()], self.z_dims
         return {"z": whole[:, :z]} | ({"r": whole[:, z:]} if z < self.model.dim else {})
 
     @property
-    def served_dims(self) -> int:
-        return sum(self.model.block_dims(served_only=True))
+    def z_dims(self) -> int:
+        model = self.model
+        return sum(model.block_dims(served_only=True)[: -1 if model.ranker else None])
 
     @cached_property
     def codes(self) -> pd.DataFrame:
@@ -65,7 +67,7 @@ def look_inside(subject: Subject) -> Inside | None:
     known = known[known.row >= encoder.layout.offsets[number] + RESERVED_ROWS]
 
     features = placed(warehouse.read("features"), on_days([subject.day]))
-    drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(*EVENT_COLUMNS, *PLACE)
+    drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(*event_columns(features), *PLACE)
     drawn = subject.with_seen(drawn).withColumnRenamed("seen", "_seen")  # a field may be so named
     sample = encoded(drawn, ["_seen", "uniform"], folder).toArrow()
     ids = unpacked(sample["_ids"].to_pylist(), sum(encoder.widths))
@@ -77,6 +79,7 @@ def tsne(inside: Inside) -> Section | None:
     if len(parts) < 2 or (count := len(parts["z"])) < FEWEST_ITEMS:
         return None
     figure, each = panels(2, 3.4)
+    jobs = {"z": "learns from clicks", "r": "copies the ranker" if inside.model.ranker else "is not served"}
     rank = inside.items.clicks[:MAPPED_ITEMS].rank(pct=True)
     for axes, (name, part) in zip(each, parts.items(), strict=True):
         places = TSNE(perplexity=min(30, count / 4), init="random", random_state=0).fit_transform(
@@ -85,9 +88,7 @@ def tsne(inside: Inside) -> Section | None:
         dots = axes.scatter(
             places[:, 0], places[:, 1], c=rank, s=14, cmap="viridis", vmin=0, vmax=1
         )
-        axes.set(
-            xticks=[], yticks=[], title=f"{name}, which is {'served' if name == 'z' else 'not'}"
-        )
+        axes.set(xticks=[], yticks=[], title=f"{name}, which {jobs[name]}")
     as_percent(figure.colorbar(dots, ax=each, label="percentile of clicks").ax.yaxis)
     text = (
         f"A t-SNE of {count} items' embeddings. Where like colours gather, that part knows which "
@@ -127,10 +128,13 @@ def explained(values: pd.Series, groups: pd.Series) -> float:
 
 
 def through_r(inside: Inside) -> pd.Series:
-    """How far each field's r moves the logit of the whole model, to first order."""
+    """How far each field's r moves the ranker's copy, or else the logit, to first order."""
     model = inside.model
     blocks = [block.requires_grad_() for block in model.blocks(torch.from_numpy(inside.ids[:2000]))]
-    logit = model.backbone(blocks, [tuple(range(len(blocks)))])
+    if model.ranker:
+        logit = model.ranker.parts(model.ranker.vectors(blocks[-1]))
+    else:
+        logit = model.backbone(blocks, [tuple(range(len(blocks)))])
     (slope,) = torch.autograd.grad(logit.sum(), blocks[-1])
     moved = (slope * (blocks[-1] - blocks[-1].mean(0))).sum(2).std(0)
     return pd.Series(moved.detach().numpy(), inside.encoder.names())
@@ -139,7 +143,7 @@ def through_r(inside: Inside) -> pd.Series:
 def biased_fields(inside: Inside) -> Section | None:
     ranked = inside.rows[~inside.rows.uniform]
     has_positions = ranked["_seen"].nunique() > 1
-    has_r = inside.served_dims < inside.model.dim and len(inside.rows) > 1
+    has_r = inside.z_dims < inside.model.dim and len(inside.rows) > 1
     if not (has_positions or has_r):
         return None
     figure, each = panels(has_positions + has_r, 3.1)
@@ -153,12 +157,33 @@ def biased_fields(inside: Inside) -> Section | None:
         text.append(
             "A field that tells where a row is shown lets a plain model learn the position."
         )
-    if has_r:
+    if has_r and (ranker := inside.model.ranker):
+        ranked_bars(each[-1], through_r(inside), "Its effect on the copy of the logging ranker")
+        personal, _, of_item = ranker.weights.tolist()
+        text.append(
+            f"The clicks give the ranker's personal matches a weight of {personal:.2f} in the "
+            f"score, and its liking for an item {of_item:.2f}. Near zero, a part is ignored."
+        )
+    elif has_r:
         ranked_bars(each[-1], through_r(inside), "Its effect on the logit through r")
         text.append("What goes through r is left out of the score.")
     for axes in each:  # so that next to nothing looks it
         axes.set_xlim(0, max(axes.get_xlim()[1], 0.02))
     return Section("Which fields carry the bias", " ".join(text), figure)
+
+
+def habits(inside: Inside) -> Section | None:
+    """What the model learned about how people look, besides the curve."""
+    if not (attention := inside.model.attention) or not len(inside.encoder.positions):
+        return None
+    first, trust = inside.encoder.positions[0], attention.trust_logit().sigmoid()[1].item()
+    if attention.usual_trust == NEVER:  # a pairwise method, or a model of format 4
+        return None
+    text = f"{trust:.1%} of the looks at position {first} end in a click whatever is shown there."
+    if attention.after_click.any():
+        leaving = attention.leaving()[attention.after_click.any(1)].mean().item()
+        text += f" After a click, {leaving:.0%} of people stop reading."
+    return Section("How people look", f"{text} The score leaves this out.")
 
 
 def unknown_values(inside: Inside) -> Figure | None:

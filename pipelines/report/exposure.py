@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from pyspark.sql import functions as F
 
 from pipelines.evaluate.catalogue import POPULARITY_GROUPS
-from pipelines.report.section import GREY, Section, as_percent, panels
+from pipelines.report.section import GREY, LONGEST_NAME, Section, as_percent, panels
 from pipelines.report.subject import Subject
 from pipelines.stats.items import MIN_FORECAST
 
+CONTEXTS_SHOWN = 5
 DIAL = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 1)
 
 
@@ -26,6 +27,10 @@ def examination(subject: Subject) -> Section | None:
         axes.fill_between(places.index, low, high, alpha=0.15, label="its 95% interval")
     if rate.iloc[0]:
         axes.plot(rate / rate.iloc[0], "o--", color=GREY, label="click rate")
+    by_size = subject.curves.groupby("context").impressions.sum().nlargest(CONTEXTS_SHOWN)
+    for context in by_size.index if len(by_size) > 1 else ():
+        own = subject.curves[subject.curves.context == context].sort_values("position")
+        axes.plot(own.position, own.examination, ".-", label=f"in {context:.{LONGEST_NAME}}")
     axes.set(xlabel="position", ylabel="of the first position's", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     as_percent(axes.yaxis)

@@ -35,6 +35,7 @@ def sections(subject: Subject) -> Iterator[Section | None]:
     yield training.loss_terms(subject)
     yield training.validation_against_uniform(subject)
     if inside := embeddings.look_inside(subject):
+        yield embeddings.habits(inside)
         yield embeddings.tsne(inside)
         yield embeddings.norms(inside)
         yield embeddings.biased_fields(inside)

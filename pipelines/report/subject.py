@@ -21,6 +21,7 @@ from pipelines.evaluate.job import read_metrics
 from pipelines.fingerprint import ModelKey
 from pipelines.ledger import Ledger
 from pipelines.stage import span
+from pipelines.stats.positions import SCHEMA
 from pipelines.tables import Warehouse, on_days
 
 DAYS_SHOWN, VERSIONS_SEARCHED = 60, 10
@@ -92,8 +93,14 @@ class Subject:
         return next(filter(len, each), pd.DataFrame())
 
     @cached_property
+    def curves(self) -> pd.DataFrame:
+        """The day's `position_stats`."""
+        return self.small("position_stats").reindex(columns=SCHEMA.names)
+
+    @cached_property
     def positions(self) -> pd.DataFrame:
-        rows = self.small("position_stats")
+        """The curve of all contexts together."""
+        rows = self.curves[self.curves.context.isna()]
         return rows.set_index("position").sort_index() if len(rows) > 1 else pd.DataFrame()
 
     @cached_property
@@ -106,7 +113,7 @@ class Subject:
         return found.toArrow().to_pandas().sort_values("impressions", ascending=False)
 
     def with_seen(self, rows: DataFrame) -> DataFrame:
-        return with_seen(rows, self.positions.reset_index().to_dict("records"), self.config.stats)
+        return with_seen(rows, self.daily("position_stats"), self.config.stats)
 
     @cached_property
     def predictions(self) -> DataFrame:

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from dib_model.ranker_copy import TERM
 from pipelines.report.section import GREY, ORANGE, Section, panels
 from pipelines.report.subject import Subject
 
@@ -32,6 +33,8 @@ def loss_terms(subject: Subject) -> Section | None:
     text = f"Each term's mean on the training rows. Epoch {best} validated best, and was kept."
     if "H(y|r)" in terms:
         text += " DIB lowers H(y|z) and H(y|z,r), and keeps r alone from predicting clicks."
+    if TERM in terms:
+        text += " z learns the clicks, and r learns what the logging ranker shows, and where."
     return Section("Loss terms by epoch", text, figure)
 
 

@@ -8,10 +8,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from pipelines.names import EVENT_COLUMNS
+from pipelines.names import event_columns
 from pipelines.stage import Job
 from pipelines.tables import on_days
-from pipelines.train.context import as_served
+from pipelines.train.context import as_served, how_shown
 from pipelines.train.device import task_device
 from pipelines.train.field_reader import PLACE, in_file_order, placed, with_fields
 from pipelines.train.store import load_encoder, load_model
@@ -23,7 +23,7 @@ def rows_to_score(job: Job, day: date) -> DataFrame:
     stats = job.warehouse.read("item_stats").where(on_days([day]))
     features = placed(job.warehouse.read("features"), on_days([day]))
     is_small = job.ledger.rows_out("stats", [day]) <= BROADCAST_ITEMS
-    rows = as_served(features.select(*EVENT_COLUMNS, *PLACE), stats, is_small)
+    rows = as_served(features.select(*event_columns(features), *PLACE), stats, is_small)
     return rows if is_small else in_file_order(rows)
 
 
@@ -35,7 +35,7 @@ def score(
     Those are by `model_id`, and share an encoder. `features` are `rows_to_score`. The fields
     named in `lost` count as null.
     """
-    carried, first = list(EVENT_COLUMNS), next(iter(folders.values()))
+    carried, first = event_columns(features), next(iter(folders.values()))
 
     def predict(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         import torch
@@ -54,5 +54,6 @@ def score(
     schema.add("score", "double").add("probability", "double").add("model_id", "string")
     names = schema.names
     nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in carried)
-    inputs = features.select(*carried, *PLACE, "_clicks", "_popularity", *nulls)
+    shown = (value.alias(name) for name, value in how_shown(features).items())
+    inputs = features.select(*carried, *PLACE, "_clicks", "_popularity", *shown, *nulls)
     return inputs.mapInArrow(predict, schema)

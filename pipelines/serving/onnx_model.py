@@ -1,4 +1,4 @@
-"""The served pass of a model, as ONNX. No weight of the biased part or the position is in it."""
+"""The served pass of a model, as ONNX. Nothing about attention is in it."""
 
 import logging
 import warnings
@@ -22,6 +22,8 @@ class Served(nn.Module):
         # A method that does not read its other blocks at serving has them cut off.
         reads_all = type(method).offset is not Method.offset
         self.dims = list(method.blocks[: None if reads_all else len(method.passes[0])])
+        if model.ranker:
+            self.dims.append(model.ranker.dim)
         self.weight = nn.Buffer(model.table.weight[:, : sum(self.dims)].clone())
 
     def forward(self, ids: Tensor, clicks: Tensor, popularity: Tensor) -> Tensor:
@@ -38,6 +40,8 @@ class Served(nn.Module):
         logit = model.base_logit + method.offset(blocks, Batch(ids, **known))
         if method.learns:
             logit = logit + model.backbone(blocks, method.passes[:1])[0]
+        if model.ranker:
+            logit = logit + model.ranker(blocks[-1])
         return method.score(logit)
 
 

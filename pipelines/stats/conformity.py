@@ -5,8 +5,6 @@ clicks raise tomorrow's popularity too, which would pull γ down, so only the pa
 popularity that follows from a change in exposure is used: exposure is the instrument.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import NDArray
 from pyspark.sql import DataFrame
@@ -14,22 +12,16 @@ from pyspark.sql import functions as F
 
 from dib_model.batch import POPULARITY_FLOOR
 from pipelines.config.schema import Stats
-from pipelines.stats.positions import at_position
 
 MAX_CELLS = 500_000  # items by days that come to the driver: those of the most shown items
 POWERS = np.linspace(0, 1, 101)
 SIGNIFICANT = 2  # standard errors
 
 
-def conformity(
-    rows: DataFrame,
-    item_stats: DataFrame,
-    days: int,
-    examination: Mapping[int, float],
-    settings: Stats,
-) -> float:
-    """`rows` have `_popularity`, and span `days`. `item_stats` sum them up."""
-    seen = at_position(examination, 1.0, settings).cast("decimal(28,9)")
+def conformity(rows: DataFrame, item_stats: DataFrame, days: int, settings: Stats) -> float:
+    """`rows` have `_popularity` and their examination as `_seen`, and span `days`. `item_stats`
+    sum them up."""
+    seen = F.coalesce("_seen", F.lit(1.0)).cast("decimal(28,9)")
     most_shown = item_stats.orderBy(F.desc("impressions"), "item_id").limit(MAX_CELLS // days)
     cells = (
         rows.join(F.broadcast(most_shown.select("item_id")), "item_id", "left_semi")

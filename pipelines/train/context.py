@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
+from pipelines.names import CONTEXT, RANKER_SCORE, SHUFFLED, optional
 from pipelines.tables import broadcast_if_small
 
 MIDDLING_POPULARITY = 0.1  # halfway, in the logarithm, between its floor and 1
@@ -30,6 +31,15 @@ def joined(rows: DataFrame, stats: DataFrame) -> DataFrame:
     return rows.withColumn("_popularity", popularity).drop("_least")
 
 
+def how_shown(rows: DataFrame) -> dict[str, Column]:
+    """The columns of a batch that the log gives for a row, in training and in scoring alike."""
+    return {
+        "_uniform": F.col("uniform").cast("int"),
+        "_shuffled": optional(rows, SHUFFLED).cast("int"),
+        "_context": optional(rows, CONTEXT),
+    }
+
+
 def as_trained(
     rows: DataFrame,
     item_stats: DataFrame,
@@ -38,7 +48,7 @@ def as_trained(
     settings: Stats,
     most: int,
 ) -> DataFrame:
-    """Add every column of a batch but the ids and the position. `window` has the rows' days,
+    """Add the columns of a batch that describe the item and its showing. `window` has the rows' days,
     and `most` bounds the rows of `item_stats`."""
 
     def period(of: Column) -> Column:
@@ -66,7 +76,9 @@ def as_trained(
         {
             "_label": F.col("label"),
             "_propensity": chance,
-            "_uniform": F.col("uniform").cast("int"),
+            **how_shown(rows),
+            "_ranker_score": optional(rows, RANKER_SCORE),
+            "_sampled": F.lit(0),
             "_key": F.xxhash64("event_date", "event_id"),
             "_item": F.xxhash64("item_id"),
             "_period": period(F.col("event_date")),

@@ -70,7 +70,6 @@ def build(job: Job) -> dict[date, Outcome]:
 
 def run_training(job: Job, training: Training, on_news: Send) -> list[dict]:
     """Each epoch's record. The weights are left in the training's folder."""
-    training.check_negatives(training.settings)
     spark, own = job.warehouse.spark, job.config.train
     try:
         return run_ranks(spark, own.workers, training, on_news, stall_seconds=own.stall_seconds)[0]
@@ -90,6 +89,8 @@ def train(job: Job, model: ModelKey, checkpoints: str) -> Outcome:
     job.report("encoding", 0)
     training = prepare(job, day, previous and model_folder(warehouse, previous))
     training = replace(training, checkpoints=checkpoints)
+    if (negatives := training.resolved().sampled_negatives) > job.config.train.sampled_negatives:
+        say(f"  Every row is a click, so each is set against {negatives} sampled items")
     if storage.exists(checkpoints):
         say("  Resuming from a checkpoint")
 
@@ -116,4 +117,4 @@ def train(job: Job, model: ModelKey, checkpoints: str) -> Outcome:
         "started_from": previous and previous.model_id,
     }
     warehouse.replace("models", warehouse.frame([row], MODELS), of_model(day, name))
-    return Outcome(sum(training.shown), 1, model_id=name)
+    return Outcome(training.totals.rows, 1, model_id=name)

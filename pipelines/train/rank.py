@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING
 
+from dib_model.batch import LogTotals
 from dib_model.settings import Settings
 from pipelines.config.schema import Train
-from pipelines.errors import DibError
 from pipelines.train.device import task_device
 from pipelines.train.export import Export
 from pipelines.train.launcher import Send
@@ -18,15 +18,13 @@ from pipelines.train.warm_start import inherit
 if TYPE_CHECKING:
     from dib_model.collectives import Collectives
 
+NEGATIVES_FOR_CLICKS_ALONE = 4
 NEWS_SECONDS = 0.25
 SHARDED_FROM_VALUES = 2**26  # 256 MB. A smaller table does not repay the further exchanges
 
 
-def needs_negatives(settings: Settings) -> bool:
-    """Whether the log must have some."""
-    if settings.sampled_negatives:  # before the driver imports torch
-        return False
-
+def learns_pointwise(settings: Settings) -> bool:
+    """Whether the method needs rows that were not clicked."""
     from dib_model.methods.base import method_named
 
     method = method_named(settings.method)
@@ -41,9 +39,7 @@ class Training:
     training: Export
     validation: Export
     folder: str  # holds the encoder, and receives the weights
-    clicks: int
-    shown: list[int]  # by position code
-    examination: list[float]  # likewise
+    totals: LogTotals
     conformity: float  # as estimated: the settings' own wins
     validation_day: date | None  # None if a share of the rows validates
     table_versions: dict[str, int]
@@ -54,19 +50,14 @@ class Training:
         settings = self.settings
         if settings.uniform_validation_share:  # those rows only choose the model
             settings = replace(settings, refit=False)
-        is_given = settings.conformity is not None
-        return settings if is_given else replace(settings, conformity=self.conformity)
-
-    def check_negatives(self, settings: Settings) -> None:
-        if self.clicks == sum(self.shown) and needs_negatives(settings):
-            raise DibError(
-                f"{settings.method} has nothing to learn: all {self.clicks:,} rows have label 1; "
-                "check log.label, or for a log of clicks alone set train.sampled_negatives"
-            )
+        if settings.conformity is None or not settings.debiases:
+            settings = replace(settings, conformity=self.conformity * settings.debiases)
+        is_clicks_alone = self.totals.clicks == self.totals.rows
+        if is_clicks_alone and not settings.sampled_negatives and learns_pointwise(settings):
+            settings = replace(settings, sampled_negatives=NEGATIVES_FOR_CLICKS_ALONE)
+        return settings
 
     def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
-        import torch
-
         from dib_model import checkpoint
         from dib_model.collectives import Collectives
         from dib_model.course import Checkpoints
@@ -86,7 +77,7 @@ class Training:
 
         def start(settings: Settings) -> Model:
             model = Model(settings, layout, owners=owners)
-            model.start_from(torch.Tensor(self.shown), self.clicks, torch.Tensor(self.examination))
+            model.start_from(self.totals)
             model.method.mean_inverse_propensity = self.training.weight / self.training.rows
             if self.previous:
                 inherit(model, encoder, self.previous)

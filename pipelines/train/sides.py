@@ -33,7 +33,9 @@ def field_sides(events: DataFrame, config: Config, lookups: Sequence[Lookup]) ->
         return parts.pop() if len(parts) == 1 else PAIR
 
     ids = {"user_id": USER_ID, "item_id": ITEM_ID}
-    return {f: ids.get(f.name) or side(f.name) for f in declared.declared_fields(config)}
+    unread = declared.unread_counters(config)
+    fields = (field for field in declared.declared_fields(config) if field.name not in unread)
+    return {field: ids.get(field.name) or side(field.name) for field in fields}
 
 
 def steady_for_an_item(rows: DataFrame, names: Collection[str]) -> list[str]:

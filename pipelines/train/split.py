@@ -7,23 +7,22 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Train
+from pipelines.ingest.events import lot
 
 TRAINING, VALIDATION = "training", "validation"
 FALLBACK_SHARE = 0.2
 
 
-def lot(purpose: str) -> Column:
-    """A number in [0, 1) for each event, the same in every run."""
-    return F.pmod(F.xxhash64("event_date", "event_id", F.lit(purpose)), F.lit(2**30)) / 2**30
-
-
 def is_used(settings: Train) -> Column:
+    """Whether a row trains or validates. By default every uniform row does."""
+    if settings.uniform_training_share is None:
+        return F.lit(True)
     share = settings.uniform_training_share + settings.uniform_validation_share
     return ~F.col("uniform") | (lot("uniform") < share)
 
 
 def with_split(rows: DataFrame, validation_day: date | None, settings: Train) -> DataFrame:
-    """Add `_split`, and down-sample the negatives."""
+    """Add `_split`, and `_is_kept`, which is false for the negatives that down-sampling drops."""
     if settings.uniform_validation_share:
         validates = F.col("uniform") & (lot("uniform") < settings.uniform_validation_share)
     elif validation_day:
@@ -31,7 +30,8 @@ def with_split(rows: DataFrame, validation_day: date | None, settings: Train) ->
     else:
         validates = share_of_each_user(settings.validation_share or FALLBACK_SHARE)
     rows = rows.withColumn("_split", F.when(validates, VALIDATION).otherwise(TRAINING))
-    return rows.where((F.col("label") == 1) | (lot("negatives") < settings.negative_share))
+    is_kept = (F.col("label") == 1) | (lot("negatives") < settings.negative_share)
+    return rows.withColumn("_is_kept", is_kept)
 
 
 def day_to_validate(by_day: pd.DataFrame, settings: Train) -> date | None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dib_model.embedding import Shards
     from dib_model.model import Model
 
-FORMAT = 4
+FORMAT = 5
 
 
 def save_part(folder: str, name: str, description: str, arrays: bytes) -> None:

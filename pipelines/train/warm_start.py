@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dib_model.batch import RESERVED_ROWS
-from dib_model.settings import Settings
+from dib_model.settings import Settings, stored_settings
 from dib_serving.encoder import Encoder
 from pipelines.train.store import load_description, load_encoder, load_weights
 
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from dib_model.model import Model
 
 # These decide what the numbers in an embedding mean.
-MEANING = ("backbone", "method", "dim", "z_share", "shared_share")
+MEANING = ("backbone", "method", "dim", "ranker_dim", "z_share", "shared_share")
+LAYERS = ("backbone.", "ranker.")  # what reads the embeddings
 
 
 def can_inherit(settings: Settings, previous: str) -> bool:
-    earlier = Settings(**json.loads(load_description(previous, "model"))["settings"])
+    earlier = stored_settings(json.loads(load_description(previous, "model")))
     return all(getattr(earlier, name) == getattr(settings, name) for name in MEANING)
 
 
@@ -65,8 +66,11 @@ def inherit(model: "Model", encoder: Encoder, folder: str) -> None:
     previous, saved = load_encoder(folder), load_weights(folder)
     tables = Shards(saved.count, lambda shard: load(saved.read(shard))[TABLE])
     model.table.inherit(tables, torch.from_numpy(source_rows(encoder, previous)))
-    named = ((name.partition("."), tensor) for name, tensor in load(saved.read(0)).items())
-    own, layers = model.backbone.state_dict(), {n: t for (of, _, n), t in named if of == "backbone"}
+    own, layers = (
+        {name: tensor for name, tensor in state.items() if name.startswith(LAYERS)}
+        for state in (dict(model.named_parameters()), load(saved.read(0)))
+    )
+    layers = {name: tensor for name, tensor in layers.items() if name not in dict(model.named_buffers())}
     fits = {n: t.shape for n, t in own.items()} == {n: t.shape for n, t in layers.items()}
     if fits and (encoder.fields, encoder.sides) == (previous.fields, previous.sides):
-        model.backbone.load_state_dict(layers)
+        model.load_state_dict(layers, strict=False)

@@ -1,0 +1,105 @@
+"""How people look at a page, kept apart from how much they like what is on it.
+
+    P(click) = θ(context, position) · stay^[a click above] · (φ(position) + (1 - φ) · σ(logit))
+
+θ is the examination, `stay` the share of people who read on after a click, and φ the trust: the
+chance of a click on whatever is there. A term added to the logit instead could not say that even a
+loved item is rarely seen low down, and would leave that for the embeddings to explain.
+
+Every parameter has a unit normal prior, and is multiplied by the spread that it should have. So a
+rare position stays near a smooth curve, and a rare context near the curve of all contexts.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from dib_model.batch import POPULARITY_FLOOR, Batch, Layout
+X = {}
+# The spreads of the priors, in the logarithm of θ or the logit of φ.
+TREND, POSITION, CONTEXT_TREND, CONTEXT_POSITION, TRUST, STAY = 1.0, 0.2, 0.7, 0.1, 2.0, 3.0
+TOP_EXAMINATION = 3.0  # the logit at which θ of the best place starts
+STARTING_TRUST = 0.05  # as a share of the click rate among examined rows
+NEVER = -50.0  # a logit
+
+
+class Attention(nn.Module):
+    shapes: Tensor  # [4, positions]: the smooth curves that a trend is made of
+    after_click: Tensor  # [contexts, positions]: the share of rows that had a click above them
+    usual_trust: Tensor  # the logit of φ, before the clicks have moved it
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.register_buffer("shapes", smooth_shapes(layout.positions), persistent=False)
+        self.register_buffer("after_click", torch.zeros(layout.contexts, layout.positions))
+        self.register_buffer("usual_trust", torch.tensor(NEVER))
+        self.top = nn.Parameter(torch.zeros(()))
+        self.trend = nn.Parameter(torch.zeros(len(self.shapes)))
+        self.by_position = nn.Parameter(torch.zeros(layout.positions))
+        self.context_trend = nn.Parameter(torch.zeros(layout.contexts, len(self.shapes)))
+        self.by_context = nn.Parameter(torch.zeros(layout.contexts, layout.positions))
+        self.trust_trend = nn.Parameter(torch.zeros(len(self.shapes)))
+        self.trust_by_position = nn.Parameter(torch.zeros(layout.positions))
+        self.stay = nn.Parameter(torch.zeros(()))
+        self.stay_by_context = nn.Parameter(torch.zeros(layout.contexts))
+
+    @torch.no_grad()
+    def start_from(self, examination: Tensor, shown: Tensor, after_click: Tensor) -> None:
+        """Start at the smooth curve nearest to `examination`, which is by position code. The rows
+        that were `shown`, and those of them `after_click`, are by context and position code."""
+        weighted = self.shapes * shown.sum(0)
+        ridge = torch.eye(len(self.shapes))
+        fit = torch.linalg.solve(weighted @ self.shapes.T + ridge, weighted @ examination.log())
+        self.trend.copy_(fit / TREND)
+        self.after_click.copy_(after_click / shown.clamp(min=1))
+
+    @torch.no_grad()
+    def take_curve(self, logits: Tensor) -> None:
+        """Make θ the sigmoid of `logits`, which are by position code."""
+        self.by_position.copy_(logsigmoid(logits) / POSITION)
+        self.top.copy_(logits.max() - TOP_EXAMINATION)
+
+    def log_examination(self) -> Tensor:
+        """log θ, [contexts, positions]."""
+        curves = (TREND * self.trend + CONTEXT_TREND * self.context_trend) @ self.shapes
+        curves = curves + X.get("POS", POSITION) * self.by_position + CONTEXT_POSITION * self.by_context
+        return curves - curves.amax() + logsigmoid(TOP_EXAMINATION + self.top)
+
+    def trust_logit(self) -> Tensor:
+        """The logit of φ, [positions]."""
+        return X.get("notrust", 0) + self.usual_trust + X.get("TRUST", TRUST) * self.trust_trend @ self.shapes + self.trust_by_position
+
+    def leaving(self) -> Tensor:
+        """1 - stay, [contexts]."""
+        return (STAY * (self.stay - 1) + self.stay_by_context).sigmoid()
+
+    def expected_after_click(self, batch: Batch) -> Tensor:
+        """In place of `batch.after_click` wherever the clicks on a row's page are not known."""
+        return self.after_click[batch.context, batch.position]
+
+    def log_examined(self, batch: Batch) -> Tensor:
+        """The logarithm of the chance that each row was looked at."""
+        left = batch.after_click * self.leaving()[batch.context]
+        return self.log_examination()[batch.context, batch.position] + (-left).log1p()
+
+    def with_trust(self, logit: Tensor, batch: Batch) -> Tensor:
+        """The logit of φ + (1 - φ) · σ(logit)."""
+        trust = self.trust_logit()[batch.position]
+        return torch.logaddexp(logsigmoid(trust), logit) - logsigmoid(-trust)
+
+
+def smooth_shapes(positions: int) -> Tensor:
+    """A level, a fall as a power of the position, a straight fall, and the unknown position."""
+    depth = torch.arange(positions).clamp(min=1) - 1.0
+    falls = depth.log1p(), depth / max(positions - 2, 1)
+    return torch.stack([torch.ones(positions), *falls, (torch.arange(positions) == 0).float()])
+
+
+def log_popularity(popularity: Tensor) -> Tensor:
+    """log m, at most zero. With conformity γ, the chance of a look is multiplied by m^γ."""
+    return ((popularity + POPULARITY_FLOOR) / (1 + POPULARITY_FLOOR)).log().clamp(max=0)
+
+
+def logit_of_product(logit: Tensor, log_chance: Tensor) -> Tensor:
+    """The logit of chance · σ(logit)."""
+    return log_chance - torch.logaddexp((-log_chance.expm1()).log(), -logit)
