@@ -1,6 +1,7 @@
 """`./pixiw run bench`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +13,8 @@ Rows = Annotated[int, typer.Option(min=1000)]
 Rounds = Annotated[int, typer.Option(min=1)]
 Steps = Annotated[int, typer.Option(min=1, help="In a round.")]
 AsJson = Annotated[bool, typer.Option("--json")]
+Data = Annotated[Path, typer.Option(help="The folder of the public data sets.")]
+DATA = Path("../shared/data")
 
 
 @app.callback()
@@ -141,12 +144,48 @@ def coverage(
     show(measure(worlds, rows), as_json)
 
 
+@app.command()
+def quality(
+    world: Annotated[
+        list[str] | None, typer.Option(help="Repeat it; by default all, and music_lab.")
+    ] = None,
+    rows: Annotated[int, typer.Option(min=10_000, help="Of each simulated log.")] = 280_000,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, help="Repeat it; by default 1, 2 and 3.")
+    ] = None,
+    trials: Annotated[int, typer.Option(min=1, max=5, help="Settings that a peer tries.")] = 3,
+    data: Data = DATA,
+    as_json: AsJson = False,
+) -> None:
+    """The default's ranking beside plain training's and boosted trees', under each kind of bias."""
+    from benchmarks.quality.table import MUSIC_LAB, WORLDS, measure
+
+    if set(world or []) - {*WORLDS, MUSIC_LAB}:
+        raise typer.BadParameter(f"--world must be one of {', '.join([*WORLDS, MUSIC_LAB])}")
+    show(measure(world or [], rows, seed or [1, 2, 3], trials, data), as_json)
+
+
+@app.command()
+def likes(
+    methods: Annotated[str, typer.Option(help="Comma-separated.")] = "dib,most_pop,bpr,pd,pda",
+    seeds: Rounds = 3,
+    data: Data = DATA,
+    as_json: AsJson = False,
+) -> None:
+    """Precision at 20 of lists from KuaiRec's likes, a log of clicks alone."""
+    from benchmarks.likes import measure
+
+    show(measure(methods.split(","), seeds, data), as_json)
+
+
 def show(result: dict[str, float], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
     else:
         for name, value in result.items():
-            print(f"{name.replace('_', ' '):32}{value:12,.{2 if value < 1000 else 0}f}")
+            print(
+                f"{name.replace('_', ' '):36}{value:12,.{3 if value < 1 else 2 if value < 1000 else 0}f}"
+            )
 
 
 app()

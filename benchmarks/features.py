@@ -8,8 +8,8 @@ from benchmarks import spark_peers
 from benchmarks.timing import in_turn
 from benchmarks.wide_table import SETTINGS, features, scratch_warehouse, sides
 from dib_model.batch import COLUMNS
-from pipelines.train.export import encoded, export
 from pipelines.names import EVENT_COLUMNS
+from pipelines.train.export import encoded, export
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import fit_encoder
 

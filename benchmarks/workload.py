@@ -10,7 +10,14 @@ BATCH_SIZE = 4096
 
 
 def shape(fields: int, cross_rank: int | None) -> tuple[Settings, Layout]:
-    settings = Settings(method="dib_published", dim=16, z_share=0.5, cross_layers=3, cross_rank=cross_rank, mlp=(256, 128))
+    settings = Settings(
+        method="dib_published",
+        dim=16,
+        z_share=0.5,
+        cross_layers=3,
+        cross_rank=cross_rank,
+        mlp=(256, 128),
+    )
     sizes = (1_000_000, 100_000, *np.geomspace(10, 10_000, fields - 2).astype(int).tolist())
     return settings, Layout(sizes, (1,) * fields, (USER_ID, ITEM_ID, *[OTHER] * (fields - 2)))
 

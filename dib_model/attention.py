@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from dib_model.batch import POPULARITY_FLOOR, Batch, Layout
-X = {}
+
 # The spreads of the priors, in the logarithm of θ or the logit of φ.
 TREND, POSITION, CONTEXT_TREND, CONTEXT_POSITION, TRUST, STAY = 1.0, 0.2, 0.7, 0.1, 2.0, 3.0
 TOP_EXAMINATION = 3.0  # the logit at which θ of the best place starts
@@ -62,12 +62,12 @@ class Attention(nn.Module):
     def log_examination(self) -> Tensor:
         """log θ, [contexts, positions]."""
         curves = (TREND * self.trend + CONTEXT_TREND * self.context_trend) @ self.shapes
-        curves = curves + X.get("POS", POSITION) * self.by_position + CONTEXT_POSITION * self.by_context
+        curves = curves + POSITION * self.by_position + CONTEXT_POSITION * self.by_context
         return curves - curves.amax() + logsigmoid(TOP_EXAMINATION + self.top)
 
     def trust_logit(self) -> Tensor:
         """The logit of φ, [positions]."""
-        return X.get("notrust", 0) + self.usual_trust + X.get("TRUST", TRUST) * self.trust_trend @ self.shapes + self.trust_by_position
+        return self.usual_trust + TRUST * self.trust_trend @ self.shapes + self.trust_by_position
 
     def leaving(self) -> Tensor:
         """1 - stay, [contexts]."""

@@ -6,28 +6,26 @@ import math
 from dib_model.model import Model
 
 UPDATES_PER_EPOCH = 30  # an update reads the whole table, so it is not done at every step
+REFIT_MEMORY = 0.5  # of the refit's rows
 
 
 class Average:
     def __init__(self, followed: Model, epoch_rows: int) -> None:
         self.followed, self.epoch_rows = followed, epoch_rows
         self.model = copy.deepcopy(followed)
-        self.rows_seen = self.first_row = 0
+        self.rows_seen, self.most_memory = 0, float(epoch_rows)
 
-    def restart(self, epoch_rows: int) -> None:
-        """Forget the past, and follow a pass over so many rows. Otherwise what the last day of a
-        long window teaches would get no more weight than its share of the rows."""
+    def restart(self, rows: int) -> None:
+        """Forget the past, to follow one pass over so many rows. Otherwise, what the last day of a
+        long window teaches would get no more weight than that day's share of the rows."""
         self.model.load_state_dict(self.followed.state_dict())
-        self.epoch_rows, self.first_row = epoch_rows, self.rows_seen
+        self.epoch_rows, self.most_memory = rows, rows * REFIT_MEMORY
 
     def follow(self, rows_done: int, now: bool) -> None:
-        """The average remembers about the last quarter of training, and one epoch at most."""
+        """The average remembers about the last quarter of training, and `most_memory` rows at most."""
         passed = rows_done - self.rows_seen
         if now or passed * UPDATES_PER_EPOCH >= self.epoch_rows:
-            from dib_model.attention import X
-            memory = min(self.epoch_rows, (rows_done - self.first_row) / 4)
-            if self.first_row: memory = self.epoch_rows * X.get("mem", 0.5)
-            weight = 1 - math.exp(-passed / memory)
+            weight = 1 - math.exp(-passed / min(self.most_memory, rows_done / 4))
             current = self.followed.state_dict()
             for name, value in self.model.state_dict().items():
                 value.lerp_(current[name], weight)

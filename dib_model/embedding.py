@@ -212,14 +212,17 @@ class EmbeddingTable(nn.Module):
 class RowAdagrad:
     """Adagrad with one accumulator per table row, and a Gaussian prior on every row.
 
-    The prior costs `embedding_prior` ‖e‖² / 2 once an epoch, however often the row occurs, so a
+    The prior costs `prior` ‖e‖² / 2 once an epoch, however often the row occurs, so a
     rare id stays near zero and a common one is free. A row pays what it owes when next touched.
-    The last `apart` dimensions learn from another loss, so they have an accumulator of their own.
+    A row may have several parts, of `part_dims`, whose gradients differ in scale. Each then has an
+    accumulator of its own.
     """
 
-    def __init__(self, table: EmbeddingTable, settings: Settings, apart: int = 0) -> None:
-        self.table, self.settings = table, settings
-        dims = torch.tensor([table.weight.shape[1] - apart, apart][: 1 + bool(apart)])
+    def __init__(
+        self, table: EmbeddingTable, settings: Settings, prior: float, part_dims: list[int]
+    ) -> None:
+        self.table, self.settings, self.prior = table, settings, prior
+        dims = torch.tensor(part_dims)
         # [parts, dim]: whether each dimension is in each part.
         self.parts = torch.eye(len(dims)).repeat_interleave(dims, 1).to(table.weight)
         self.means = (self.parts / self.parts.sum(1, keepdim=True)).T
@@ -233,7 +236,7 @@ class RowAdagrad:
         if missing := self.table.weight.shape[1] - gradient.shape[1]:
             gradient = pad(gradient, (0, missing))
         squares = self.squares[touched] + gradient.square() @ self.means
-        owed = self.settings.embedding_prior * (epochs - self.paid_until[touched])
+        owed = self.prior * (epochs - self.paid_until[touched])
         self.squares[touched], self.paid_until[touched] = squares, epochs
         rate = (
             self.settings.embedding_learning_rate

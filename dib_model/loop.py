@@ -19,7 +19,7 @@ from dib_model.sampling import Catalogue, Sampled
 from dib_model.step import DivergedError
 from dib_model.validation import platt, validate
 
-PAIRWISE_VALIDATION_NEGATIVES = 8
+PAIRWISE_NEGATIVES, PAIRWISE_VALIDATION_NEGATIVES = 4, 8  # sampled items for each click
 
 
 class Progress(NamedTuple):
@@ -29,8 +29,8 @@ class Progress(NamedTuple):
 
 
 def default_batch_size(rows: int) -> int:
-    """A power of two that gives a small log 50 to 100 steps an epoch."""
-    return min(max(2 ** int(math.log2(max(rows / 50, 1))), 16), 4096)
+    """A power of two that gives a small log 50 to 100 steps an epoch, and a larger one more."""
+    return 2 ** int(math.log2(max(min(rows / 50, max(rows / 200, 2048), 4096), 16)))
 
 
 def with_sampled_items(
@@ -48,6 +48,8 @@ def with_sampled_items(
         return training, validation, validation
     method, negatives = model.method, model.settings.sampled_negatives
     catalogue = Catalogue([training, validation], model.layout, collectives)
+    if method.is_pairwise:
+        negatives = negatives or PAIRWISE_NEGATIVES
     judging = PAIRWISE_VALIDATION_NEGATIVES if method.is_pairwise else negatives
     return (
         Sampled(training, catalogue, negatives, method.is_pairwise, method.in_pairs),

@@ -16,7 +16,6 @@ from dib_model.backbones.mf import Mf
 from dib_model.batch import PAIR, Batch, Layout, LogTotals
 from dib_model.methods.base import cross_entropy
 from dib_model.settings import Settings
-from dib_model.attention import X
 
 TERM = "ranker(r)"
 SAMPLED_SHARE = 0.25  # of the rows, which get a sampled item that g must tell from the shown one
@@ -50,7 +49,7 @@ class RankerCopy(nn.Module):
     def start_from(self, totals: LogTotals) -> None:
         known = torch.Tensor(totals.shown)[:, 1:] + 1e-3
         self.standing[:, 1:] = 1 - (known.cumsum(1) - known / 2) / known.sum(1, keepdim=True)
-        self.has_random_rows.fill_(X.get("clean", totals.has_random_rows))
+        self.has_random_rows.fill_(totals.has_random_rows)
 
     @property
     def weights(self) -> Tensor:

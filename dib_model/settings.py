@@ -52,7 +52,7 @@ class Settings:
     learning_rate: float = bounded(4e-3, gt=0)
     embedding_learning_rate: float = bounded(0.2, gt=0)
     embedding_damping: float = bounded(0.1, gt=0)
-    embedding_prior: float = bounded(25.0, ge=0)
+    embedding_prior: float | None = bounded(None, ge=0)
     dense_prior: float = bounded(2.0, ge=0)
     batch_size: int | None = bounded(None, ge=1, le=2**20)
     epochs: int = bounded(10, ge=1)

@@ -34,6 +34,18 @@ def light_terms_every(model: Model, epoch_rows: int) -> int:
     return model.settings.light_terms_every or automatic
 
 
+def embedding_prior(model: Model, epoch_rows: int) -> float:
+    """By default 8 up to 10,000 rows, rising to 25 at 300,000.
+
+    The stronger prior ranks better, but a short training cannot grow its weights against it. A
+    sampled item is no evidence against which to hold a strong prior, so pairwise methods keep 8.
+    """
+    if (given := model.settings.embedding_prior) is not None:
+        return given
+    growth = 1 if model.method.is_pairwise else (epoch_rows / 10_000) ** (1 / 3)
+    return min(max(8 * growth, 8), 25)
+
+
 class Stepper:
     steps_per_check = 1  # of the loss being finite, for which the host must wait
 
@@ -55,7 +67,12 @@ class Stepper:
         self.dense = torch.optim.Adam(
             groups, lr=settings.learning_rate, fused=True, capturable=on_gpu
         )
-        self.sparse = RowAdagrad(model.table, settings, model.ranker.dim if model.ranker else 0)
+        self.sparse = RowAdagrad(
+            model.table,
+            settings,
+            prior=embedding_prior(model, epoch_rows),
+            part_dims=model.block_dims(False) if model.method.copies_ranker else [model.dim],
+        )
 
         # The loss terms and all dense gradients are views of one buffer: one allreduce a step.
         self.parameters = list(model.parameters())

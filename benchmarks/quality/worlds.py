@@ -1,17 +1,46 @@
 """The simulated worlds, one for each kind of bias. Each is judged on a day of random slates."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from pipelines.demo.world import World
+import pandas as pd
+from pyspark.sql import SparkSession
 
-PROMOTING = World(rows=280_000, uniform_share=0, ends_at_random=True)
-HALF_GOOD = replace(PROMOTING, skill=1.2, promotions=0.7, private=0.4, feedback=0.25)
+from benchmarks.quality.trial import Trial
+from pipelines.config import load_config
+from pipelines.demo.simulate import simulate
+from pipelines.demo.world import HALF_GOOD, TELLING, World, field_names
+
+PROMOTING = World(uniform_share=0)
 WORLDS = {
     "promoting": PROMOTING,
     "good": replace(PROMOTING, skill=3, promotions=0, private=0.4, feedback=0),
-    "half_good": HALF_GOOD,
+    "half_good": replace(HALF_GOOD, uniform_share=0),
     "surfaces": replace(PROMOTING, surfaces=3),
     "trust": replace(PROMOTING, trust=0.3),
     "cascade": replace(PROMOTING, position_bias=0.2, leaving=0.8),
     "no_position": replace(HALF_GOOD, uniform_share=0.05),
 }
+
+
+def simulated(spark: SparkSession, name: str, rows: int, seed: int, folder: Path) -> Trial:
+    """The fields are the user's and the item's telling ones, and one of noise of each kind."""
+    world = replace(WORLDS[name], rows=rows, seed=seed, ends_at_random=True)
+    kinds = zip(field_names("user"), field_names("item"), strict=True)
+    categorical, numeric = (user[: TELLING + 1] + item[: TELLING + 1] for user, item in kinds)
+    overrides = [f"fields.categorical={categorical}", f"fields.numeric={numeric}"]
+    overrides += ["train.workers=1", "log.id=concat(slate_id, '-', slot)"]
+    overrides += ["log.context=[]"] * (world.surfaces == 1)
+    overrides += ["log.position=null"] * (name == "no_position")
+    config = load_config(simulate(spark, world, folder), overrides)
+    log = pd.read_parquet(folder / "log", columns=["slate_id", "slot", "relevance"])
+    relevance = log.relevance.set_axis(log.slate_id.astype(str) + "-" + log.slot.astype(str))
+
+    def top_pick(scored: pd.DataFrame) -> float:
+        """The true relevance of each slate's highest score, from 0 (random) to 1 (the best)."""
+        rows = scored.assign(relevance=scored.event_id.map(relevance))
+        slates = rows.groupby(rows.event_id.str.partition("-")[0])
+        random, best = slates.relevance.mean().mean(), slates.relevance.max().mean()
+        return (rows.relevance[slates.score.idxmax()].mean() - random) / (best - random)
+
+    return Trial(config, world.last_day, top_pick)

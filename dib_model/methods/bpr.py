@@ -8,7 +8,6 @@ from torch.nn.functional import softplus
 
 from dib_model.batch import Batch
 from dib_model.methods.base import Method, Outputs, halves
-from dib_model.attention import X
 
 LEVEL_WEIGHT = 0.01
 
@@ -32,7 +31,7 @@ class Bpr(Method):
 
     @property
     def weights(self) -> dict[str, float]:
-        return {"BPR": 1.0, "level": X.get("anchor", LEVEL_WEIGHT)}
+        return {"BPR": 1.0, "level": LEVEL_WEIGHT}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         return ranking_loss(outputs.logits[0]), level(outputs.logits[0])

@@ -6,8 +6,13 @@ The loss that the paper gives is the method `dib_published`.
 
 from collections.abc import Sequence
 
+from torch import Tensor
+
+from dib_model.batch import ITEM_ID, Batch
 from dib_model.methods.base import cut
 from dib_model.methods.pointwise import Pointwise
+
+BIAS_SCALE = 2.0
 
 
 class Dib(Pointwise):
@@ -15,8 +20,12 @@ class Dib(Pointwise):
 
     @property
     def blocks(self) -> Sequence[int]:
-        """z. The model adds r, of `ranker_dim` dimensions."""
-        return cut(self.settings.dim, self.settings.z_share)[:1]
+        """z, and the item's bias. The model adds r, of `ranker_dim` dimensions."""
+        return cut(self.settings.dim, self.settings.z_share)[0], 1
+
+    def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor:
+        """The item's bias has a weak prior, so an item's own clicks can overrule the ranker."""
+        return BIAS_SCALE * blocks[1][:, self.layout.sides.index(ITEM_ID), 0]
 
 
 METHOD = Dib

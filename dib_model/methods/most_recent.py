@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from dib_model.batch import Batch
 from dib_model.attention import log_popularity
+from dib_model.batch import Batch
 from dib_model.methods.most_pop import MostPop
 
 

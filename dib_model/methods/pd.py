@@ -8,7 +8,6 @@ from torch import Tensor
 from dib_model.batch import Batch
 from dib_model.methods.base import Outputs
 from dib_model.methods.bpr import Bpr, level, ranking_loss
-from dib_model.attention import X
 
 LEAST_POPULARITY = 1e-3
 
@@ -24,7 +23,7 @@ class Pd(Bpr):
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         # A clicked item's m is never zero, so without a floor a zero would give the label away.
-        popularity = batch.own_popularity.clamp(min=X.get("floor", LEAST_POPULARITY))
+        popularity = batch.own_popularity.clamp(min=LEAST_POPULARITY)
         logits = outputs.logits[0]
         return ranking_loss(self.score(logits) * popularity**self.power), level(logits)
 

@@ -7,9 +7,9 @@ from statistics import median
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from pipelines.ingest.events import lot
 from pipelines.stage import Job
 from pipelines.tables import on_days
-from pipelines.ingest.events import lot
 
 ENOUGH_ROWS = 200  # with fewer, no share is sure enough to hold a day back
 USUAL_DAYS = 7

@@ -19,7 +19,9 @@ LONGEST_SLATE = 1000
 
 def with_seen(rows: DataFrame, position_stats: DataFrame, settings: Stats) -> DataFrame:
     """Add each row's examination as `seen`, and the standard error of its log as `doubt`."""
-    rows = with_curve(rows, position_stats, {"seen": "examination", "doubt": "examination_error"}, settings)
+    rows = with_curve(
+        rows, position_stats, {"seen": "examination", "doubt": "examination_error"}, settings
+    )
     seen = F.greatest(F.coalesce("seen", F.lit(1.0)), F.lit(LEAST_EXAMINATION))
     return rows.withColumns({"seen": seen, "doubt": F.coalesce("doubt", F.lit(0.0))})
 

@@ -76,7 +76,9 @@ def unread_counters(config: Config) -> set[str]:
     """`features` has each ratio both corrected and raw, so that `plain` can share the table."""
     if not corrects_counters(config):
         return set()
-    names = [counter_names(n, d) for n in counter_keys(config) for d in config.fields.counter_windows]
+    names = [
+        counter_names(n, d) for n in counter_keys(config) for d in config.fields.counter_windows
+    ]
     return {raw if config.train.debiases else corrected for _, corrected, raw in names}
 
 

@@ -101,7 +101,9 @@ def counters(events: DataFrame, name: str, key: Sequence[str], config: Config) -
             late = F.flatten(F.collect_list("_late").over(days_before(key, days)))
             clicks -= F.size(F.filter(late, lambda day: day >= F.col("event_date")))
         ratios = ((clicks + PRIOR_CLICKS) / (units / UNITS + PRIOR_CLICKS) for units in expected)
-        columns += (c.alias(n) for c, n in zip([shown, *ratios], counter_names(name, days), strict=False))
+        columns += (
+            c.alias(n) for c, n in zip([shown, *ratios], counter_names(name, days), strict=False)
+        )
     return daily.select(*key, "event_date", *columns)
 
 

@@ -32,7 +32,9 @@ def with_slates(rows: DataFrame) -> DataFrame:
     load = F.rank().over(in_place)
     is_clear = F.count("*").over(in_place) == load  # the count includes rows of the same time
     is_grouped = request.isNotNull() | (F.col("user_id").isNotNull() & F.col("_time").isNotNull())
-    slate = F.when(is_grouped & is_clear & F.col("position").isNotNull(), F.xxhash64("_burst", load))
+    slate = F.when(
+        is_grouped & is_clear & F.col("position").isNotNull(), F.xxhash64("_burst", load)
+    )
     return rows.withColumn("_slate", slate).drop("_time", "_is_pause", "_burst")
 
 

@@ -171,7 +171,9 @@ def commented(proposal: Proposal, log: dict, dimensions: Sequence[dict], run: st
     if proposal.contexts:
         lines.append(f"  context: {inline(list(proposal.contexts))}  # attention differs by these")
     else:
-        lines.append("  # context: []  # columns that change how attention falls, such as a surface")
+        lines.append(
+            "  # context: []  # columns that change how attention falls, such as a surface"
+        )
     if pattern := roles.config.get("time_format"):
         lines.append(f"  time_format: {inline(pattern)}")
     if dimensions:

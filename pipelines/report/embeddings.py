@@ -14,6 +14,7 @@ from dib_model.attention import NEVER
 from dib_model.batch import ITEM_ID, NULL, RESERVED_ROWS, UNSEEN
 from dib_model.model import Model
 from dib_serving.encoder import Encoder
+from pipelines.ingest.events import lot
 from pipelines.names import event_columns
 from pipelines.report.section import Section, as_percent, panels, ranked_bars
 from pipelines.report.subject import Subject
@@ -21,7 +22,6 @@ from pipelines.tables import on_days
 from pipelines.train.export import encoded, unpacked
 from pipelines.train.field_reader import PLACE, placed
 from pipelines.train.registry import lost_fields, model_folder, stored_models
-from pipelines.ingest.events import lot
 from pipelines.train.store import load_encoder, load_model
 
 SAMPLE_ROWS, SAMPLE_ITEMS, MAPPED_ITEMS, FEWEST_ITEMS = 10_000, 5000, 400, 10
@@ -67,7 +67,9 @@ def look_inside(subject: Subject) -> Inside | None:
     known = known[known.row >= encoder.layout.offsets[number] + RESERVED_ROWS]
 
     features = placed(warehouse.read("features"), on_days([subject.day]))
-    drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(*event_columns(features), *PLACE)
+    drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(
+        *event_columns(features), *PLACE
+    )
     drawn = subject.with_seen(drawn).withColumnRenamed("seen", "_seen")  # a field may be so named
     sample = encoded(drawn, ["_seen", "uniform"], folder).toArrow()
     ids = unpacked(sample["_ids"].to_pylist(), sum(encoder.widths))
@@ -79,7 +81,10 @@ def tsne(inside: Inside) -> Section | None:
     if len(parts) < 2 or (count := len(parts["z"])) < FEWEST_ITEMS:
         return None
     figure, each = panels(2, 3.4)
-    jobs = {"z": "learns from clicks", "r": "copies the ranker" if inside.model.ranker else "is not served"}
+    jobs = {
+        "z": "learns from clicks",
+        "r": "copies the ranker" if inside.model.ranker else "is not served",
+    }
     rank = inside.items.clicks[:MAPPED_ITEMS].rank(pct=True)
     for axes, (name, part) in zip(each, parts.items(), strict=True):
         places = TSNE(perplexity=min(30, count / 4), init="random", random_state=0).fit_transform(

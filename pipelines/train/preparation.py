@@ -67,7 +67,9 @@ def prepare(job: Job, day: date, previous: str | None = None) -> Training:
         """A click above a row counts even if its own row is not used."""
         marked = every_row.withColumn("_after_click", F.lit(0))
         if curve:
-            marked = with_slates(every_row).withColumn("_after_click", has_click_above().cast("int"))
+            marked = with_slates(every_row).withColumn(
+                "_after_click", has_click_above().cast("int")
+            )
         return with_split(marked.where("_is_used"), last, settings)
 
     cells = exposure.cell_totals(split(window), config.stats, "_split", "_is_kept")
@@ -111,10 +113,14 @@ def window_rows(job: Job, day: date, version: int) -> tuple[DataFrame, pd.DataFr
     rows = with_flood_marked(rows, rows).withColumns(
         {"label": label_as_of(day), "_is_used": is_used(config.train) & ~F.col("_is_flood")}
     )
-    totals = rows.where("_is_used").groupBy("event_date").agg(
-        F.count("*").alias("rows"),
-        F.sum("label").alias("clicks"),
-        F.count_if("uniform").alias("uniform"),
+    totals = (
+        rows.where("_is_used")
+        .groupBy("event_date")
+        .agg(
+            F.count("*").alias("rows"),
+            F.sum("label").alias("clicks"),
+            F.count_if("uniform").alias("uniform"),
+        )
     )
     by_day = totals.toArrow().to_pandas().set_index("event_date").sort_index()
     check_labels(by_day, window, config)

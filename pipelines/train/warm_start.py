@@ -70,7 +70,9 @@ def inherit(model: "Model", encoder: Encoder, folder: str) -> None:
         {name: tensor for name, tensor in state.items() if name.startswith(LAYERS)}
         for state in (dict(model.named_parameters()), load(saved.read(0)))
     )
-    layers = {name: tensor for name, tensor in layers.items() if name not in dict(model.named_buffers())}
+    layers = {
+        name: tensor for name, tensor in layers.items() if name not in dict(model.named_buffers())
+    }
     fits = {n: t.shape for n, t in own.items()} == {n: t.shape for n, t in layers.items()}
     if fits and (encoder.fields, encoder.sides) == (previous.fields, previous.sides):
         model.load_state_dict(layers, strict=False)

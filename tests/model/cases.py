@@ -2,7 +2,17 @@
 
 import torch
 
-from dib_model.batch import ITEM, ITEM_ID, OTHER, PADDING, RESERVED_ROWS, USER_ID, Batch, Layout
+from dib_model.batch import (
+    ITEM,
+    ITEM_ID,
+    OTHER,
+    PADDING,
+    RESERVED_ROWS,
+    USER_ID,
+    Batch,
+    Layout,
+    LogTotals,
+)
 from dib_model.collectives import Collectives
 from dib_model.course import Checkpoints
 from dib_model.embedding import Shards
@@ -25,10 +35,10 @@ def random_batch(rows, seed=0, layout=LAYOUT):
         ids, position = torch.cat(fields, 1).int(), torch.randint(1, layout.positions, (rows,))
         label = torch.rand(rows) < torch.where(ids[:, 1] % 2 == 0, 0.9, 0.1) / position
         popularity = torch.where(ids[:, 1] % 2 == 0, 0.5, 0.1) + ids[:, 1] / 100
-        return Batch(
+        return Batch.of(
             ids,
-            label.float(),
-            position,
+            label=label.float(),
+            position=position,
             propensity=0.6 + 0.4 * torch.rand(rows),
             uniform=(torch.rand(rows) < 0.2).float(),
             key=torch.randint(-(2**62), 2**62, (rows,)),
@@ -53,9 +63,14 @@ class InMemory:
             yield self.rows[step[self.rank :: self.ranks]], len(step)
 
 
+def totals(clicks, examination=(1, 1, 0.5, 0.3), rows=1):
+    """Of a log with so many `rows` in each position."""
+    return LogTotals(clicks, [[rows] * 4], [[0] * 4], examination)
+
+
 def started(device="cpu", dtype=None, layout=LAYOUT, owners=None, **settings):
     model = Model(Settings(**{"epochs": 3, "batch_size": 64} | settings), layout, owners=owners)
-    model.start_from(torch.ones(4), 0.5, torch.tensor([1, 1, 0.5, 0.3]))
+    model.start_from(totals(0.5))
     return model.to(device, dtype)
 
 

@@ -37,16 +37,18 @@ def textbook_loss(model, table, batch):
         [(table[i] * u).sum(1) / u.sum(1) for i, u in zip(fields, used, strict=True)], 1
     )
     z, r = (block.flatten(1) for block in x.split(list(model.method.blocks), 2))
-    examined = model.position_term.examined.sigmoid()[batch.position]
+    examined = model.attention.log_examination().exp()[0, batch.position]
+    trust = model.attention.trust_logit().sigmoid()[batch.position]
 
-    def entropy(chance):
+    def entropy(liked):
+        chance = examined * (trust + (1 - trust) * liked)
         return binary_cross_entropy(chance, batch.label, reduction="none")
 
     def given(z, r):
         logit = textbook_dcn(model.backbone, torch.cat([z, r], 1)) + model.base_logit
-        return entropy(examined * logit.sigmoid())
+        return entropy(logit.sigmoid())
 
-    cap = entropy(examined * model.base_logit.sigmoid()).detach()
+    cap = entropy(model.base_logit.sigmoid()).detach()
     return (
         (1 - settings.gamma) * given(z, 0 * r)
         - (settings.gamma - settings.alpha) * given(0 * z, r).minimum(cap)
@@ -60,6 +62,7 @@ def textbook_loss(model, table, batch):
 @pytest.mark.parametrize(("layers", "z_share"), [(1, 0.5), (3, 0.7)])
 def test_losses_and_gradients_equal_three_masked_passes(structure, rank, layers, z_share):
     shape = {"structure": structure, "cross_rank": rank, "cross_layers": layers, "z_share": z_share}
+    shape |= {"method": "dib_published"}
     model = Model(Settings(dim=6, gamma=0.3, alpha=0.1, beta=0.05, **shape), LAYOUT).double()
     torch.manual_seed(0)
     for value in model.state_dict().values():
@@ -71,7 +74,9 @@ def test_losses_and_gradients_equal_three_masked_passes(structure, rank, layers,
 
     table = model.table.weight.clone().requires_grad_()
     loss = textbook_loss(model, table, batch)
-    table_gradient, *dense = torch.autograd.grad(loss, [table, *model.parameters()])
+    table_gradient, *dense = torch.autograd.grad(
+        loss, [table, *model.parameters()], materialize_grads=True
+    )
 
     stepper = Stepper(model, Collectives(), epoch_rows=50)
     touched, gradient = stepper.backward(batch)

@@ -11,7 +11,7 @@ from dib_model.loop import fit
 from dib_model.model import Model
 from dib_model.sampling import Catalogue, Sampled
 from dib_model.settings import Settings
-from tests.model.cases import LAYOUT, InMemory, random_batch, trained
+from tests.model.cases import LAYOUT, InMemory, random_batch, totals, trained
 
 
 def catalogue_of(rows):
@@ -70,7 +70,7 @@ def test_probability_is_of_the_logged_rows(settings):
 def test_probability_is_corrected_for_dropped_negatives():
     model, rows = Model(Settings(negative_share=0.2, epochs=3), LAYOUT), random_batch(18000)
     kept = rows[(rows.label == 1) | (rows.key % 5 == 0)]
-    model.start_from(torch.ones(4), 1, torch.tensor([1, 1, 0.5, 0.3]))
+    model.start_from(totals(1))
     fit(model, InMemory(kept[:5000]), InMemory(kept[5000:]), Collectives())
     truth = torch.where(rows.ids[:, 1] % 2 == 0, 0.9, 0.1) / rows.position
     assert (model.predict(rows)[1] - truth).abs().mean() < 0.03

@@ -1,0 +1,1 @@
+"""`bench quality`: how well the default ranks, beside plain training and boosted trees."""
