@@ -183,9 +183,8 @@ def show(result: dict[str, float], as_json: bool) -> None:
         print(json.dumps(result))
     else:
         for name, value in result.items():
-            print(
-                f"{name.replace('_', ' '):36}{value:12,.{3 if value < 1 else 2 if value < 1000 else 0}f}"
-            )
+            decimals = 3 if value < 1 else 2 if value < 1000 else 0
+            print(f"{name.replace('_', ' '):36}{value:12,.{decimals}f}")
 
 
 app()

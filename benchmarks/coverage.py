@@ -22,7 +22,8 @@ from pipelines.demo.world import FIRST_DAY, World
 from pipelines.evaluate.bootstrap import Estimate
 from pipelines.evaluate.corrected import on_slates, with_seen
 from pipelines.evaluate.off_policy import ESTIMATORS, on_lists
-from pipelines.stats.positions import position_stats
+from pipelines.names import REQUEST
+from pipelines.stats.positions import SCHEMA, position_stats
 
 LENGTH, NOISE = 20, 0.7
 NAMES = {"slot": "position", "click": "label", "is_uniform": "uniform", "time_ms": "event_time"}
@@ -51,6 +52,8 @@ def simulated(world: World) -> pd.DataFrame:
         blocks = (world.impressions(day, block, clicks) for block in range(world.blocks))
         kept = ["user_id", "item_id", "slate_id", "relevance", *NAMES]
         rows = pa.concat_tables(blocks).select(kept).to_pandas().rename(columns=NAMES)
+        rows["event_time"] = pd.to_datetime(rows.event_time, unit="ms")
+        rows[REQUEST] = rows.slate_id.astype(str)
         clicks = np.bincount(rows.item_id, rows.label, world.item_count).astype(float)
         days.append(rows.assign(event_date=FIRST_DAY + timedelta(day)))
     return pd.concat(days, ignore_index=True).rename_axis("event_id").reset_index()
@@ -66,7 +69,8 @@ def trial(spark: SparkSession, world: World) -> Iterator[tuple[str, Estimate, fl
 
     log, settings = simulated(world), Stats()
     events = spark.createDataFrame(log).withColumn("click_time", F.lit(None).cast("timestamp"))
-    stats = position_stats(events, [world.last_day], settings)
+    curve = position_stats(events, [world.last_day], settings)
+    stats = spark.createDataFrame(pa.Table.from_pylist(curve, SCHEMA))
     # The simulator's ranker has no closed-form propensity. Random slates have.
     random = simulated(replace(world, uniform_share=1))
     for kind, rows, chance in (("estimated", log, None), ("logged", random, 1 / world.item_count)):

@@ -1,4 +1,4 @@
-"""Lists from a log of clicks alone, judged on KuaiRec's fully observed block of users and videos."""
+"""Lists from a log of clicks alone, judged on KuaiRec's fully observed users and videos."""
 
 import tempfile
 from datetime import date

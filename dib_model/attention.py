@@ -12,7 +12,7 @@ rare position stays near a smooth curve, and a rare context near the curve of al
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from dib_model.batch import POPULARITY_FLOOR, Batch, Layout
 
@@ -61,8 +61,9 @@ class Attention(nn.Module):
 
     def log_examination(self) -> Tensor:
         """log θ, [contexts, positions]."""
-        curves = (TREND * self.trend + CONTEXT_TREND * self.context_trend) @ self.shapes
-        curves = curves + POSITION * self.by_position + CONTEXT_POSITION * self.by_context
+        shared = TREND * self.trend @ self.shapes + POSITION * self.by_position
+        own = CONTEXT_TREND * self.context_trend @ self.shapes + CONTEXT_POSITION * self.by_context
+        curves = shared + pad(own[1:], (0, 0, 1, 0))  # context 0 has nothing of its own
         return curves - curves.amax() + logsigmoid(TOP_EXAMINATION + self.top)
 
     def trust_logit(self) -> Tensor:

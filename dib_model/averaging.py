@@ -22,7 +22,7 @@ class Average:
         self.epoch_rows, self.most_memory = rows, rows * REFIT_MEMORY
 
     def follow(self, rows_done: int, now: bool) -> None:
-        """The average remembers about the last quarter of training, and `most_memory` rows at most."""
+        """It remembers about the last quarter of training, and `most_memory` rows at most."""
         passed = rows_done - self.rows_seen
         if now or passed * UPDATES_PER_EPOCH >= self.epoch_rows:
             weight = 1 - math.exp(-passed / min(self.most_memory, rows_done / 4))

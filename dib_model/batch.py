@@ -33,6 +33,7 @@ class Layout:
     contexts: int = 1  # distinct context codes; code 0 is any context without a code of its own
     has_ranker_score: bool = False
     counters: tuple[int, ...] = ()  # the numbers of the fields that count earlier days' rows
+    numeric: tuple[int, ...] = ()  # and of those whose rows are bins, in ascending order
 
     @property
     def has_order(self) -> bool:

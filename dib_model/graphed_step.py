@@ -69,7 +69,7 @@ class GraphedStepper(Stepper):
         def backward() -> tuple[Tensor, Tensor]:
             return padded_backward(self, Batch(*columns), rows)
 
-        update_rows: Callable[..., None] = self.sparse.step
+        update_rows: Callable[..., None] = self.update_rows
         if self.compiles:
             touched, gradient = backward()
             backward = compiled(backward)

@@ -61,7 +61,7 @@ class RankerCopy(nn.Module):
         return self.factorisation.vectors([r])[0]
 
     def parts(self, vectors: Tensor) -> Tensor:
-        """[rows, 3]. The vectors are centred, so the personal part holds no liking common to all."""
+        """[rows, 3]. Centring keeps any liking that all users share out of the personal part."""
         user, item = (vectors - self.mean_vectors.detach()).unbind(1)
         personal = (user * item * self.factorisation.product[0]).sum(1, keepdim=True)
         return torch.cat([personal, (vectors * self.factorisation.bias[0]).sum(2)], 1)

@@ -82,7 +82,7 @@ class Settings:
 
 
 def stored_settings(description: dict[str, Any]) -> Settings:
-    """From a model's description. Up to format 4, two methods had the names that others have now."""
+    """From a model's description. Format 4 has other names for two of the methods."""
     given = description["settings"]
     renamed = {} if "ranker_dim" in given else {"dib": "dib_published", "plain": "pointwise"}
     return Settings(**given | {"method": renamed.get(given["method"], given["method"])})

@@ -15,6 +15,7 @@ from dib_model.batch import Batch
 from dib_model.collectives import Collectives
 from dib_model.embedding import RowAdagrad
 from dib_model.model import Model
+from dib_model.ordered_bins import OrderedBins
 
 # Attention and the weight of the ranker's copy must settle before the embeddings absorb them.
 EXPOSURE_SPEEDUP = 5
@@ -73,6 +74,7 @@ class Stepper:
             prior=embedding_prior(model, epoch_rows),
             part_dims=model.block_dims(False) if model.method.copies_ranker else [model.dim],
         )
+        self.bins = OrderedBins(model.table) if model.layout.numeric else None
 
         # The loss terms and all dense gradients are views of one buffer: one allreduce a step.
         self.parameters = list(model.parameters())
@@ -142,6 +144,12 @@ class Stepper:
             torch.cat(gradients, 2, out=gradient[rows])
         return model.table.row_gradients(batch.ids, gradient)
 
+    def update_rows(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:
+        if self.bins:
+            gradient, of_bins = self.bins.split(touched, gradient)
+            self.sparse.step(self.bins.own_rows, of_bins, epochs)
+        self.sparse.step(touched, gradient, epochs)
+
     def update_dense(self, global_rows: Tensor | int) -> Tensor:
         """Apply the buffer. Returns its loss terms."""
         terms = self.terms.clone()
@@ -162,5 +170,5 @@ class Stepper:
         touched, gradient = self.model.table.summed(
             self.collectives, self.buffer, touched, gradient
         )
-        self.sparse.step(touched, gradient, epochs)
+        self.update_rows(touched, gradient, epochs)
         return self.update_dense(global_rows)

@@ -80,6 +80,7 @@ class Encoder:
             contexts=len(self.contexts) + 1,
             has_ranker_score=bool(self.ranker_scores),
             counters=tuple(n for n, field in enumerate(self.fields) if field.name in self.counters),
+            numeric=tuple(n for n, field in enumerate(self.fields) if field.kind == "numeric"),
         )
 
     @cached_property

@@ -8,8 +8,8 @@ stratum has n_p rows and c_p clicks at position p, and n rows in all, then
 
 has the expectation examination[p] · S[p, q] with S symmetric, however small the strata are.
 Comparing an item with itself still mixes users where the ranker is personal. One user's repeated
-sights of one item do not, and nor do uniform or shuffled rows, so those correct the estimate by item.
-A stratum lies within one context.
+sights of one item do not, and nor do uniform or shuffled rows, so those correct the estimate by
+item. A stratum lies within one context.
 """
 
 from collections.abc import Collection, Iterator

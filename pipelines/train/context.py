@@ -48,8 +48,8 @@ def as_trained(
     settings: Stats,
     most: int,
 ) -> DataFrame:
-    """Add the columns of a batch that describe the item and its showing. `window` has the rows' days,
-    and `most` bounds the rows of `item_stats`."""
+    """Add the columns of a batch that describe the item and its showing. `window` has the rows'
+    days, and `most` bounds the rows of `item_stats`."""
 
     def period(of: Column) -> Column:
         return F.floor((F.datediff(F.lit(day), of) - 1) / settings.period_days)

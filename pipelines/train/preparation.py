@@ -85,9 +85,8 @@ def prepare(job: Job, day: date, previous: str | None = None) -> Training:
     power = 0.0
     if settings.conformity is None and len(by_day) > 2:
         ranked, days = as_served(rows.where("NOT uniform"), items), (day - by_day.index.min()).days
-        dated = ranked.withColumns({"_day": F.col("event_date"), "event_date": F.lit(day)})
-        seen = with_curve(dated, places, {"_seen": "examination_ranked"}, config.stats)
-        seen = seen.withColumn("event_date", F.col("_day"))
+        on_each_day = places.withColumn("event_date", F.explode(F.lit(list(by_day.index))))
+        seen = with_curve(ranked, on_each_day, {"_seen": "examination_ranked"}, config.stats)
         power = conformity(seen, items.where(on_days([day])), days, config.stats)
     return Training(
         settings=settings,

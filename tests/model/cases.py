@@ -1,5 +1,7 @@
 """Small models and data, with no Spark."""
 
+from dataclasses import replace
+
 import torch
 
 from dib_model.batch import (
@@ -21,6 +23,7 @@ from dib_model.model import Model
 from dib_model.settings import Settings
 
 LAYOUT = Layout((22, 14, 6, 8), (1, 1, 1, 3), (USER_ID, ITEM_ID, OTHER, ITEM), positions=4)
+WITH_BINS = replace(LAYOUT, numeric=(2,))
 
 
 def random_batch(rows, seed=0, layout=LAYOUT):

@@ -52,7 +52,7 @@ def test_steps_of_any_size_equal_the_cpus(backbone, method):
     assert_steps_alike([0, 40, 256, 2, 0, 300, 38], False, backbone=backbone, method=method, **DEEP)
 
 
-@pytest.mark.parametrize(("backbone", "method"), [*product(BACKBONES, ["dib", "rdib"])])
+@pytest.mark.parametrize(("backbone", "method"), [*product(BACKBONES, ["dib_published", "rdib"])])
 def test_steps_with_and_without_the_light_terms_equal_the_cpus(backbone, method):
     sizes = [40, 0, 38, 256, 2, 300, 0, 38, 290, 40, 2]
     assert_steps_alike(sizes, False, backbone=backbone, method=method, light_terms_every=3, **DEEP)
@@ -61,8 +61,8 @@ def test_steps_with_and_without_the_light_terms_equal_the_cpus(backbone, method)
 @pytest.mark.parametrize(
     "settings",
     [
-        {"layout": NO_LISTS, "light_terms_every": 2, **DEEP},
-        {"conformity": 0.2, "light_terms_every": 2},
+        {"layout": NO_LISTS, "method": "dib_published", "light_terms_every": 2, **DEEP},
+        {"conformity": 0.2},
         {"method": "dice", "backbone": "ncf"},
         {"method": "cvib", "cross_rank": None, "structure": "stacked"},
     ],
@@ -85,7 +85,12 @@ def test_it_trains_in_bfloat16_as_on_the_cpu_and_scores_on_either(backbone, meth
 @pytest.mark.parametrize("compiles", [False, True])
 @pytest.mark.parametrize("every", [2, 3])  # the last step is of either kind
 def test_bfloat16_gradients_are_close_and_the_step_never_waits(every, compiles):
-    settings = {"learning_rate": 1e-9, "light_terms_every": every, **DEEP}
+    settings = {
+        "method": "dib_published",
+        "learning_rate": 1e-9,
+        "light_terms_every": every,
+        **DEEP,
+    }
     cpu, gpu = (started(device, **settings) for device in ("cpu", "cuda"))
     exact, mixed = Stepper(cpu, Collectives(), 1000), GraphedStepper(gpu, 1000, compiles)
     batches = [random_batch(rows, rows) for rows in (1000, 998, 0, 999, 900)]
@@ -121,6 +126,7 @@ def test_a_loss_that_is_not_finite_fails():
 @pytest.mark.parametrize("stop", [1, 3, 5])
 def test_a_checkpoint_resumes_on_either_device(stop, saved_on, resumed_on):
     settings = {"rows": 256, "epochs": 2, "light_terms_every": 3, "dtype": torch.float64}
+    settings["method"] = "dib_published"
     expected, history = trained(**settings)
     trained(device=saved_on, checkpoints=(first := Kept()), **settings)
     second = Kept(first.saved[stop])
@@ -150,7 +156,7 @@ def test_a_warm_start_equals_the_cpus():
 # 513 rows leave a second rank nothing in each epoch's last step.
 ON_RANKS = [
     {"rows": 513, "epochs": 2, "light_terms_every": 3, "method": method, "is_sharded": is_sharded}
-    for method, is_sharded in product(["dib", "pda"], [False, True])
+    for method, is_sharded in product(["dib", "dib_published", "pda"], [False, True])
 ]
 
 

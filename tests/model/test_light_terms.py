@@ -14,7 +14,7 @@ from dib_model.validation import auc
 from tests.model.cases import LAYOUT, Kept, random_batch, trained
 from tests.model.test_padding import NO_LISTS
 
-FROZEN = {"learning_rate": 1e-20, "embedding_learning_rate": 1e-20}
+FROZEN = {"method": "dib_published", "learning_rate": 1e-20, "embedding_learning_rate": 1e-20}
 
 
 def mean_gradients(every, layout, **settings):
@@ -32,7 +32,7 @@ def mean_gradients(every, layout, **settings):
 
 @pytest.mark.parametrize("layout", [LAYOUT, NO_LISTS], ids=["lists", "no lists"])
 @pytest.mark.parametrize(
-    ("backbone", "method"), [*product(modules_in("backbones"), ["dib", "rdib"])]
+    ("backbone", "method"), [*product(modules_in("backbones"), ["dib_published", "rdib"])]
 )
 def test_the_mean_gradient_of_a_cycle_is_the_exact_one(backbone, method, layout):
     found, exact = (mean_gradients(n, layout, backbone=backbone, method=method) for n in (3, 1))
@@ -51,11 +51,12 @@ def test_only_the_first_step_of_a_cycle_reads_r():
 @pytest.mark.parametrize(
     ("method", "given", "rows", "expected"),
     [
-        ("dib", None, 999_999, 1),
-        ("dib", None, 1_000_000, 4),
+        ("dib_published", None, 999_999, 1),
+        ("dib_published", None, 1_000_000, 4),
         ("rdib", None, 1_000_000, 4),
-        ("dib", 1, 1_000_000, 1),
-        ("dib", 7, 10, 7),
+        ("dib_published", 1, 1_000_000, 1),
+        ("dib_published", 7, 10, 7),
+        ("dib", 7, 1_000_000, 1),
         ("cvib", 7, 1_000_000, 1),
     ],
 )
@@ -78,13 +79,13 @@ def test_the_history_has_each_terms_mean_over_the_steps_that_took_it():
 
 @pytest.mark.parametrize("stop", [1, 3, 4])
 def test_a_resumed_training_keeps_its_place_in_the_cycle(stop):
-    settings = {"rows": 256, "epochs": 2, "light_terms_every": 3}
+    settings = {"rows": 256, "epochs": 2, "light_terms_every": 3, "method": "dib_published"}
     whole, history = trained(checkpoints=(kept := Kept()), **settings)
     resumed, again = trained(checkpoints=Kept(kept.saved[stop]), **settings)
     assert (checkpoint.dumps(resumed), again) == (checkpoint.dumps(whole), history)
 
 
-@pytest.mark.parametrize("method", ["dib", "rdib"])
+@pytest.mark.parametrize("method", ["dib_published", "rdib"])
 def test_the_estimate_learns_what_the_exact_loss_does(method):
     batch = random_batch(200, seed=9)
     (score, chance), (_, exact) = (

@@ -31,6 +31,7 @@ def loss(method, chances, batch=BATCH, blocks=(), **settings):
 @pytest.mark.parametrize(
     ("method", "click", "expected"),
     [
+        ("pointwise", 0.4, -log(0.4) - log(0.7)),
         ("plain", 0.4, -log(0.4) - log(0.7)),
         ("ips", 0.4, -2 * log(0.4) - 4 * log(0.7)),
         ("snips", 0.4, 2 * (-2 * log(0.4) - 4 * log(0.7)) / (2 + 4)),
@@ -43,13 +44,15 @@ def test_methods_of_one_pass(method, click, expected):
 
 
 @pytest.mark.parametrize("without", ["", "a", "b", "c"])
-def test_dib(without):
+def test_the_published_dib(without):
     terms = {
         "a": 0.7 * -(log(0.8) + log(0.7)),
         "b": -0.2 * -(log(0.6) + log(0.5)),  # the second row is already worse than the prior
         "c": 0.3 * -(log(0.9) + log(0.8)),
     }
-    found = loss("dib", [[0.8, 0.3], [0.6, 0.9], [0.9, 0.2]], without_terms=tuple(without))
+    found = loss(
+        "dib_published", [[0.8, 0.3], [0.6, 0.9], [0.9, 0.2]], without_terms=tuple(without)
+    )
     assert found == pytest.approx(sum(terms.values()) - terms.get(without, 0), abs=1e-6)
 
 
@@ -121,7 +124,7 @@ def as_chances(logits):
 )
 def test_pairwise_methods(method, gaps):
     found = loss(method, as_chances([[1.0, -1, 0, 2]]), PAIRS, popularity_power=0.5)
-    assert found == pytest.approx(ranked(*gaps), abs=1e-5)
+    assert found == pytest.approx(ranked(*gaps) + 0.01 * (1 + 4), abs=1e-5)
 
 
 def test_dice():
@@ -131,6 +134,7 @@ def test_dice():
     # Only the first pair's sampled item is the more popular.
     expected = (
         ranked(2.5, -1)
+        + 0.01 * (1 + 4)
         + 0.1 * (ranked(2) + ranked(-0.5, 1))
         - 0.01 * (0.01 + 0.04 + 0.09 + 0.1) / 2
     )

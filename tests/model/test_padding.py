@@ -18,7 +18,9 @@ NO_LISTS = replace(LAYOUT, sizes=(500, 14, 6, 8), widths=(1, 1, 1, 1))
 
 
 @pytest.mark.parametrize("layout", [LAYOUT, NO_LISTS], ids=["lists", "no lists"])
-@pytest.mark.parametrize(("method", "step"), [*((m, 0) for m in LEARNING), ("dib", 1), ("rdib", 1)])
+@pytest.mark.parametrize(
+    ("method", "step"), [*((m, 0) for m in LEARNING), ("dib_published", 1), ("rdib", 1)]
+)
 def test_padding_changes_no_gradient_and_touches_no_row(method, step, layout):
     settings = Settings(method=method, beta=0.1, light_terms_every=2)
     stepper = Stepper(Model(settings, layout), Collectives(), 100)

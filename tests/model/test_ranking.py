@@ -15,7 +15,7 @@ from dib_model.settings import Policy, Settings
 from tests.model.cases import LAYOUT, random_batch
 
 
-@pytest.mark.parametrize("method", ["rdib", "dice", "bpr_time", "most_pop"])
+@pytest.mark.parametrize("method", ["dib", "rdib", "dice", "bpr_time", "most_pop"])
 @pytest.mark.parametrize(
     "shape",
     [{}, {"backbone": "mf"}, {"backbone": "ncf"}, {"cross_layers": 2}, {"cross_rank": None}],

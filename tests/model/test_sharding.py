@@ -71,7 +71,7 @@ def on_ranks(kept, is_sharded=True, **settings):
 
 
 # With so few rows, many of the table's are never touched, and some ranks' batches are empty.
-@pytest.mark.parametrize(("method", "every"), [("dib", 1), ("dib", 3), ("bpr", 1)])
+@pytest.mark.parametrize(("method", "every"), [("dib", 1), ("dib_published", 3), ("bpr", 1)])
 def test_four_ranks_equal_one_and_their_checkpoint_resumes_under_two_or_one(method, every):
     settings = {"rows": 34, "batch_size": 16, "epochs": 2, "method": method}
     settings["light_terms_every"] = every

@@ -47,8 +47,8 @@ def test_only_touched_rows_travel():
     assert sent[0] == sent[1]
 
 
-def test_the_served_score_ignores_r_and_the_position():
-    (model, _), batch = trained(), random_batch(100)
+def test_the_published_dibs_score_ignores_r_and_the_position():
+    (model, _), batch = trained(method="dib_published"), random_batch(100)
     score, chance = model.predict(batch)
     model.table.weight[1:, model.method.blocks[0] :] = 9
     moved_score, moved_chance = model.predict(replace(batch, position=batch.position * 0 + 3))
@@ -75,7 +75,9 @@ def test_early_stopping_keeps_the_best_epoch():
 
 
 def test_the_maximised_term_stays_bounded():
-    _, history = trained(rows=300, epochs=30, patience=30, gamma=0.6, alpha=0.01)
+    _, history = trained(
+        method="dib_published", rows=300, epochs=30, patience=30, gamma=0.6, alpha=0.01
+    )
     assert max(epoch.terms["H(y|r)"] for epoch in history) < 0.8
 
 

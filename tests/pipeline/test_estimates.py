@@ -132,7 +132,9 @@ def test_position_corrected_metrics_equal_their_definitions(spark):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"slate": np.arange(800).repeat(4), "position": np.tile([1, 2, 3, 4], 800)})
     rows = rows.assign(user_id=(rows.slate // 2).astype(str), score=rng.random(3200))
-    rows = rows.assign(event_time=rows.slate % 2, seen=1 / rows.position, doubt=0.0)
+    rows = rows.assign(
+        event_time=pd.to_datetime(rows.slate, unit="m"), seen=1 / rows.position, doubt=0.0
+    )
     rows["label"] = (rng.random(3200) < rows.score * rows.seen).astype(int)
     liked, frame = rows.label / rows.seen, events(spark, rows)
 

@@ -64,6 +64,8 @@ def test_history_counts_only_ranked_rows_of_earlier_days(folder):
     by_day = events.groupby("event_date")
     events["expected"] = events.seen * by_day.label.transform("sum") / by_day.seen.transform("sum")
 
+    events["raw"] = by_day.label.transform("mean")
+
     keys = {"user": ["user_id"], "item": ["item_id"], "user_x_maker": ["user_id", "maker"]}
     for row in table(folder, "features").dropna(subset="maker").to_dict("records")[::5]:
         age = (row["event_date"] - events.event_date).map(lambda gap: gap.days)
@@ -75,6 +77,8 @@ def test_history_counts_only_ranked_rows_of_earlier_days(folder):
                 coec = (past.label.sum() + 2) / (past.expected.sum() + 2)
                 assert row[f"{name}_impressions_{days}d"] == len(past)
                 assert row[f"{name}_coec_{days}d"] == pytest.approx(coec)
+                raw = (past.label.sum() + 2) / (past.raw.sum() + 2)
+                assert row[f"{name}_raw_coec_{days}d"] == pytest.approx(raw)
         clicked = events[
             age.between(1, 2) & (events.user_id == row["user_id"]) & (events.label == 1)
         ]

@@ -8,6 +8,7 @@ import yaml
 from pipelines.cli import main
 from pipelines.config import load_config
 from pipelines.features.declared import declared_fields
+from pipelines.onboarding.attention import differences
 from tests.pipeline.logs import click_log, write_config
 from tests.pipeline.whole import dib
 
@@ -142,3 +143,49 @@ def test_the_check_tells_all_problems_at_once_and_writes_nothing(tmp_path, capsy
     ):
         assert problem in told
     assert sorted(tmp_path.iterdir()) == before
+
+
+def shelves(slopes=(1, 1), bases=(1, 1), levels=(1, 1), slates=1500):
+    """Slates of five on two shelves, each with its own attention."""
+    rng = np.random.default_rng(0)
+    shelf, depth = rng.integers(2, size=slates).repeat(5), np.tile(np.arange(5), slates)
+    seen = np.take(levels, shelf) * (depth + 1.0) ** -np.take(slopes, shelf)
+    seconds = rng.integers(3 * 86400, size=slates).repeat(5)
+    return pd.DataFrame(
+        {
+            "time": pd.Timestamp("2026-03-01") + pd.to_timedelta(seconds, "s"),
+            "request_id": np.arange(slates).repeat(5),
+            "user": rng.integers(99, size=slates).repeat(5),
+            "item": rng.integers(30, size=5 * slates),
+            "slot": depth + np.take(bases, shelf),
+            "shelf": np.take(["top", "side"], shelf),
+            "colour": rng.choice(["red", "blue"], 5 * slates),
+            "click": (rng.random(5 * slates) < seen / 2).astype(int),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ({}, None),
+        ({"slopes": (1.2, 0.3)}, "clicks fall faster down the page for 'top' than 'side'"),
+        ({"bases": (0, 1)}, "positions start at 0 for 'top', and at 1 for 'side'"),
+        ({"levels": (1, 0.4)}, "times the clicks for 'top' as for 'side'"),
+    ],
+)
+def test_values_that_differ_in_attention_are_found(log, expected):
+    rows = shelves(**log)
+    found = dict(differences(rows, ["shelf", "colour"], rows.click, rows.slot))
+    assert list(found) == ["shelf"] * bool(expected)
+    assert not expected or expected in found["shelf"]
+
+
+def test_init_proposes_the_request_and_the_context_and_check_misses_the_context(tmp_path, capsys):
+    shelves(slopes=(1.2, 0.3)).to_csv(tmp_path / "log.csv", index=False)
+    config = init(tmp_path, tmp_path / "log.csv")
+    assert (config["log"]["request"], config["log"]["context"]) == ("request_id", ["shelf"])
+    for overrides, is_advised in (([], False), (["--set", "log.context=[]"], True)):
+        capsys.readouterr()
+        assert dib("check", tmp_path, *overrides) == 0
+        assert ("fall faster" in capsys.readouterr().out) == is_advised

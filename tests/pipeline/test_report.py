@@ -17,7 +17,8 @@ def test_the_page_stands_alone_and_the_logs_text_stays_text(spark, copy, capsys)
 
     assert "<script" not in page and "&lt;script&gt;{{ 7 * 7 }}" in page
     assert set(re.findall('(?:src|href)="(.{5})', page)) == {"data:"}
-    seen = table(copy, "position_stats").query("event_date == @DAY and position == 3").examination
+    pooled = table(copy, "position_stats").query("context.isna()")
+    seen = pooled.query("event_date == @DAY and position == 3").examination
     assert f"<b>{seen.item():.0%}</b> of the attention at position 1 reaches position 3" in page
     titles = re.findall("<h2>(.*)</h2>", page)
     assert {"Calibration", "Loss terms by epoch", "The popularity dial"} <= set(titles)

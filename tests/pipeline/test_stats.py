@@ -6,7 +6,9 @@ import pytest
 from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
+from pipelines.names import CONTEXT, SHUFFLED
 from pipelines.stats.conformity import estimate
+from pipelines.stats.curves import with_curve
 from pipelines.stats.items import item_stats
 from pipelines.stats.positions import position_stats
 from tests.pipeline.logs import DAY
@@ -96,3 +98,30 @@ def test_conformity_is_told_from_quality(power):
         popularity.append(clicks[-1] / clicks[-1].max())
     found = estimate(np.array(clicks[1:]), exposure[1:], np.array(popularity[1:-1]), exposure[:-1])
     assert found == pytest.approx(power, abs=0.02 if power else 0)
+
+
+def test_each_context_has_its_curve_and_a_small_one_stays_near_the_pooled_one(spark):
+    steep = slates(100_000, 0, 0, 8000).assign(**{CONTEXT: "list"})
+    # Dropping clicks at random flattens or steepens a curve, and leaves the ranker as it is.
+    kept = np.random.default_rng(1).random(len(steep)) < 0.2 / TRUTH[steep.position]
+    flat = steep.assign(label=steep.label * kept, **{CONTEXT: "grid"})
+    rare = steep[:50].assign(**{CONTEXT: "rare"})
+    events = timely(spark.createDataFrame(pd.concat([steep, flat, rare]).assign(user_id="u")))
+    events = events.withColumn("user_id", F.lit(None).cast("string"))
+    found = pd.DataFrame(position_stats(events, [DAY], Stats())).fillna({"context": "all"})
+    curves = found.pivot(index="position", columns="context", values="examination")
+    assert list(curves.list) == pytest.approx(TRUTH, rel=0.12)
+    assert list(curves.grid) == pytest.approx([1] * 5, rel=0.2)
+    assert list(curves.rare) == pytest.approx(list(curves["all"]), rel=0.6)
+
+    rows = [(DAY, 4, context) for context in ("grid", "new", None)]
+    asked = spark.createDataFrame(rows, f"event_date date, position int, {CONTEXT} string")
+    table = spark.createDataFrame(found.replace({"all": None}))
+    seen = with_curve(asked, table, {"seen": "examination"}, Stats()).toPandas().seen
+    assert list(seen) == list(curves.loc[4, ["grid", "all", "all"]])
+
+
+def test_shuffled_rows_correct_a_personal_ranker_as_uniform_ones_do(spark):
+    events = slates(100_000, 1.5, 0.3).rename(columns={"uniform": SHUFFLED}).assign(uniform=False)
+    found = position_stats(timely(spark.createDataFrame(events)), [DAY], Stats())
+    assert [row["examination"] for row in found] == pytest.approx(TRUTH, rel=0.12)

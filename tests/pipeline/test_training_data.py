@@ -143,7 +143,7 @@ def test_shares_of_the_uniform_rows_and_of_the_negatives(spark):
         "id < 4000 as uniform",
     )
     settings = Train(uniform_training_share=0.2, uniform_validation_share=0.4, negative_share=0.5)
-    kept = with_split(rows.where(is_used(settings)), DAY, settings)
+    kept = with_split(rows.where(is_used(settings)), DAY, settings).where("_is_kept")
     found = {
         row[:3]: row[3] for row in kept.groupBy("uniform", "_split", "label").count().collect()
     }

@@ -7,7 +7,7 @@ from pipelines.cli import main
 from pipelines.config import load_config
 from tests.pipeline.logs import DAY, table, write_config
 
-LOG = {"position": "slot", "uniform": "random"}
+LOG = {"position": "slot", "uniform": "random", "context": "device", "ranker_score": "price - slot"}
 SECTIONS = {
     "fields": {"categorical": ["device"], "numeric": ["price"], "multi": ["tags"]},
     "train": {"workers": 2, "epochs": 3, "shard_table": True, "checkpoint_seconds": 1},
