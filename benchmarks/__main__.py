@@ -12,6 +12,7 @@ Fields = Annotated[int, typer.Option(min=3)]
 Rows = Annotated[int, typer.Option(min=1000)]
 Rounds = Annotated[int, typer.Option(min=1)]
 Steps = Annotated[int, typer.Option(min=1, help="In a round.")]
+Seeds = Annotated[list[int] | None, typer.Option(min=0, help="Repeat it; by default 1, 2 and 3.")]
 AsJson = Annotated[bool, typer.Option("--json")]
 Data = Annotated[Path, typer.Option(help="The folder of the public data sets.")]
 DATA = Path("../shared/data")
@@ -150,9 +151,7 @@ def quality(
         list[str] | None, typer.Option(help="Repeat it; by default all, and music_lab.")
     ] = None,
     rows: Annotated[int, typer.Option(min=10_000, help="Of each simulated log.")] = 280_000,
-    seed: Annotated[
-        list[int] | None, typer.Option(min=0, help="Repeat it; by default 1, 2 and 3.")
-    ] = None,
+    seed: Seeds = None,
     trials: Annotated[int, typer.Option(min=1, max=5, help="Settings that a peer tries.")] = 3,
     data: Data = DATA,
     as_json: AsJson = False,
@@ -176,6 +175,18 @@ def likes(
     from benchmarks.likes import measure
 
     show(measure(methods.split(","), seeds, data), as_json)
+
+
+@app.command()
+def drift(
+    seed: Seeds = None,
+    trials: Annotated[int, typer.Option(min=0, help="Of tuning, for each method.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Recall at 20 of BPR, PD, PDA and the popularity lists, where popularity drifts."""
+    from benchmarks.drift import measure
+
+    show(measure(seed or [1, 2, 3], trials), as_json)
 
 
 def show(result: dict[str, float], as_json: bool) -> None:

@@ -65,9 +65,8 @@ class GraphedPeer:
         lookup = compiled(lambda: table.lookup(ids).flatten(1).bfloat16())
         touched, gradient = row_gradients(lookup())
         by_row, epochs = compiled(row_gradients, lookup()), torch.zeros((), device=GPU)
-        update_rows = compiled(
-            RowAdagrad(table, settings).step, touched.fill_(PADDING), gradient.zero_(), epochs
-        )
+        sparse = RowAdagrad(table, settings, prior=8, part_dims=[settings.dim])
+        update_rows = compiled(sparse.step, touched.fill_(PADDING), gradient.zero_(), epochs)
 
         def work(light: int) -> Tensor:
             optimizer.zero_grad()

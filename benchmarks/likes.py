@@ -32,7 +32,7 @@ def measure(methods: list[str], seeds: int, data: Path) -> dict[str, float]:
             for seed in range(seeds):
                 project = Project(CONFIG, *shared, f"train.method={method}", f"train.seed={seed}")
                 nightly.run(project.config, DAY, "recommend")
-                lists = project.table("recommendations", DAY).toPandas()
+                lists = project.table("recommendations", DAY).toArrow().to_pandas()
                 lists = lists[lists.user_id.isin(likes.user_id)].merge(likes, how="left")
                 hits = lists.groupby("user_id").liked.sum() / LENGTH
                 odd = hits[hits.index.astype(int) % 2 == 1]

@@ -36,7 +36,9 @@ class OrderedBins:
         curves = [smooth_curves(len(rows)) for rows in bins]
         self.curves = pad_sequence(curves, batch_first=True).to(table.weight)
         grid = pad_sequence(bins, batch_first=True, padding_value=-1).flatten().to(device)
-        self.own_cells = ((grid >= 0) & (grid % self.owners.size == self.owners.rank)).nonzero()[:, 0]
+        self.own_cells = ((grid >= 0) & (grid % self.owners.size == self.owners.rank)).nonzero()[
+            :, 0
+        ]
         self.own_rows = grid[self.own_cells] // self.owners.size
         self.cell_of_row = torch.zeros(len(table.weight), dtype=torch.int32, device=device)
         self.cell_of_row[self.own_rows] = self.own_cells.int() + 1

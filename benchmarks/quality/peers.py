@@ -1,7 +1,10 @@
 """LightGBM in three forms, and XGBoost's unbiased LambdaMART.
 
-Each is tuned on every log by itself. It tries the same settings, stops early on the last training
+Each is tuned on every log by itself. It tries the same settings, is judged on the last training
 day by its own measure, and is then fitted again on all days. dib runs with its defaults.
+
+The forms that minimise log loss stop early. The two that rank grow a fixed number of trees: nDCG on
+biased clicks would stop them after a handful, before they had removed any bias.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +23,7 @@ from pipelines.names import CONTEXT, REQUEST
 
 # Leaves, the least rows in a leaf, and whether the item id is a category, besides its counters.
 SETTINGS = [(31, 100, False), (15, 300, True), (127, 200, False), (7, 50, False), (63, 50, True)]
-MOST_TREES, PATIENCE, LEARNING_RATE = 300, 15, 0.1
+MOST_TREES, RANKING_TREES, PATIENCE, LEARNING_RATE = 300, 200, 15, 0.1
 LEAST_VALIDATION_SHARE = 0.1
 
 
@@ -80,17 +83,21 @@ def fit_lightgbm(
         "verbose": -1,
     }
     training, *validation = map(dataset, parts)
-    stopping: list = [lightgbm.early_stopping(PATIENCE, verbose=False)] if validation else []
+    stopping: list = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+    if is_ranking:
+        trees = RANKING_TREES
+    if is_ranking or not validation:
+        stopping = []
     model = lightgbm.train(parameters, training, trees, validation, callbacks=stopping)
     measure = next(iter(model.best_score["valid_0"].values())) if validation else 0
     return Fitted(
         -measure if is_ranking else measure,
-        model.best_iteration,
+        model.best_iteration or trees,
         lambda rows: np.asarray(model.predict(rows.assign(place=0)[fields])),
     )
 
 
-def fit_xgboost(fields: list[str], setting: tuple, trees: int, *parts: pd.DataFrame) -> Fitted:
+def fit_xgboost(fields: list[str], setting: tuple, _: int, *parts: pd.DataFrame) -> Fitted:
     """It takes a row's place in its group as its position."""
 
     def matrix(rows: pd.DataFrame) -> xgboost.DMatrix:
@@ -111,16 +118,9 @@ def fit_xgboost(fields: list[str], setting: tuple, trees: int, *parts: pd.DataFr
         "colsample_bytree": 0.7,
     }
     training, *validation = map(matrix, parts)
-    model = xgboost.train(
-        parameters,
-        training,
-        trees,
-        evals=[(rows, "validation") for rows in validation],
-        early_stopping_rounds=PATIENCE if validation else None,
-        verbose_eval=False,
-    )
-    loss, trees = (-model.best_score, model.best_iteration + 1) if validation else (0, trees)
-    return Fitted(loss, trees, lambda rows: model.predict(matrix(rows)))
+    model = xgboost.train(parameters, training, RANKING_TREES)
+    loss = -float(model.eval(validation[0]).rpartition(":")[2]) if validation else 0
+    return Fitted(loss, RANKING_TREES, lambda rows: model.predict(matrix(rows)))
 
 
 PEERS: dict[str, Callable[..., Fitted]] = {

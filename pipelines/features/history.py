@@ -91,7 +91,7 @@ def counters(events: DataFrame, name: str, key: Sequence[str], config: Config) -
             F.collect_list(F.when(is_late() & is_counted, known_on())).alias("_late"),
         )
     )
-    columns = []
+    columns: list[Column] = []
     for days in sorted(set(config.fields.counter_windows)):
         shown, clicks, *expected = (
             F.coalesce(F.sum(count).over(days_before(key, days)).cast("double"), F.lit(0.0))
