@@ -37,5 +37,7 @@ def contender(config: Config, backbone: str, name: str) -> Contender:
     if suffix and suffix not in (known := {*ABLATIONS, *POLICIES}):
         raise DibError(f"cannot compare {name}: unknown suffix; {suggest(suffix, known)}")
     if suffix.startswith("no-") and method not in ("dib_published", "rdib"):
-        raise DibError(f"cannot compare {name}: only dib and rdib have lettered terms")
+        raise DibError(
+            f"cannot compare {name}: only dib, dib_published and rdib have lettered terms"
+        )
     return Contender(settings, POLICIES.get(suffix, [config.recommend]), ABLATIONS.get(suffix, {}))

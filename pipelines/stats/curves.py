@@ -17,7 +17,7 @@ def capped(settings: Stats) -> Column:
 
 
 def pooled(position_stats: DataFrame) -> DataFrame:
-    """The curve of all contexts together. A table of release 0.1 has no other."""
+    """The curve of all contexts together. A table with no `context` column has no other."""
     has_contexts = "context" in position_stats.columns
     return position_stats.where("context IS NULL") if has_contexts else position_stats
 

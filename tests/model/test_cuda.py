@@ -18,7 +18,7 @@ from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc
 from pipelines.train.backends import connected, join
 from pipelines.train.rendezvous import Board, BoardServer
-from tests.model.cases import InMemory, Kept, random_batch, rows_for, started, trained
+from tests.model.cases import WITH_BINS, InMemory, Kept, random_batch, rows_for, started, trained
 from tests.model.test_padding import LEARNING, NO_LISTS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -62,7 +62,7 @@ def test_steps_with_and_without_the_light_terms_equal_the_cpus(backbone, method)
     "settings",
     [
         {"layout": NO_LISTS, "method": "dib_published", "light_terms_every": 2, **DEEP},
-        {"conformity": 0.2},
+        {"conformity": 0.2, "layout": WITH_BINS},
         {"method": "dice", "backbone": "ncf"},
         {"method": "cvib", "cross_rank": None, "structure": "stacked"},
     ],

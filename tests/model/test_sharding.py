@@ -12,7 +12,7 @@ from dib_model import checkpoint, embedding
 from dib_model.collectives import Collectives
 from dib_model.embedding import INITIAL_SCALE, EmbeddingTable, Shards
 from tests.model import cases
-from tests.model.cases import LAYOUT, Kept, trained
+from tests.model.cases import LAYOUT, WITH_BINS, Kept, trained
 
 
 class Threaded(Collectives):
@@ -74,7 +74,7 @@ def on_ranks(kept, is_sharded=True, **settings):
 @pytest.mark.parametrize(("method", "every"), [("dib", 1), ("dib_published", 3), ("bpr", 1)])
 def test_four_ranks_equal_one_and_their_checkpoint_resumes_under_two_or_one(method, every):
     settings = {"rows": 34, "batch_size": 16, "epochs": 2, "method": method}
-    settings["light_terms_every"] = every
+    settings |= {"light_terms_every": every, "layout": WITH_BINS}
     expected = trained(**settings)[0].state_dict()
     four, _ = on_ranks(kept := [Kept() for _ in range(4)], **settings)
     midway = [own.saved[4] for own in kept]

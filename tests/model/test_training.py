@@ -107,6 +107,8 @@ def test_a_model_of_format_1_scores_as_it_did():
     [
         ("format2", [0.691091, 0.594275, 0.570385, 0.562957, 0.843111, 0.186888]),
         ("format3", [0.823056, 0.715193, 0.720138, 0.575565, 0.865174, 0.225631]),  # two shards
+        ("format4-dib", [0.929696, 0.934835, 0.902719, 0.494562, 0.905716, 0.324292]),
+        ("format4-plain", [0.931317, 0.934386, 0.901935, 0.493561, 0.904378, 0.323178]),
     ],
 )
 def test_a_model_of_a_later_released_format_scores_as_it_did(folder, expected):

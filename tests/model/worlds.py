@@ -52,12 +52,11 @@ class Simulated:
 
     def __init__(self, world, has_positions=True, ranker_score=None):
         world = replace(world, ends_at_random=True)
-        yesterday = np.zeros(world.item_count)
-        days = [
-            world.impressions(day, block, yesterday).to_pandas().assign(day=day)
-            for day in range(world.days)
-            for block in range(world.blocks)
-        ]
+        yesterday, days = np.zeros(world.item_count), []
+        for day in range(world.days):
+            blocks = [world.impressions(day, n, yesterday).to_pandas() for n in range(world.blocks)]
+            days.append(shown := pd.concat(blocks).assign(day=day))
+            yesterday = np.bincount(shown.item_id, shown.click, world.item_count)
         log = pd.concat(days, ignore_index=True)
         self.layout = layout_of(
             world.blocks * BLOCK_USERS,

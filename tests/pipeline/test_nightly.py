@@ -27,9 +27,9 @@ def test_the_tables_hold_what_they_promise(built):
     assert set(predictions.model_id) == {model.model_id}
     assert json.loads(model.table_versions) == {"features": 0, "item_stats": 0, "position_stats": 0}
     assert "not-for-tables" not in model.config
-    ranked = table(built, "events").query("event_date < @DAY and not uniform")
-    assert model.training_rows + model.validation_rows == len(ranked)
-    assert model.validation_rows == (ranked.event_date == ranked.event_date.max()).sum()
+    earlier = table(built, "events").query("event_date < @DAY")  # uniform rows included
+    assert model.training_rows + model.validation_rows == len(earlier)
+    assert model.validation_rows == (earlier.event_date == earlier.event_date.max()).sum()
 
     metrics = table(built, "metrics").set_index(["slice", "metric"]).value
     uniform = predictions.query("uniform")

@@ -123,7 +123,8 @@ def test_stretches_show_gaps():
     assert stretches([day(3), day(0), day(1)]) == "2026-03-02 to 2026-03-03, 2026-03-05"
 
 
-def test_what_a_released_dib_built_is_still_up_to_date():
+def test_the_releases_statistics_and_features_are_stale():
+    """Theirs count floods and lack the raw counters. These are the fingerprints that it stored."""
     needed = plan(log(range(4)), [3]).needed
-    assert needed["score"] == {day(3): "62664263f70b4f68"}
-    assert needed["recommend"] == {day(3): "44f37ac180fa8b38"}
+    assert needed["stats"][day(3)] != "17e9af33d3aef97f"
+    assert needed["features"][day(3)] != "136f8d0e8e8d8f56"

@@ -12,7 +12,7 @@ from pipelines.errors import DibError
 from pipelines.evaluate.catalogue import judge_lists
 from pipelines.recommend import job
 from pipelines.recommend.candidates import read_candidates, read_popularity
-from pipelines.train.store import load_encoder
+from pipelines.train.store import load_encoder, load_model
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 
@@ -55,8 +55,9 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "MAX_PAIRS_UNASKED", 100)
     with pytest.raises(DibError, match="no rows would replace 4"):
         lists("recommend={}")
-    with pytest.raises(DibError, match=r"set train\.sampled_negatives"):
-        lists("train.method=plain")
+    assert len(lists("train.method=dib")) == 4 * 30
+    folder = table(tmp_path, "models").query("method == 'dib'").path.item()
+    assert load_model(folder).settings.sampled_negatives == 4  # since every row is a click
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ def test_the_scorer_equals_predictions_from_the_logs_values_and_the_tables(copy,
         scorer.score(rows.assign(price="cheap"))
 
     weights = {w.name: w.dims for w in onnx.load(f"{folder}/model.onnx").graph.initializer}
-    assert weights["weight"] == [scorer.encoder.layout.offsets[-1], 12]
-    assert not [name for name in weights if "table" in name or "position" in name]
+    assert weights["weight"] == [scorer.encoder.layout.offsets[-1], 12 + 1 + 8]  # z, bias and r
+    assert not [name for name in weights if "table" in name or "attention" in name]
     program = (
         "import sys; from dib_serving.scorer import Scorer; s = Scorer(sys.argv[1]);"
         "s.score({'item_id': [1]}, dict.fromkeys(s.inputs) | {'event_time': '2026-03-04'});"
