@@ -14,22 +14,22 @@ from dib import Project
 
 CONFIG = Path(__file__).parents[1] / "conf/kuairand-periods.yaml"
 FIRST_DAY, PERIODS = pd.Timestamp("2022-01-01"), 10
-USERS, ITEMS, TASTES, CLICKS = 2000, 1000, 4, 5  # the last is a user's, in a period
+USERS, ITEMS, TASTES, CLICKS = 1000, 500, 4, 4  # the last is a user's, in a period
 MEMORY = 0.7  # the correlation of an item's fashion with the period before's
 METHODS, METRIC = ("most_pop", "most_recent", "pd", "pda"), "catalogue_recall@20"
 
 
-def drifting_clicks(seed: int, users: int = USERS, items: int = ITEMS) -> pd.DataFrame:
+def drifting_clicks(seed: int) -> pd.DataFrame:
     """A user picks among the items not yet clicked, by a softmax of liking plus fashion."""
     rng = np.random.default_rng(seed)
-    tastes, traits = (rng.normal(0, 0.8, (count, TASTES)) for count in (users, items))
-    liking = tastes @ traits.T + rng.normal(0, 0.5, items)
-    fashion, periods = rng.normal(size=items), []
+    tastes, traits = (rng.normal(0, 0.8, (count, TASTES)) for count in (USERS, ITEMS))
+    liking = tastes @ traits.T + rng.normal(0, 0.5, ITEMS)
+    fashion, periods = rng.normal(size=ITEMS), []
     for period in range(PERIODS):
-        fashion = MEMORY * fashion + rng.normal(0, (1 - MEMORY**2) ** 0.5, items)
+        fashion = MEMORY * fashion + rng.normal(0, (1 - MEMORY**2) ** 0.5, ITEMS)
         picks = np.argsort(-liking - fashion - rng.gumbel(size=liking.shape))[:, :CLICKS]
         np.put_along_axis(liking, picks, -np.inf, 1)
-        clicks = {"user": np.arange(users).repeat(CLICKS), "item": picks.ravel()}
+        clicks = {"user": np.arange(USERS).repeat(CLICKS), "item": picks.ravel()}
         periods.append(pd.DataFrame(clicks).assign(time=FIRST_DAY + pd.Timedelta(days=period)))
     return pd.concat(periods, ignore_index=True)
 

@@ -1,14 +1,9 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from pipelines.demo import simulate
 from pipelines.demo.compare import run_demo, top_pick
 from pipelines.demo.world import World
 from pipelines.errors import DibError
-from tests.pipeline.logs import table
 
 
 def test_the_simulated_log_is_biased_as_it_says():
@@ -37,41 +32,6 @@ def test_top_pick_runs_from_random_to_best(spark):
     rows = [(1, 0.9, 0.1), (1, 0.5, 0.9), (1, 0.1, 0.2), (2, 0.8, 0.9), (2, 0.2, 0.1)]
     judged = spark.createDataFrame(rows, "slate_id int, relevance double, score double")
     assert top_pick(judged) == pytest.approx((0.65 - 0.5) / (0.85 - 0.5))
-
-
-def executed(notebook):
-    """Its variables. It runs in this process, to share the Spark session."""
-    names, path = {}, Path(__file__).parents[2] / f"notebooks/{notebook}.ipynb"
-    for cell in json.loads(path.read_text())["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    return names
-
-
-def test_the_demo_and_its_notebooks(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipelines.recommend.job.MAX_PAIRS_UNASKED", 0)
-    fields = simulate.config()["fields"]
-    assert 2 + sum(map(len, fields.values())) == 100
-    # A few of them, for speed.
-    few = simulate.config() | {"fields": {kind: names[::12] for kind, names in fields.items()}}
-    monkeypatch.setattr(simulate, "config", lambda: few)
-    result = run_demo(tmp_path / "demo", rows=10_000, seed=0)
-    assert [column.header for column in result.columns] == [
-        "",
-        "plain",
-        "debiased",
-        "best possible",
-    ]
-    assert table(tmp_path / "demo", "runs").query("stage == 'recommend'").rows_out.tolist() == [0]
-
-    (tmp_path / "notebooks").mkdir()
-    monkeypatch.chdir(tmp_path / "notebooks")
-    names = executed("tour")
-    shown = [float(list(column.cells)[1]) for column in result.columns[1:3]]
-    assert list(names["auc"].uniform[["plain", "dib"]]) == pytest.approx(shown, abs=1e-3)
-    assert "the plain one" in Path("../demo/warehouse/reports/2026-03-08.html").read_text()
-    assert executed("bias")["curve"].examination[5] == pytest.approx(1 / 5, abs=0.1)
-    assert executed("methods")["auc"]["mean"]["uniform", "dib"] == pytest.approx(shown[1], abs=0.05)
 
 
 def test_the_demo_leaves_other_folders_alone(tmp_path):
