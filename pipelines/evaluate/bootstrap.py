@@ -44,11 +44,14 @@ def unit() -> Column:
     return F.coalesce("user_id", F.concat_ws(" ", "event_date", "event_id"))
 
 
+def bucket() -> Column:
+    return F.pmod(F.xxhash64(unit()), F.lit(BUCKETS)).alias("bucket")
+
+
 def bucket_sums(rows: DataFrame, values: Mapping[str, Column], *by: str) -> pd.DataFrame:
     """Indexed by `bucket`, and the columns `by`."""
-    bucket = F.pmod(F.xxhash64(unit()), F.lit(BUCKETS)).alias("bucket")
     sums = (exact_sum(value).alias(name) for name, value in values.items())
-    found = rows.groupBy(bucket, *by).agg(*sums).toArrow().to_pandas()
+    found = rows.groupBy(bucket(), *by).agg(*sums).toArrow().to_pandas()
     return found.set_index(["bucket", *by]).fillna(0).sort_index()
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from pyspark.sql import DataFrame
 
+from pipelines.evaluate.auc_gain import auc_gain, paired_scores
 from pipelines.evaluate.bootstrap import Estimate, estimate
 from pipelines.evaluate.corrected import slate_totals
 from pipelines.experiments.summary import verdict
@@ -77,12 +79,30 @@ def lift_told(lift: Estimate) -> str:
 
 
 def against_plain(subject: Subject) -> Iterator[Finding]:
-    """Where a `plain` model scored the day before this one did. Both reorder the same slates."""
-    lift = subject.metrics.get(("reordered", "lift"))
-    if not lift or lift.value is None or subject.record is None or subject.record.method == "plain":
+    """Where a `plain` model scored the day before this one did."""
+    if subject.record is None or subject.record.method == "plain":
         return
     plain = set(subject.models.index[subject.models.method == "plain"])
-    if not (theirs := subject.replaced_predictions(plain)):
+    if theirs := subject.replaced_predictions(plain):
+        yield from on_uniform_rows(subject, theirs)
+        yield from on_the_same_slates(subject, theirs)
+
+
+def on_uniform_rows(subject: Subject, theirs: DataFrame) -> Iterator[Finding]:
+    """These rows have no bias, so no estimate of attention is needed."""
+    rows = paired_scores(subject.daily("predictions").where("uniform"), theirs)
+    if (gain := auc_gain(rows)).low is not None:
+        yield Finding(
+            f"The debiased model {VERBS[gain.verdict]} the plain one",
+            f"By AUC on the {len(rows):,} rows that were shown at random",
+            f"The difference is {gain.spelled('+.4f')}: a 95% interval by user.",
+            gain.verdict,
+        )
+
+
+def on_the_same_slates(subject: Subject, theirs: DataFrame) -> Iterator[Finding]:
+    lift = subject.metrics.get(("reordered", "lift"))
+    if not lift or lift.value is None:
         return
     count = subject.ledger.rows_out("score", [subject.day])
     # The same users fall in the same buckets, so the two sets of resamples are paired.
@@ -91,7 +111,7 @@ def against_plain(subject: Subject) -> Iterator[Finding]:
         return
     gain = estimate(own.ips / other.ips - 1, lift.note)
     yield Finding(
-        f"The debiased model {VERBS[gain.verdict]} the plain one",
+        f"The debiased model's order {VERBS[gain.verdict]} the plain one's",
         f"Click rate {own.ips[0]:.4f} against {other.ips[0]:.4f}, "
         "with each slate put in each model's order",
         f"{lift_told(gain)}.",
