@@ -76,6 +76,7 @@ def test_it_trains_alike_on_one_rank_and_two_and_is_saved_whole(on_two_ranks, ba
 def test_a_pass_equals_the_whole_with_the_other_blocks_zeroed(backbone, method):
     model = Model(Settings(backbone=backbone, method=method, cross_layers=2), LAYOUT)
     blocks = [10 * block for block in model.blocks(random_batch(20).ids)]
+    blocks = blocks[: len(model.method.blocks)]  # the ranker's copy is not the backbone's
     everything = tuple(range(len(blocks)))
     passes = model.method.passes
     for kept, logit in zip(passes, model.backbone(blocks, passes), strict=True):
