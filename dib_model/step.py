@@ -84,6 +84,8 @@ class Stepper:
         self.sums = [self.terms, *map(Tensor.view_as, gradients, self.parameters)]
         for parameter, gradient in zip(self.parameters, self.sums[1:], strict=True):
             parameter.grad = gradient
+        # Kept between steps: above 32 MB, fresh memory is paged in anew for each allocation.
+        self.by_field = self.buffer.new_empty(0)
         self.method_weights = self.buffer.new_tensor([*model.term_weights.values()])
         self.method_weights[1:] *= self.cycle
         self.is_mixed = on_gpu and self.buffer.dtype == torch.float32
@@ -134,7 +136,8 @@ class Stepper:
         model = self.model
         self.buffer.zero_()
         dim = sum(model.block_dims(self.served_only))
-        gradient = self.buffer.new_empty(len(batch), len(model.layout.sizes), dim)
+        shape = len(batch), len(model.layout.sizes), dim
+        gradient = self.by_field.resize_(0).resize_(shape)  # which only ever grows the memory
         batch = self.as_seen(batch)
         model.table.fetch(batch.ids, dim)
         for rows in model.slices(len(batch)):
