@@ -37,6 +37,10 @@ SCHEMA = pa.schema(
         "sources": pa.string(),
         "basis": pa.string(),
         "model_id": pa.string(),
+        "clicks_in": pa.int64(),
+        "clicks_rejected": pa.int64(),
+        "clicks_unmatched": pa.int64(),
+        "keys_unmatched": pa.int64(),
     }
 )
 
@@ -55,6 +59,10 @@ class Outcome(NamedTuple):
     rejected: int | None = None
     sources: Sources | None = None
     model_id: str | None = None
+    clicks_in: int | None = None  # the day's rows of `log.clicks`
+    clicks_rejected: int | None = None
+    clicks_unmatched: int | None = None  # good clicks that found no impression
+    keys_unmatched: int | None = None  # events whose key is not in a dimension
 
 
 class Built(NamedTuple):

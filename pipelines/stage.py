@@ -8,7 +8,7 @@ from itertools import groupby
 from pyspark.sql import DataFrame
 
 from pipelines.config import Config
-from pipelines.config.schema import MAX_DAYS
+from pipelines.config.section import MAX_DAYS
 from pipelines.console import Report
 from pipelines.errors import DibError
 from pipelines.fingerprint import ModelKey

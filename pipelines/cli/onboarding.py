@@ -44,7 +44,7 @@ def init(
     encoding: Annotated[str | None, typer.Option(help="Of text files that are not UTF-8.")] = None,
 ) -> None:
     """Sample a log and its dimension tables, and write a commented config for them."""
-    from pipelines.config.schema import Source
+    from pipelines.config.sources import Source
 
     if out.exists():
         raise DibError(f"{out} exists; remove it, or name another with --out")

@@ -1,115 +1,22 @@
-"""Every config key. docs/configuration.md describes them."""
+"""The whole config, and its sections other than sources. docs/configuration.md has each key."""
 
-import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationInfo,
     field_validator,
-    model_validator,
 )
 
 from dib_model.settings import Policy, Settings, bounded
+from pipelines.config.section import MAX_DAYS, Days, Key, Location, Names, Options, Section, Text
+from pipelines.config.sources import Candidates, Dimension, Log, Popularity
 from pipelines.errors import suggest
 
-MAX_DAYS = 3660
 DAYS_PER_JOB = 31
 # The keys of `train` that say when and how it is run. A model's id leaves them out.
 OPERATING = ("every_days", "warm_start", "checkpoint_seconds", "stall_seconds", "shard_table")
-
-
-def locate(path: str, info: ValidationInfo) -> str:
-    """A URL as it is; a path made absolute, from the config file's folder."""
-    path = path.removeprefix("file://")
-    if "://" in path:
-        return path.rstrip("/")
-    folder = (info.context or {}).get("folder", ".")
-    return os.path.abspath(Path(folder, Path(path).expanduser()))
-
-
-def spark_text(value: Any) -> Any:
-    """Spark takes every option as text, and spells booleans in lower case."""
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-Text = Annotated[str, Field(min_length=1)]
-Location = Annotated[Text, AfterValidator(locate)]
-Names = Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-Key = Annotated[Names, Field(min_length=1)]
-Options = dict[str, Annotated[str, BeforeValidator(spark_text)]]
-Days = Annotated[int, Field(ge=1, le=MAX_DAYS)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
-
-class Source(Section):
-    path: Location
-    format: Literal["csv", "json", "parquet", "delta"] | None = None
-    columns: list[Text] | None = None
-    options: Options = {}
-    time_format: Text | None = None
-
-
-class Clicks(Source):
-    time: Text | None = None
-    key: Key | dict[Text, Text] | None = None
-    window_hours: float = Field(default=24, gt=0, le=24 * 90)
-
-
-class Log(Source):
-    id: Text | None = None
-    user: Text | None = None
-    item: Text
-    label: Annotated[Text, BeforeValidator(spark_text)] | None = None
-    time: Text | None = None
-    position: Text | None = None
-    propensity: Text | None = None
-    uniform: Annotated[Text, BeforeValidator(spark_text)] | None = None
-    shuffled: Annotated[Text, BeforeValidator(spark_text)] | None = None
-    request: Text | None = None
-    context: Names = []
-    ranker_score: Text | None = None
-    clicks: Clicks | None = None
-    max_rejected_share: float = Field(default=0.05, ge=0, le=1)
-    redelivery_days: int = Field(default=1, ge=0, le=MAX_DAYS)
-    test_share: float = Field(default=0.2, gt=0, lt=1)
-    uniform_test_share: float = Field(default=1, gt=0, le=1)
-
-    @model_validator(mode="after")
-    def _has_one_source_of_labels(self) -> Self:
-        if (self.label is None) == (self.clicks is None):
-            raise ValueError("give either `label` (a column) or `clicks` (a second log)")
-        if self.clicks and not self.time:
-            raise ValueError("`clicks` needs `time`, to apply the attribution window")
-        return self
-
-
-class Dimension(Source):
-    key: Key
-    log_key: Key | None = None
-    prefix: str = ""
-    snapshot_date: Text | None = None
-    valid_from: Text | None = None
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.snapshot_date and self.valid_from:
-            raise ValueError("give `snapshot_date` or `valid_from`, not both")
-        if self.log_key and len(self.log_key) != len(self.key):
-            raise ValueError("`log_key` must name as many columns as `key`")
-        return self
 
 
 class Fields(Section):
@@ -167,16 +74,6 @@ class Train(Settings):
     @property
     def recipe(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key not in OPERATING}
-
-
-class Candidates(Source):
-    item: Text
-    user: Text | None = None
-
-
-class Popularity(Source):
-    item: Text
-    value: Text
 
 
 @dataclass(frozen=True, kw_only=True)

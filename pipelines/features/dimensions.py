@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
-from pipelines.config.schema import Dimension
+from pipelines.config.sources import Dimension
 from pipelines.errors import DibError, suggest
 from pipelines.features.declared import resolve, source_columns
 from pipelines.names import slug, stored

@@ -125,7 +125,7 @@ class LogIndex:
 
 def reading_settings(config: Config, run_date: date | None) -> str:
     """The settings that decide what a row means; not where it lies."""
-    ignored = {"path": True, "max_rejected_share": True, "clicks": {"path"}}
+    ignored = {"path": True, "max_rejected_share": True, "exclude_days": True, "clicks": {"path"}}
     log = config.log.model_dump(exclude=ignored, exclude_defaults=True)  # type: ignore[arg-type]
     return fingerprint(log, config.timezone, None if config.log.time else run_date)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from pipelines.config.schema import Log, Source
+from pipelines.config.sources import Log, Source
 from pipelines.errors import DibError
 from pipelines.ingest.rules import example, reason, rules_of_rows
 from pipelines.names import CONTEXT, RANKER_SCORE, REQUEST, SHUFFLED, mentioned, stored

@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from pipelines import s3
-from pipelines.config.schema import Source
+from pipelines.config.sources import Source
 from pipelines.console import activity
 from pipelines.errors import DibError
 from pipelines.features.declared import MAX_FIELDS

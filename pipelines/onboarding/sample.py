@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.config.schema import Source
+from pipelines.config.sources import Source
 from pipelines.errors import DibError
 from pipelines.names import slug
 from pipelines.sources.listing import File, list_files

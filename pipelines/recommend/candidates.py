@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.config.schema import Candidates, Popularity, Source
+from pipelines.config.sources import Candidates, Popularity, Source
 from pipelines.errors import DibError
 from pipelines.names import mentioned
 from pipelines.sources.listing import list_files

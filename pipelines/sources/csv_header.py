@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pipelines import storage
-from pipelines.config.schema import Source
+from pipelines.config.sources import Source
 from pipelines.errors import DibError
 from pipelines.names import slug
 

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from pipelines import storage
-from pipelines.config.schema import Source
+from pipelines.config.sources import Source
 from pipelines.errors import DibError
 
 FORMATS = {

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
 from pipelines import storage
-from pipelines.config.schema import Source
+from pipelines.config.sources import Source
 from pipelines.errors import DibError
 from pipelines.names import slug
 from pipelines.sources.csv_header import Header, read_header

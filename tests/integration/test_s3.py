@@ -12,7 +12,7 @@ import s3fs
 from deltalake import DeltaTable
 
 from pipelines import jars, storage
-from pipelines.config.schema import Source
+from pipelines.config.sources import Source
 from pipelines.sources.listing import list_files
 from tests.integration.conftest import (
     QUICK_JAVA,

@@ -7,7 +7,7 @@ from sklearn.metrics import ndcg_score
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.config.schema import Candidates, Popularity
+from pipelines.config.sources import Candidates, Popularity
 from pipelines.errors import DibError
 from pipelines.evaluate.catalogue import judge_lists
 from pipelines.recommend import job
