@@ -31,8 +31,10 @@ class Collectives:
         return rows, counts
 
     def carrier(self, device: torch.device) -> torch.device:
-        """Where tensors from `device` must be put to travel. All ranks must ask together."""
-        return HOST
+        """Where tensors from `device` must be put to travel. All ranks must ask together.
+
+        A lone process leaves them where they are, since a CUDA graph cannot copy to the host."""
+        return device
 
     def carried(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
         """`exchange` for tensors on any device."""
@@ -60,6 +62,9 @@ class HorovodCollectives(Collectives):
 
         hvd.init()
         self.hvd, self.rank, self.size = hvd, hvd.rank(), hvd.size()
+
+    def carrier(self, device: torch.device) -> torch.device:
+        return HOST
 
     def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
         hvd = self.hvd

@@ -52,6 +52,11 @@ def test_steps_of_any_size_equal_the_cpus(backbone, method):
     assert_steps_alike([0, 40, 256, 2, 0, 300, 38], False, backbone=backbone, method=method, **DEEP)
 
 
+@pytest.mark.parametrize("method", ["dib", "plain"])
+def test_steps_with_a_numeric_field_equal_the_cpus(method):
+    assert_steps_alike([40, 256, 0, 300, 38], False, method=method, layout=WITH_BINS)
+
+
 @pytest.mark.parametrize(("backbone", "method"), [*product(BACKBONES, ["dib_published", "rdib"])])
 def test_steps_with_and_without_the_light_terms_equal_the_cpus(backbone, method):
     sizes = [40, 0, 38, 256, 2, 300, 0, 38, 290, 40, 2]
