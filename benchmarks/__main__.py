@@ -137,9 +137,11 @@ def serving(candidates: Annotated[int, typer.Option(min=1)] = 500, as_json: AsJs
 
 @app.command()
 def coverage(
-    worlds: Annotated[int, typer.Option(min=1)] = 100, rows: Rows = 100_000, as_json: AsJson = False
+    worlds: Annotated[int, typer.Option(min=2, help="Of each kind.")] = 40,
+    rows: Rows = 100_000,
+    as_json: AsJson = False,
 ) -> None:
-    """How often the off-policy intervals hold the simulator's truth."""
+    """How often the intervals of the lifts hold the truth, for models trained in each world."""
     from benchmarks.coverage import measure
 
     show(measure(worlds, rows), as_json)

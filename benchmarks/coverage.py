@@ -1,10 +1,9 @@
-"""How often the off-policy intervals hold the truth, over many simulated worlds.
+"""How often the interval of a lift holds the truth, in each kind of world of the quality benchmark.
 
-A stand-in for a model scores each pair by its true appeal plus noise, so nothing is trained.
-The truth is the expected click rate for the day's own users, occasions and positions.
+The default model is trained in every world, on the user and the item. The truth is the lift in
+expected clicks for the last day's own users, occasions and slates.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -12,77 +11,124 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from scipy.special import expit, logit
 
-from benchmarks.wide_table import scratch_warehouse
+from benchmarks.in_memory import SURFACE_NUMBERS, score_matrix
+from benchmarks.quality.worlds import WORLDS
 from pipelines.config.schema import Stats
-from pipelines.demo.world import FIRST_DAY, World
+from pipelines.console import say
+from pipelines.demo.world import FIRST_DAY, SLATE, World
 from pipelines.evaluate.bootstrap import Estimate
-from pipelines.evaluate.corrected import on_slates, with_seen
-from pipelines.evaluate.off_policy import ESTIMATORS, on_lists
-from pipelines.names import REQUEST
+from pipelines.evaluate.corrected import with_seen
+from pipelines.evaluate.off_policy import on_lists
+from pipelines.evaluate.slate_lift import Slates, slate_sample
+from pipelines.names import CONTEXT, REQUEST, SHUFFLED
+from pipelines.session import start_spark
 from pipelines.stats.positions import SCHEMA, position_stats
 
-LENGTH, NOISE = 20, 0.7
-NAMES = {"slot": "position", "click": "label", "is_uniform": "uniform", "time_ms": "event_time"}
+LIST_LENGTH, SHUFFLED_SHARE = 20, 0.05
 
 
 def measure(worlds: int, rows: int) -> dict[str, float]:
-    """For each estimate: the share of worlds that give one, of those that cover, and its bias."""
-    found: dict[str, list] = defaultdict(list)
-    with scratch_warehouse() as warehouse:
-        for seed in range(worlds):
-            for name, guess, truth in trial(warehouse.spark, World(rows=rows, seed=seed)):
-                found[name] += [(*guess[:3], truth)] * (guess.value is not None)
-    results = {}
-    for name, trials in found.items():
-        value, low, high, truth = np.array(trials, float).reshape(-1, 4).T
-        results[f"{name}_given"] = len(trials) / worlds
-        if not np.isnan(low).all():
-            results[f"{name}_covered"] = np.mean((low <= truth) & (truth <= high))
-        results[f"{name}_bias"] = np.mean(value / truth - 1)
-    return results
+    """For each kind of world and lift: how many worlds give one, and how those fare."""
+    spark, trials = start_spark({}, workers=1), []
+    for seed in range(worlds):
+        for kind, world in WORLDS.items():
+            world = replace(world, rows=rows, seed=seed, shuffled_share=SHUFFLED_SHARE * (seed % 2))
+            for name, lift, truth in trial(spark, world, has_positions=kind != "no_position"):
+                say(f"{kind}, seed {seed}, {name}: {lift.spelled('+.1%')}; truly {truth:+.1%}")
+                trials.append({"name": f"{kind}_{name}", "truth": truth, **lift._asdict()})
+    found = {}
+    for name, own in pd.DataFrame(trials).groupby("name"):
+        given = own.dropna(subset=["value", "low"])
+        found |= {f"{name}_worlds": len(own), f"{name}_given": len(given)}
+        if len(given):
+            is_sure = (given.low > 0) | (given.high < 0)
+            found |= {
+                f"{name}_covered": given.truth.between(given.low, given.high).sum(),
+                f"{name}_verdicts": is_sure.sum(),
+                f"{name}_wrong_signed": (is_sure & (given.value * given.truth < 0)).sum(),
+                f"{name}_truth": given.truth.mean(),
+                f"{name}_error": (given.value - given.truth).mean(),
+                f"{name}_half_width": (given.high - given.low).mean() / 2,
+            }
+    return {name: float(value) for name, value in found.items()}
 
 
-def simulated(world: World) -> pd.DataFrame:
-    days, clicks = [], np.zeros(world.item_count)
-    for day in range(world.days):
-        blocks = (world.impressions(day, block, clicks) for block in range(world.blocks))
-        kept = ["user_id", "item_id", "slate_id", "relevance", *NAMES]
-        rows = pa.concat_tables(blocks).select(kept).to_pandas().rename(columns=NAMES)
-        rows["event_time"] = pd.to_datetime(rows.event_time, unit="ms")
-        rows[REQUEST] = rows.slate_id.astype(str)
-        clicks = np.bincount(rows.item_id, rows.label, world.item_count).astype(float)
-        days.append(rows.assign(event_date=FIRST_DAY + timedelta(day)))
-    return pd.concat(days, ignore_index=True).rename_axis("event_id").reset_index()
+def trial(
+    spark: SparkSession, world: World, has_positions: bool
+) -> Iterator[tuple[str, Estimate, float]]:
+    """Each lift's name, estimate and truth.
+
+    Lists are judged in the worlds that shuffle nothing, from a second copy of the last day in which
+    all items are random. Without random items they get no estimate."""
+    log, settings = world.whole_log(), Stats()
+    log["is_shuffled"] = log.get("is_shuffled", False)
+    scores = score_matrix(world, log, has_positions)
+    is_last = log.day == world.days - 1
+    ranked = log[is_last & ~log.is_uniform & ~log.is_shuffled]
+    window = events(spark, log[~is_last], scores, has_positions)
+    curves = pa.Table.from_pylist(position_stats(window, [world.last_day], settings), SCHEMA)
+    day = events(spark, log[is_last], scores, has_positions)
+    slates = Slates(slate_sample(day, is_last.sum()), curves.to_pandas(), settings)
+    relevance = ranked.relevance.to_numpy().reshape(-1, SLATE)
+    logged = click_rate(world, ranked, relevance)
+
+    if has_positions:
+        order = np.argsort(-scores[ranked.user_id, ranked.item_id].reshape(-1, SLATE))
+        truth = click_rate(world, ranked, np.take_along_axis(relevance, order, 1)) / logged - 1
+        name = "reordered_with_shuffles" if world.shuffled_share else "reordered"
+        yield name, slates.estimates()["lift"], truth
+    if not world.shuffled_share:
+        random = replace(world, ends_at_random=True).whole_log()[is_last]
+        both = pd.concat([ranked, random.assign(slate_id=-random.slate_id)])
+        rows = events(spark, both, scores, has_positions)
+        rows = with_seen(rows, spark.createDataFrame(curves), settings)
+        top = np.argsort(-scores)[:, :LIST_LENGTH]
+        user, item = np.arange(len(top)).repeat(LIST_LENGTH), top.ravel()
+        lists = {"user_id": user.astype(str), "item_id": item, "score": scores[user, item]}
+        found = on_lists(rows, spark.createDataFrame(pa.table(lists)), "user_id", slates.crowding())
+        truth = click_rate(world, random, listed_relevance(world, random, top)) / logged - 1
+        yield "lists", found["lift"], truth
 
 
-def trial(spark: SparkSession, world: World) -> Iterator[tuple[str, Estimate, float]]:
+def events(
+    spark: SparkSession, log: pd.DataFrame, scores: NDArray, has_positions: bool
+) -> DataFrame:
+    """The log's rows as `predictions` would hold them."""
+    columns = {
+        "event_date": [FIRST_DAY + timedelta(day) for day in log.day],
+        "event_id": np.arange(len(log)).astype(str),
+        "event_time": pa.array(log.time_ms, pa.timestamp("ms", "UTC")),
+        "user_id": log.user_id.astype(str),
+        "item_id": log.item_id,
+        "position": log.slot,
+        "label": log.click,
+        "uniform": log.is_uniform,
+        "score": scores[log.user_id, log.item_id],
+        SHUFFLED: log.get("is_shuffled", log.slot < 0).eq(True),
+        REQUEST: log.slate_id.astype(str),
+        CONTEXT: log.surface,
+    }
+    missing = {"click_time": "timestamp", "propensity": "double"}
+    missing |= {} if has_positions else {"position": "int"}
+    rows = spark.createDataFrame(pa.table(columns)).coalesce(1)
+    return rows.withColumns({name: F.lit(None).cast(kind) for name, kind in missing.items()})
+
+
+def click_rate(world: World, rows: pd.DataFrame, relevance: NDArray) -> float:
+    """The expected click rate if the slates of `rows` held items of that [slates, places]."""
+    surfaces = rows.surface.map(SURFACE_NUMBERS).to_numpy()[::SLATE]
+    return float(world.expected_clicks(relevance, surfaces).mean())
+
+
+def listed_relevance(world: World, rows: pd.DataFrame, top: NDArray) -> NDArray:
+    """[slates, places]: the mean relevance of each row's user's `top` items on that occasion."""
     tastes = np.concatenate([world.users(block).taste for block in range(world.blocks)])
     appeal = world.items().appeal + tastes @ world.items().taste.T
-    score = expit(appeal + np.random.default_rng(world.seed).normal(0, NOISE, appeal.shape) - 0.5)
-    top = np.argsort(-score)[:, :LENGTH]
-    user, item = np.arange(len(top)).repeat(LENGTH), top.ravel()
-    lists = pd.DataFrame({"user_id": user.astype(str), "item_id": item, "score": score[user, item]})
-
-    log, settings = simulated(world), Stats()
-    events = spark.createDataFrame(log).withColumn("click_time", F.lit(None).cast("timestamp"))
-    curve = position_stats(events, [world.last_day], settings)
-    stats = spark.createDataFrame(pa.Table.from_pylist(curve, SCHEMA))
-    # The simulator's ranker has no closed-form propensity. Random slates have.
-    random = simulated(replace(world, uniform_share=1))
-    for kind, rows, chance in (("estimated", log, None), ("logged", random, 1 / world.item_count)):
-        rows = rows[rows.event_date == world.last_day]
-        rows = rows.assign(score=score[rows.user_id, rows.item_id])
-        frame = with_seen(spark.createDataFrame(rows.astype({"user_id": str})), stats, settings)
-        frame = frame.withColumn("propensity", F.lit(chance).cast("double"))
-        occasion = (logit(rows.relevance) - appeal[rows.user_id, rows.item_id]).to_numpy()
-        listed = np.take_along_axis(appeal, top, 1)[rows.user_id]
-        truth = (expit(occasion[:, None] + listed).mean(1) / rows.position).mean()
-        found = on_lists(frame, spark.createDataFrame(lists), "user_id")
-        yield from ((f"{kind}_{name}", found[name], truth) for name in ESTIMATORS)
-        if chance is None:
-            place = rows.groupby("slate_id").score.rank(ascending=False)
-            yield "reordered", on_slates(frame, len(rows))["ips"], (rows.relevance / place).mean()
+    occasion = logit(rows.relevance.to_numpy()) - appeal[rows.user_id, rows.item_id]
+    listed = np.take_along_axis(appeal, top, 1)[rows.user_id]
+    return expit(occasion[:, None] + listed).mean(1).reshape(-1, SLATE)

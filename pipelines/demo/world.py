@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit
@@ -12,12 +13,13 @@ from scipy.special import expit
 FIRST_DAY = date(2026, 3, 1)
 BLOCK_USERS = 250  # users are simulated a block at a time, so that any number fit
 SLATE, CANDIDATES, TASTES = 10, 30, 4
+POSITIONS = np.arange(1.0, SLATE + 1)
 # With user and item, 100 fields. Of each side's, this many are categorical and numeric.
 FIELDS = {"user": (32, 10), "item": (32, 10), "context": (12, 2)}
 TELLING = 3  # of each kind, this many say something about relevance; the rest are noise
 # Each surface's name, the attention at its top, and how much more steeply than usual that falls.
 SURFACES = (("home", 1.0, 1.0), ("carousel", 0.6, 0.3), ("search", 0.9, 1.7))
-STREAMS = ("user", "item", "context", "meaning", "promotion", "slates", "page")
+STREAMS = ("user", "item", "context", "meaning", "promotion", "slates", "page", "shuffle")
 
 
 class Side(NamedTuple):
@@ -46,6 +48,7 @@ class World:
     feedback: float = 0.5  # the ranker's weight on the log of yesterday's clicks
     conformity: float = 0.0  # the users' weight on it, in the logit of a click
     uniform_share: float = 0.1  # of slates, which show random items in random order
+    shuffled_share: float = 0.0  # of the other slates, whose items come in random order
     ends_at_random: bool = False  # whether every slate of the last day is such a one
 
     @property
@@ -117,6 +120,9 @@ class World:
         is_uniform |= self.ends_at_random and day == self.days - 1
         liking = np.where(is_uniform[:, None], 0, self.skill * logit + boost[offered])
         order = np.argsort(-liking - rng.gumbel(size=liking.shape), axis=1)[:, :SLATE]
+        shuffle = self.rng("shuffle", day, block)
+        is_shuffled = ~is_uniform & (shuffle.random(count) < self.shuffled_share)
+        order[is_shuffled] = shuffle.permuted(order[is_shuffled], axis=1)
         shown, liked = (np.take_along_axis(values, order, 1) for values in (offered, logit - 0.5))
         herd = self.conformity * (np.log1p(yesterday) - np.log1p(yesterday).mean())
         clicked = self.clicks(expit(liked + herd[shown]), surface, rng, page)
@@ -129,6 +135,8 @@ class World:
             "is_uniform": is_uniform,
             "surface": np.array([name for name, _, _ in SURFACES])[surface],
         }
+        if self.shuffled_share:
+            by_slate["is_shuffled"] = is_shuffled
         return pa.table(
             {name: values.repeat(SLATE) for name, values in by_slate.items()}
             | {
@@ -143,13 +151,30 @@ class World:
         self, appeal: NDArray, surface: NDArray, rng: np.random.Generator, page: np.random.Generator
     ) -> NDArray:
         """`appeal` [slates, places] is the chance of a click on an item that is looked at."""
-        position = np.arange(1.0, SLATE + 1)
-        top, steepness = np.array([own[1:] for own in SURFACES])[surface].T[..., None]
-        examined = top * position ** -(self.position_bias * steepness)
-        clicked = rng.random(appeal.shape) < appeal * examined
-        clicked |= page.random(appeal.shape) < self.trust / position**2
+        clicked = rng.random(appeal.shape) < appeal * self.examination(surface)
+        clicked |= page.random(appeal.shape) < self.trust / POSITIONS**2
         leaves = clicked & (page.random(appeal.shape) < self.leaving)
         return clicked & (leaves.cumsum(1) - leaves == 0)
+
+    def examination(self, surface: NDArray) -> NDArray:
+        """[slates, places]: the chance that each place is looked at by someone who has not left."""
+        top, steepness = np.array([own[1:] for own in SURFACES])[surface].T[..., None]
+        return top * POSITIONS ** -(self.position_bias * steepness)
+
+    def expected_clicks(self, appeal: NDArray, surface: NDArray) -> NDArray:
+        """The mean of what `clicks` draws."""
+        chance = 1 - (1 - appeal * self.examination(surface)) * (1 - self.trust / POSITIONS**2)
+        stays = 1 - self.leaving * chance
+        return chance * stays.cumprod(1) / stays
+
+    def whole_log(self) -> pd.DataFrame:
+        """Every impression with its `day` number, for a world that fits in memory."""
+        yesterday, days = np.zeros(self.item_count), []
+        for day in range(self.days):
+            blocks = (self.impressions(day, block, yesterday) for block in range(self.blocks))
+            days.append(shown := pa.concat_tables(blocks).to_pandas().assign(day=day))
+            yesterday = np.bincount(shown.item_id, shown.click, self.item_count)
+        return pd.concat(days, ignore_index=True)
 
     def clicks_by_item(self, day: int, block: int, yesterday: NDArray) -> NDArray:
         shown = self.impressions(day, block, yesterday)

@@ -62,11 +62,12 @@ def grouping(counted: DataFrame, groups: int, name: str) -> tuple[Column, dict[s
 
 def spread(lists: DataFrame, sizes: Mapping[str, int]) -> Found:
     """Only the number of items that were recommended so many times comes to the driver."""
-    items = lists.groupBy("slice", "item_group", "item_id").agg(F.count("*").alias("times"))
-    cells = items.groupBy("slice", "item_group", "times").count().collect()
-    table = pd.DataFrame(cells, columns=["slice", "group", "times", "size"])
+    key = "model_id", "slice", "item_group"
+    items = lists.groupBy(*key, "item_id").agg(F.count("*").alias("times"))
+    cells = items.groupBy(*key, "times").count().collect()
+    table = pd.DataFrame(cells, columns=["model", "slice", "group", "times", "size"])
     found: Found = {}
-    for (model, name), rows in table.groupby("slice"):
+    for (model, name), rows in table.groupby(["model", "slice"]):
         times, count = rows.times.to_numpy(), rows["size"].to_numpy()
         found[(model, name), "coverage"] = count.sum() / sum(sizes.values())
         found[(model, name), "gini"] = gini(times, count, sum(sizes.values()))

@@ -1,7 +1,6 @@
 """Off-policy estimators of a click rate, and when the log cannot carry them."""
 
 import math
-from collections.abc import Mapping
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame
@@ -11,6 +10,7 @@ from pipelines.evaluate.bootstrap import Estimate, bucket_sums, estimate, resamp
 
 ENOUGH_ROWS, ENOUGH_CLICKS = 100, 10  # effective ones
 WEIGHT_TOLERANCE = 0.1
+POOR_OVERLAP = "the overlap is too poor: "
 
 
 def max_weight(rows: int) -> float:
@@ -18,29 +18,26 @@ def max_weight(rows: int) -> float:
     return math.sqrt(rows)
 
 
-def weighted_totals(rows: DataFrame, most: float, others: Mapping[str, Column]) -> pd.DataFrame:
-    """`resampled`, of rows with `label`, `reward` and `weight`. `others` may use the `clipped`
-    weight."""
-    weight, reward = F.col("clipped"), F.col("reward")
+def off_policy(rows: DataFrame, most: float, counts: Column, baseline: Column) -> pd.DataFrame:
+    """`resampled` totals, with the four estimates as columns.
+
+    Rows have a `weight`, which is clipped at `most`, a `label`, a model's `expected` label for what
+    was shown, and the `target` policy's in their place. `counts` is 1 for a row that the estimates
+    are the mean of, and `baseline` adds up to the clicks that they are compared with."""
+    weight, label = F.least("weight", F.lit(most)), F.col("label")
     values = {
-        "rows": F.lit(1),
-        "clicks": F.col("label"),
+        "rows": counts,
+        "clicks": baseline,
         "weight": weight,
         "squares": weight * weight,
         "matched": (weight > 0).cast("int"),
         "cut": (F.col("weight") > most).cast("int"),
-        "gain": weight * reward,
-        "gain_squares": F.pow(weight * reward, 2),
+        "gain": weight * label,
+        "gain_squares": weight * weight * label,
+        "target": F.col("target"),
+        "residual": weight * (label - F.col("expected")),
     }
-    clipped = rows.withColumn("clipped", F.least("weight", F.lit(most)))
-    return resampled(bucket_sums(clipped, values | dict(others)))
-
-
-def off_policy(rows: DataFrame, most: float) -> pd.DataFrame:
-    """With the four estimates as columns. Rows also have a model's `expected` reward of what was
-    shown, and the `target` policy's in their place."""
-    residual = F.col("clipped") * (F.col("reward") - F.col("expected"))
-    totals = weighted_totals(rows, most, {"target": F.col("target"), "residual": residual})
+    totals = resampled(bucket_sums(rows, values))
     return totals.assign(
         ips=totals.gain / totals.rows,
         snips=totals.gain / totals.weight,
@@ -57,9 +54,9 @@ def effective(total: float, squares: float) -> float:
 def too_thin(totals: pd.DataFrame) -> str | None:
     whole = totals.iloc[0]
     if (rows := effective(whole.weight, whole.squares)) < ENOUGH_ROWS:
-        return f"{rows:.0f} effective rows, and {ENOUGH_ROWS} are needed"
+        return f"{POOR_OVERLAP}{rows:.0f} effective rows, and {ENOUGH_ROWS} are needed"
     if (clicks := effective(whole.gain, whole.gain_squares)) < ENOUGH_CLICKS:
-        return f"{clicks:.0f} effective clicks, and {ENOUGH_CLICKS} are needed"
+        return f"{POOR_OVERLAP}{clicks:.0f} effective clicks, and {ENOUGH_CLICKS} are needed"
     return None
 
 
@@ -67,19 +64,23 @@ def unsupported(totals: pd.DataFrame) -> str | None:
     """Weights average 1 if the log shows all that the policy would, with the chances it claims."""
     mean, low, high, _ = estimate(totals.weight / totals.rows)
     if mean is None or (high or mean) < 1 - WEIGHT_TOLERANCE:
-        return f"the weights average {mean or 0:.2f}, not 1: the log rarely shows what is listed"
+        return (
+            f"{POOR_OVERLAP}the log rarely shows what is listed (weights average {mean or 0:.2f})"
+        )
     if (low or mean) > 1 + WEIGHT_TOLERANCE:
-        return f"the weights average {mean:.2f}, not 1: the propensities do not fit the log"
+        return f"the propensities do not fit the log: the weights average {mean:.2f}, not 1"
     return None
 
 
 def summary(
     totals: pd.DataFrame, names: list[str], note: str, fault: str | None
 ) -> dict[str, Estimate]:
-    """The estimates in the columns `names`, with the last one's lift over the logged click rate."""
+    """The estimates in the columns `names`, with the last one's lift over the logged click rate.
+
+    With a `fault`, that is given in place of them."""
     whole, logged = totals.iloc[0], totals.clicks / totals.rows
     statistics = {name: totals[name] for name in names} | {"lift": totals[names[-1]] / logged - 1}
-    withheld = Estimate(None, note=f"the overlap is too poor: {fault} ({note})")
+    withheld = Estimate(None, note=fault)
     return {name: withheld if fault else estimate(s, note) for name, s in statistics.items()} | {
         "rows": Estimate(whole.rows),
         "click_rate": estimate(logged),

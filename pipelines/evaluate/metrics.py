@@ -1,25 +1,30 @@
-"""Exact metrics of one day's predictions, computed on the executors."""
+"""Exact metrics of one day's predictions, computed on the executors, with their resamples."""
 
-import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import pandas as pd
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from scipy.special import entr
 
+from pipelines.evaluate.bootstrap import finite, resampled_by_slice
 from pipelines.evaluate.ranking import among_own_rows
-from pipelines.evaluate.slices import Found, Metrics, by_model, exact_sum, sliced, uniform_slice
+from pipelines.evaluate.slices import Found, Metrics, by_model, sliced, uniform_slice
 
 # Scores are cut into bands of equal logit. Only the bands' totals come to the driver.
 BANDS_PER_LOGIT = 256
 EPSILON = 1e-15
 # The metrics of single rows by which models can be compared.
 BY_ROW = ("auc", "auc_as_shown", "user_auc", "gauc", "logloss", "normalised_entropy")
+UNBOUNDED = ("logloss", "normalised_entropy", "calibration")  # all other metrics are at most 1
+RANKINGS = {"auc": "score", "auc_as_shown": "probability"}  # the latter knows the position
 
 
-def compute(predictions: DataFrame) -> Mapping[str, Metrics]:
-    """By model. A metric that is undefined, such as AUC with labels of one class, is left out."""
-    rows = sliced(predictions, uniform_slice())
+def compute(predictions: DataFrame, *slices: Column) -> Mapping[str, Metrics]:
+    """By model, for `all` rows, the `uniform` ones, and the `slices` given.
+
+    A metric that is undefined, such as AUC with labels of one class, is left out."""
+    rows = sliced(predictions, uniform_slice(), *slices)
     return by_model(pointwise(rows) | auc(rows) | auc_by_user(rows) | among_own_rows(rows))
 
 
@@ -30,20 +35,20 @@ def log_loss() -> Column:
 
 
 def pointwise(rows: DataFrame) -> Found:
-    totals = rows.groupBy("slice").agg(
-        F.count("*"), F.sum("label"), exact_sum(F.col("probability")), exact_sum(log_loss())
-    )
-    metrics: Found = {}
-    for name, count, clicks, expected, total_loss in totals.collect():
-        rate = clicks / count
-        found = {"rows": count, "click_rate": rate, "logloss": total_loss / count}
-        if clicks:
-            found["calibration"] = expected / clicks
-        if 0 < rate < 1:
-            entropy = -rate * math.log(rate) - (1 - rate) * math.log1p(-rate)
-            found["normalised_entropy"] = found["logloss"] / entropy
-        metrics |= {(name, metric): float(value) for metric, value in found.items()}
-    return metrics
+    values = {"rows": F.lit(1), "clicks": F.col("label")}
+    values |= {"expected": F.col("probability"), "loss": log_loss()}
+    found: Found = {}
+    for key, totals in resampled_by_slice(rows, values):
+        rate, logloss = totals.clicks / totals.rows, totals.loss / totals.rows
+        statistics = {
+            "click_rate": rate,
+            "logloss": logloss,
+            "calibration": totals.expected / totals.clicks,
+            "normalised_entropy": logloss / (entr(rate) + entr(1 - rate)),
+        }
+        found[key, "rows"] = float(totals.rows[0])
+        found |= {(key, name): value for name, value in finite(statistics).items()}
+    return found
 
 
 def pair_counts(rows: DataFrame, group: Sequence[str]) -> DataFrame:
@@ -58,33 +63,61 @@ def pair_counts(rows: DataFrame, group: Sequence[str]) -> DataFrame:
     return tied.withColumn("wins", wins).groupBy(*group).agg(*sums)
 
 
+def band(value: Column) -> Column:
+    bounded = F.least(F.greatest(value, F.lit(EPSILON)), F.lit(1 - EPSILON))
+    beyond_one = F.log(F.greatest(value, F.lit(1.0)))
+    return F.floor((F.log(bounded / (1 - bounded)) + beyond_one) * BANDS_PER_LOGIT)
+
+
+def band_placements(rows: DataFrame) -> pd.DataFrame:
+    """For each band of each ranking, the mean placement `of_click` and `of_skip` in it.
+
+    A row's placement is the share of the other label's rows with which it is in the right order.
+    The mean over either label is the AUC (DeLong et al., 1988)."""
+    ranking = ["model_id", "slice", "metric"]
+    bands = pair_counts(rows, [*ranking, "band"]).toArrow().to_pandas().sort_values("band")
+    counts = bands.groupby(ranking)[["pos", "neg"]]
+    whole, up_to = counts.transform("sum"), counts.cumsum()
+    of_click = (up_to.neg - bands.neg + bands.wins / bands.pos) / whole.neg
+    of_skip = (whole.pos - up_to.pos + bands.wins / bands.neg) / whole.pos
+    return bands[[*ranking, "band"]].assign(of_click=of_click, of_skip=of_skip).fillna(0)
+
+
 def auc(rows: DataFrame) -> Found:
-    """`auc` ranks by `score`; `auc_as_shown` by `probability`, which knows the position."""
-    rankings = F.create_map(
-        F.lit("auc"), F.col("score"), F.lit("auc_as_shown"), F.col("probability")
-    )
-    values = rows.select("slice", "label", F.explode(rankings).alias("metric", "value"))
-    bounded = F.least(F.greatest("value", F.lit(EPSILON)), F.lit(1 - EPSILON))
-    beyond_one = F.log(F.greatest("value", F.lit(1.0)))
-    band = F.floor((F.log(bounded / (1 - bounded)) + beyond_one) * BANDS_PER_LOGIT)
-    bands = pair_counts(values.withColumn("band", band), ["slice", "metric", "band"])
-    totals: dict[tuple, tuple[int, int, float]] = defaultdict(lambda: (0, 0, 0.0))
-    for name, metric, _, pos, neg, wins in sorted(bands.collect()):
-        positives, below, won = totals[name, metric]
-        totals[name, metric] = positives + pos, below + neg, won + wins + pos * below
-    return {key: won / (pos * neg) for key, (pos, neg, won) in totals.items() if pos and neg}
+    """To first order, a resample moves the AUC by what it moves both mean placements by."""
+    rankings = F.create_map(*(c for n, v in RANKINGS.items() for c in (F.lit(n), F.col(v))))
+    ranked = rows.select("*", F.explode(rankings).alias("metric", "value"))
+    ranked = ranked.withColumn("band", band(F.col("value")))
+    if (bands := band_placements(ranked)).empty:
+        return {}
+    placements = F.broadcast(rows.sparkSession.createDataFrame(bands))
+    placed = ranked.join(placements, ["model_id", "slice", "metric", "band"], "inner")
+    click, skip = F.col("label") / len(RANKINGS), (1 - F.col("label")) / len(RANKINGS)
+    values = {"clicks": click, "skips": skip}
+    for name in RANKINGS:
+        is_own = F.col("metric") == name
+        values[f"{name} of clicks"] = F.when(is_own, F.col("label") * F.col("of_click"))
+        values[f"{name} of skips"] = F.when(is_own, (1 - F.col("label")) * F.col("of_skip"))
+    found: Found = {}
+    for key, totals in resampled_by_slice(placed, values):
+        statistics = {}
+        for name in RANKINGS:
+            by_clicks = totals[f"{name} of clicks"] / totals.clicks
+            by_skips = totals[f"{name} of skips"] / totals.skips
+            statistics[name] = by_clicks + (by_skips - by_skips[0])
+        found |= {(key, name): value for name, value in finite(statistics).items()}
+    return found
 
 
 def auc_by_user(rows: DataFrame) -> Found:
     """Over users with both labels: `user_auc` is their mean, and `gauc` weights them by rows."""
     known = rows.where(F.col("user_id").isNotNull()).withColumn("value", F.col("score"))
     pos, neg = F.col("pos"), F.col("neg")
-    users = pair_counts(known, ["slice", "user_id"]).where((pos > 0) & (neg > 0))
+    users = pair_counts(known, ["model_id", "slice", "user_id"]).where((pos > 0) & (neg > 0))
     own = F.col("wins") / (pos * neg)
-    means = users.groupBy("slice").agg(
-        (exact_sum(own) / F.count("*")).alias("user_auc"),
-        (exact_sum(own * (pos + neg)) / F.sum(pos + neg)).alias("gauc"),
-    )
-    return {
-        (row.slice, name): row[name] for row in means.collect() for name in ("user_auc", "gauc")
-    }
+    values = {"users": F.lit(1), "auc": own, "rows": pos + neg, "weighted": own * (pos + neg)}
+    found: Found = {}
+    for key, totals in resampled_by_slice(users, values):
+        statistics = {"user_auc": totals.auc / totals.users, "gauc": totals.weighted / totals.rows}
+        found |= {(key, name): value for name, value in finite(statistics).items()}
+    return found

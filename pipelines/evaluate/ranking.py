@@ -7,7 +7,8 @@ from itertools import accumulate
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from pipelines.evaluate.slices import Found, exact_sum
+from pipelines.evaluate.bootstrap import Measured, resampled_by_slice
+from pipelines.evaluate.slices import Found
 
 CUTOFFS = (5, 10, 20, 50)
 
@@ -28,16 +29,15 @@ def at_cutoff(k: int) -> dict[str, Column]:
 
 
 def means(clicks: DataFrame, cutoffs: Iterable[int], prefix: str = "") -> Found:
-    """`clicks` has `slice`, `user_id` and `rank`, which is null for an item that was not listed."""
-    users = clicks.groupBy("slice", "user_id").agg(
+    """`clicks` are `sliced`, and have a `rank`, which is null for an item that was not listed."""
+    users = clicks.groupBy("model_id", "slice", "user_id").agg(
         F.sort_array(F.collect_list("rank")).alias("ranks"), F.count("*").alias("relevant")
     )
     values = {prefix + name: value for k in cutoffs for name, value in at_cutoff(k).items()}
-    totals = users.groupBy("slice").agg(F.count("*"), *map(exact_sum, values.values()))
     return {
-        (name, metric): total / count
-        for name, count, *sums in totals.collect()
-        for metric, total in zip(values, sums, strict=True)
+        (key, name): Measured.of(totals[name] / totals.users)
+        for key, totals in resampled_by_slice(users, values | {"users": F.lit(1)})
+        for name in values
     }
 
 
@@ -53,4 +53,4 @@ def with_own_rank(rows: DataFrame, *by: str) -> DataFrame:
 
 
 def among_own_rows(rows: DataFrame) -> Found:
-    return means(with_own_rank(rows, "slice").where("label = 1"), CUTOFFS)
+    return means(with_own_rank(rows, "model_id", "slice").where("label = 1"), CUTOFFS)

@@ -111,7 +111,7 @@ def read_out(rows: DataFrame, control: str | None, shares: Mapping[str, float] |
     identified = assigned.dropna(subset=["user_id"])
     memberships = (
         (assigned if identified.isEmpty() else identified)
-        .groupBy(unit())
+        .groupBy(unit(rows))
         .agg(F.collect_set("arm").alias("arms"))
     )
     counts = memberships.select(F.explode("arms").alias("arm"), "arms").groupBy("arm")

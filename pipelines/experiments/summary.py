@@ -1,14 +1,17 @@
 """Means over seeds with their intervals, and how they are shown."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from rich import box
 from rich.table import Table
 from scipy.stats import sem, t
 
 from pipelines.errors import DibError, suggest
+from pipelines.evaluate.bootstrap import Measured, estimate
 from pipelines.evaluate.slices import Metrics
 
 VALIDATION = "validation", "logloss"
@@ -20,14 +23,34 @@ def margin(values: NDArray) -> float:
     return float(t.ppf(0.975, len(values) - 1) * sem(values))
 
 
+def sampling_margin(own: Sequence[float], theirs: Sequence[float]) -> float:
+    """Half the width of a 95% interval for the difference of the means, over resamples of users.
+
+    It is infinite where the users are too few, and zero for a metric that has no resamples."""
+    pairs = zip(own, theirs, strict=True)
+    gaps = [
+        a.resamples - b.resamples
+        for a, b in pairs
+        if isinstance(a, Measured) and isinstance(b, Measured)
+    ]
+    if not gaps:
+        return 0.0
+    _, low, high, _ = estimate(pd.Series([0, *np.mean(gaps, 0)]))
+    return math.inf if low is None or high is None else (high - low) / 2
+
+
 def summarise(runs: Sequence[Metrics], baseline: Sequence[Metrics]) -> list[dict]:
-    """Each metric's mean over seeds, and its difference from the baseline's, paired by seed."""
+    """Each metric's mean over seeds, and its difference from the baseline's, paired by seed.
+
+    The difference's margin allows for the seeds and for the sample of users that was tested."""
     rows = []
     for key in sorted(set(runs[0]).intersection(*runs, *baseline)):
         own, theirs = (np.array([run[key] for run in side]) for side in (runs, baseline))
+        of_users = sampling_margin([run[key] for run in runs], [run[key] for run in baseline])
+        doubt = math.hypot(margin(own - theirs), of_users)
         rows.append(
             {"slice": key[0], "metric": key[1], "mean": own.mean(), "margin": margin(own)}
-            | {"difference": (own - theirs).mean(), "difference_margin": margin(own - theirs)}
+            | {"difference": (own - theirs).mean(), "difference_margin": doubt}
         )
     return rows
 
@@ -48,7 +71,7 @@ def as_table(rows: Sequence[dict], metrics: Sequence[str], baseline: str) -> Tab
     has_uniform = (baseline, "uniform", "rows") in found
     where = "the uniform slice" if has_uniform else "all rows, which rewards their bias"
     table = Table("method", title=f"{rows[0]['backbone']} on {where}", box=box.MARKDOWN)
-    table.caption = "± is a 95% interval over seeds"
+    table.caption = "± is a 95% interval over seeds, and for a difference also over users"
     keys = []
     for metric in metrics:
         key = "uniform" if (baseline, "uniform", metric) in found else "all", metric

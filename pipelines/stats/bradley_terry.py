@@ -4,7 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-TREND_SPREAD = 0.3
+TREND_SPREAD, ANY_SLOPE = 0.3, 2.0
+
+
+def log_depth(count: int) -> Array:
+    """The logarithm of each position's number, scaled to run from 0 to 1."""
+    return np.log1p(np.arange(count)) / np.log(max(count, 2))
 
 
 def covariances(count: int) -> tuple[Array, Array]:
@@ -12,9 +17,14 @@ def covariances(count: int) -> tuple[Array, Array]:
 
     A ranker's distortion is of the second kind, so little clean evidence is needed to remove it.
     """
-    steep_at_top = np.log1p(np.arange(count)) / np.log(max(count, 2))
+    steep_at_top = log_depth(count)
     shapes = np.stack([np.linspace(0, 1, count), steep_at_top, 1 - steep_at_top[::-1]], 1)
     return np.eye(count), TREND_SPREAD**2 * shapes @ shapes.T
+
+
+def slope_covariance(count: int) -> Array:
+    """The covariance of a prior that leaves the steepness of the curve to the evidence."""
+    return ANY_SLOPE**2 * np.outer(log_depth(count), log_depth(count))
 
 
 def refine(

@@ -23,7 +23,8 @@ from pyspark.sql import functions as F
 
 from pipelines.config.schema import Stats
 from pipelines.names import CONTEXT, SHUFFLED, optional
-from pipelines.stats.bradley_terry import Array, covariances, refine
+from pipelines.stats.attention import EVIDENCE, examination_range
+from pipelines.stats.bradley_terry import Array, covariances, refine, slope_covariance
 from pipelines.stats.curves import capped
 from pipelines.stats.windows import looking_back
 
@@ -35,11 +36,12 @@ SCHEMA = pa.schema(
         "clicks": pa.int64(),
         "examination": pa.float64(),
         "examination_ranked": pa.float64(),
-        "examination_error": pa.float64(),
         "context": pa.string(),
+        **dict.fromkeys([*EVIDENCE, "examination_low", "examination_high"], pa.float64()),
     }
 )
 COUNTED = ("event_date", "position", "label", "click_time")
+FEW_CLICKS = 10
 MAX_CONTEXTS = 64  # the most shown have curves of their own, and the rest share the pooled one
 
 
@@ -116,27 +118,53 @@ def estimate(found: pd.DataFrame, pooled: pd.Series | None) -> tuple[pd.DataFram
     """The table's columns by position, and the curve that comparing each item with itself gives.
 
     For one context, `pooled` is that curve of all contexts."""
-    diagonal = found[(found.p == found.q) & (found.kind == "pooled")]
-    totals = diagonal.groupby("p")[["n", "c"]].sum().rename_axis("position")
-    positions = totals.index
+    diagonal = found[found.p == found.q]
+    positions = pd.Index(np.unique(diagonal.p), name="position")
+
+    def totals(kind: str) -> pd.DataFrame:
+        sums = diagonal[diagonal.kind == kind].groupby("p")[["n", "c"]].sum()
+        return sums.reindex(positions, fill_value=0)
 
     def matrix(kind: str) -> Array:
         flow = found[found.kind == kind].groupby(["p", "q"]).flow.sum().astype(float).unstack()
         flow = flow.reindex(index=positions, columns=positions).fillna(0).to_numpy(float)
         return flow * (1 - np.eye(len(positions)))
 
+    def as_click_rates(curve: Array, kind: str) -> Array:
+        """Scale a curve so that it gives the clicks that the rows of that kind had. With few
+        such rows, the scale stays near that of all rows."""
+        own, every = totals(kind), totals("pooled")
+        usual = (every.c.sum() + 0.5) / (every.n @ curve + 1)
+        return curve * (own.c.sum() + FEW_CLICKS) / (own.n @ curve + FEW_CLICKS / usual)
+
     # Each estimate is the prior of the next, whose strata are cleaner and scarcer.
     free, trend = covariances(len(positions))
+    flat, loose = np.ones(len(positions)), 16 * free + 100 * trend
+    by_rate, _ = refine(flat, matrix("ranked"), loose)
     if pooled is None:
-        by_rate, _ = refine(np.ones(len(positions)), matrix("ranked"), 16 * free + 100 * trend)
-        by_item, sampling = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
+        by_item, _ = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
     else:
-        start = pooled[positions].to_numpy()
-        by_item, sampling = refine(start, matrix("item"), free / 50 + 10 * trend)
-    ranked, _ = refine(by_item, matrix("pair"), free / 1000 + trend, may_be_right=True)
-    best, confounding = refine(
-        by_item, matrix("pair") + matrix("random"), free / 1000 + trend, may_be_right=True
+        by_item, _ = refine(pooled[positions].to_numpy(), matrix("item"), free / 50 + 10 * trend)
+    slight = free / 1000 + trend
+    ranked, _ = refine(by_item, matrix("pair"), slight, may_be_right=True)
+    best, _ = refine(by_item, matrix("pair") + matrix("random"), slight, may_be_right=True)
+
+    # Verdicts need what each clean kind of stratum says by itself, whatever the ranker knows.
+    any_slope = free / 1000 + trend / 4 + slope_covariance(len(positions))
+    repeat, repeat_variance = refine(by_rate, matrix("pair"), any_slope)
+    of_all_rows, _ = refine(flat, matrix("pooled"), loose)
+    random, random_variance = refine(of_all_rows, matrix("random"), any_slope)
+    table = pd.DataFrame(
+        {
+            "impressions": totals("pooled").n,
+            "clicks": totals("pooled").c,
+            "examination": best,
+            "examination_ranked": ranked,
+            "ranked_rate": as_click_rates(by_rate, "ranked"),
+            "repeat_rate": as_click_rates(repeat, "ranked"),
+            "repeat_error": np.sqrt(repeat_variance),
+            "random_rate": as_click_rates(random, "random"),
+            "random_error": np.sqrt(random_variance),
+        }
     )
-    columns = (totals.n, totals.c, best, ranked, np.sqrt(sampling + confounding))
-    table = pd.DataFrame(dict(zip(SCHEMA.names[2:-1], columns, strict=True)), positions)
-    return table, pd.Series(by_item, positions)
+    return table.join(examination_range(table)), pd.Series(by_item, positions)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from benchmarks.in_memory import InMemory
 from dib_model.batch import (
     ITEM,
     ITEM_ID,
@@ -51,19 +52,6 @@ def random_batch(rows, seed=0, layout=LAYOUT):
             popularity=popularity,
             own_popularity=popularity,
         )
-
-
-class InMemory:
-    def __init__(self, rows, rank=0, ranks=1):
-        self.rows, self.rank, self.ranks = rows, rank, ranks
-
-    def __len__(self):
-        return len(self.rows)
-
-    def batches(self, size, seed, epoch):
-        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed + epoch))
-        for step in order.split(size):
-            yield self.rows[step[self.rank :: self.ranks]], len(step)
 
 
 def totals(clicks, examination=(1, 1, 0.5, 0.3), rows=1):

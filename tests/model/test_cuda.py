@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from benchmarks.in_memory import InMemory
 from dib_model import checkpoint, collectives
 from dib_model.collectives import Collectives
 from dib_model.embedding import Shards
@@ -18,7 +19,7 @@ from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc
 from pipelines.train.backends import connected, join
 from pipelines.train.rendezvous import Board, BoardServer
-from tests.model.cases import WITH_BINS, InMemory, Kept, random_batch, rows_for, started, trained
+from tests.model.cases import WITH_BINS, Kept, random_batch, rows_for, started, trained
 from tests.model.test_padding import LEARNING, NO_LISTS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.in_memory import batch_of, fitted, layout_of
 from dib_model.model import Model
 from dib_model.settings import Settings
 from pipelines.demo.world import SURFACES, World
 from tests.model.cases import LAYOUT, random_batch, trained
-from tests.model.worlds import Simulated, batch_of, fitted, layout_of
+from tests.model.worlds import Simulated
 
 PROMOTING = World(rows=50_000, seed=7, uniform_share=0)
 GOOD = replace(PROMOTING, skill=3, promotions=0, private=0.4, feedback=0)

@@ -5,6 +5,7 @@ from itertools import cycle
 import pytest
 import torch
 
+from benchmarks.in_memory import InMemory
 from dib_model import checkpoint
 from dib_model.collectives import Collectives
 from dib_model.embedding import Shards
@@ -12,7 +13,7 @@ from dib_model.loop import fit
 from dib_model.model import Model
 from dib_model.refit import trained as refitted
 from dib_model.settings import Settings, modules_in
-from tests.model.cases import LAYOUT, InMemory, Kept, random_batch, trained
+from tests.model.cases import LAYOUT, Kept, random_batch, trained
 
 
 # Four steps an epoch: a stop within the first, at its end, and within the second.

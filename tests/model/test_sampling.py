@@ -5,13 +5,14 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from benchmarks.in_memory import InMemory
 from dib_model.batch import PAIR
 from dib_model.collectives import Collectives
 from dib_model.loop import fit
 from dib_model.model import Model
 from dib_model.sampling import Catalogue, Sampled
 from dib_model.settings import Settings
-from tests.model.cases import LAYOUT, InMemory, random_batch, totals, trained
+from tests.model.cases import LAYOUT, random_batch, totals, trained
 
 
 def catalogue_of(rows):

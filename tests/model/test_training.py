@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.in_memory import InMemory
 from dib_model import checkpoint
 from dib_model.batch import NULL, UNSEEN, Batch
 from dib_model.collectives import Collectives
@@ -21,7 +22,7 @@ from dib_model.settings import Settings
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc, platt, validate
 from pipelines.train.store import load_model
-from tests.model.cases import LAYOUT, InMemory, random_batch, trained
+from tests.model.cases import LAYOUT, random_batch, trained
 
 RELEASED = Path(__file__).parent / "released"
 
