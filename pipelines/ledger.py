@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 import pyarrow as pa
+from pydantic_core import to_json
 from pyspark.sql import functions as F
 
 from pipelines.fingerprint import ModelKey, Slot
@@ -41,6 +42,8 @@ SCHEMA = pa.schema(
         "clicks_rejected": pa.int64(),
         "clicks_unmatched": pa.int64(),
         "keys_unmatched": pa.int64(),
+        "left_out": pa.string(),
+        "filled": pa.string(),
     }
 )
 
@@ -63,6 +66,8 @@ class Outcome(NamedTuple):
     clicks_rejected: int | None = None
     clicks_unmatched: int | None = None  # good clicks that found no impression
     keys_unmatched: int | None = None  # events whose key is not in a dimension
+    left_out: Mapping[date, str] | None = None  # the window's days that were not counted, and why
+    filled: Mapping[str, float] | None = None  # by dimension column, the share of events it informs
 
 
 class Built(NamedTuple):
@@ -73,6 +78,8 @@ class Built(NamedTuple):
     model: ModelKey | None  # whose output it is
     ended: datetime
     trusted: bool = True
+    left_out: Mapping[date, str] = {}  # as in `Outcome`
+    filled: Mapping[str, float] = {}
 
 
 class Trained(NamedTuple):
@@ -154,6 +161,8 @@ class Ledger:
                 "fingerprint": day and fingerprints[day],
                 "basis": day and json.dumps(bases[day]),
                 "sources": outcome.sources and json.dumps(outcome.sources._asdict()),
+                "left_out": to_json(outcome.left_out).decode() if outcome.left_out else None,
+                "filled": json.dumps(outcome.filled) if outcome.filled else None,
             }
             for day, outcome in outcomes.items()
         ]
@@ -209,6 +218,7 @@ class Ledger:
         if not model and row["stage"] in PUBLISHING and ("train", day) in self.built:
             # A row from before that column: every day was served by its own model.
             model = ModelKey(day, self.built["train", day].fingerprint)
+        left_out = json.loads(row.get("left_out") or "{}")
         return Built(
             row["fingerprint"],
             row["rows_out"],
@@ -216,4 +226,6 @@ class Ledger:
             json.loads(row.get("basis") or "{}"),
             model,
             ended,
+            left_out={date.fromisoformat(other): why for other, why in left_out.items()},
+            filled=json.loads(row.get("filled") or "{}"),
         )

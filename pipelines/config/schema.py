@@ -40,6 +40,8 @@ class Stats(Section):
     propensity_power: float = Field(default=0.5, gt=0)
     min_propensity: float = Field(default=0.01, gt=0, le=1)
     max_position: int = Field(default=100, ge=1, le=1000)
+    min_click_share: float = Field(default=0.6, ge=0, lt=1)
+    min_volume_share: float = Field(default=0.2, ge=0, lt=1)
 
 
 @dataclass(frozen=True, kw_only=True)
