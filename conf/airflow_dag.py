@@ -20,15 +20,22 @@ RECOMMEND = os.environ.get("DIB_RECOMMEND", "1") != "0"
 
 
 def day(run: DagRunProtocol, later: int) -> str:
-    """Not `ds`, which is in UTC. A run triggered without a logical date takes yesterday."""
-    moment = pendulum.instance(run.logical_date or run.run_after).in_timezone(TIMEZONE)
-    return moment.date().add(days=later if run.logical_date else later - 1).isoformat()
+    """Return the run's day in TIMEZONE (`ds` is in UTC), moved on by `later` days.
+
+    That is the day of its logical date, but never one that had not ended when the run was due. The
+    Trigger button gives the present moment, or no logical date, and both mean yesterday.
+    """
+    chosen = pendulum.instance(run.run_after).in_timezone(TIMEZONE).date().subtract(days=1)
+    if run.logical_date:
+        chosen = min(chosen, pendulum.instance(run.logical_date).in_timezone(TIMEZONE).date())
+    return chosen.add(days=later).isoformat()
 
 
-def submit(task: str, stage: str, later: int = 0) -> SparkSubmitOperator:
+def submit(task: str, stage: str, later: int = 0, when: str = "all_success") -> SparkSubmitOperator:
     """The master is that of the `spark_default` connection."""
     return SparkSubmitOperator(
         task_id=task,
+        trigger_rule=when,
         name=f"dib {task}",
         application=f"{HOME}/jobs/{stage}.py",
         application_args=["--conf", CONF, "--date", f"{{{{ day(dag_run, {later}) }}}}"],
@@ -55,5 +62,7 @@ with DAG(
     tasks = [submit(stage, stage) for stage in STAGES if RECOMMEND or stage != "recommend"]
     chain(*tasks)
     if RECOMMEND:
-        # The lists to serve need no log of their own day. The next run finds them up to date.
-        tasks[-1] >> submit("recommend_next_day", "recommend", later=1)
+        # The lists to serve build what they need, so they are made whatever became of yesterday.
+        # `evaluate` stays a last task too, and so any failure still fails the run.
+        next_lists = submit("recommend_next_day", "recommend", later=1, when="all_done")
+        tasks[STAGES.index("recommend")] >> next_lists

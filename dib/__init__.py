@@ -15,6 +15,7 @@ from pipelines.experiments.compare import compare, needs_lists
 from pipelines.experiments.contenders import contender
 from pipelines.experiments.workbench import workbench
 from pipelines.operations.backfill import backfill
+from pipelines.session import settings_restored
 from pipelines.survey import open_warehouse
 from pipelines.tables import on_days
 
@@ -31,19 +32,23 @@ def as_date(day: Day) -> date:
 
 
 class Project:
-    """A config and its warehouse. Each method does what the command of its name does."""
+    """A config and its warehouse. Each method does what the command of its name does, and
+    leaves the settings of the caller's Spark session as it found them."""
 
     def __init__(self, conf: str | Path, *overrides: str) -> None:
         """Each override reads `train.seed=1`."""
         self.config = load_config(conf, overrides)
 
+    @settings_restored()
     def run(self, day: Day) -> None:
         nightly.run(self.config, as_date(day))
 
+    @settings_restored()
     def backfill(self, first: Day, last: Day) -> None:
         """Both days are included."""
         backfill(self.config, as_date(first), as_date(last))
 
+    @settings_restored()
     def table(self, name: str, day: Day | None = None) -> DataFrame:
         """A table of the warehouse, or one day of it, as a Spark DataFrame."""
         warehouse = open_warehouse(self.config)
@@ -51,6 +56,7 @@ class Project:
             raise DibError(f"the warehouse has no table {name!r}; {suggest(name, tables)}")
         return warehouse.read(name).where(on_days([as_date(day)]) if day else "true")
 
+    @settings_restored()
     def compare(
         self,
         day: Day,
@@ -69,6 +75,7 @@ class Project:
         with workbench(config, as_date(day)) as bench:
             return pd.DataFrame(compare(bench, named, seeds, trials, lists))
 
+    @settings_restored()
     def abtest(
         self,
         arm: str,
@@ -80,12 +87,14 @@ class Project:
         days = (as_date(day) if day else None for day in (first, last))
         return abtest(self.config, arm, next(days), next(days), control, shares)
 
+    @settings_restored()
     def report(self, day: Day, out: str | Path | None = None) -> str:
         """Returns the page's path."""
         from pipelines.report.page import write_report
 
         return write_report(self.config, as_date(day), str(out) if out else None)
 
+    @settings_restored()
     def export(self, day: Day, out: str | Path | None = None) -> str:
         """Returns the folder for `dib_serving.scorer.Scorer`."""
         from pipelines.serving.export import export

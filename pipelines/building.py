@@ -10,7 +10,7 @@ from pipelines.config.schema import DAYS_PER_JOB
 from pipelines.console import activity, say
 from pipelines.errors import DibError, describe
 from pipelines.fingerprint import ModelKey
-from pipelines.ledger import FAILED, INVALIDATED
+from pipelines.ledger import FAILED, INVALIDATED, PUBLISHING
 from pipelines.stage import Job, Stage, day_claims, listed, stretches, whole_claim
 from pipelines.survey import Run
 
@@ -109,7 +109,8 @@ def record(run: Run, stage: Stage, job: Job, claim: Claim) -> None:
     ledger, started = run.ledger, time.monotonic()
     try:
         # If the run dies between the table's commit and the ledger's, the old entry must not count.
-        if stage.name != "train":  # a new model replaces no other
+        # A new model replaces no other, and published output stands until its audit has passed.
+        if stage.name not in ("train", *PUBLISHING):
             ledger.mark(stage.name, job.days.keys() & ledger.days(stage.name), INVALIDATED)
         outcomes = stage.build(job)
         bases = {day: run.plan.basis(stage, day) for day in job.days}
@@ -140,9 +141,13 @@ def check_unchanged(run: Run, stage: Stage, job: Job) -> None:
 
 
 def report_rollbacks(run: Run) -> None:
-    for day in run.plan.needed["train"]:
-        if (own := run.plan.own_model(day)) != (model := run.plan.model(day)) and model:
+    plan = run.plan
+    for day in sorted(plan.training_days):
+        pinned = plan.facts.pins.get(plan.slot(day))
+        latest = run.ledger.days("train").get(day)
+        own = latest and ModelKey(day, latest.fingerprint)
+        if pinned and own and pinned != own and pinned == plan.model(day):
             say(
-                f"The model of {day} was rolled back, and {model.model_id} serves instead. To undo "
-                f"that: dib rollback --date {day} --model {own.model_id}"
+                f"The model of {day} was rolled back, and {pinned.model_id} serves instead. To "
+                f"undo that: dib rollback --date {day} --model {own.model_id}"
             )

@@ -55,6 +55,13 @@ class Sources(NamedTuple):
     meaning: str  # a fingerprint of the roles and the time zone
 
 
+class Filled(NamedTuple):
+    """What a dimension's column held for a day's events."""
+
+    share: float  # of the events that have the dimension's key, those that got a value
+    values: int  # roughly how many distinct ones
+
+
 class Outcome(NamedTuple):
     rows_in: int
     rows_out: int
@@ -67,7 +74,7 @@ class Outcome(NamedTuple):
     clicks_unmatched: int | None = None  # good clicks that found no impression
     keys_unmatched: int | None = None  # events whose key is not in a dimension
     left_out: Mapping[date, str] | None = None  # the window's days that were not counted, and why
-    filled: Mapping[str, float] | None = None  # by dimension column, the share of events it informs
+    filled: Mapping[str, Filled] | None = None  # by the name of a dimension's column
 
 
 class Built(NamedTuple):
@@ -79,7 +86,7 @@ class Built(NamedTuple):
     ended: datetime
     trusted: bool = True
     left_out: Mapping[date, str] = {}  # as in `Outcome`
-    filled: Mapping[str, float] = {}
+    filled: Mapping[str, Filled] = {}
 
 
 class Trained(NamedTuple):
@@ -108,6 +115,10 @@ class Ledger:
             new = self.warehouse.read("runs").where(F.col("recorded_at") > self.latest)
             self._replay(new.toArrow().sort_by("recorded_at").to_pylist())
             self.version = version
+
+    def detach(self, warehouse: Warehouse) -> None:
+        """From now on describe `warehouse`, which has no `runs`, and keep new rows in memory."""
+        self.warehouse, self.is_dry, self.version = warehouse, True, warehouse.version("runs")
 
     def days(self, stage: str) -> dict[date, Built]:
         return {day: built for (name, day), built in self.built.items() if name == stage}
@@ -218,7 +229,7 @@ class Ledger:
         if not model and row["stage"] in PUBLISHING and ("train", day) in self.built:
             # A row from before that column: every day was served by its own model.
             model = ModelKey(day, self.built["train", day].fingerprint)
-        left_out = json.loads(row.get("left_out") or "{}")
+        left_out, filled = (json.loads(row.get(name) or "{}") for name in ("left_out", "filled"))
         return Built(
             row["fingerprint"],
             row["rows_out"],
@@ -227,5 +238,5 @@ class Ledger:
             model,
             ended,
             left_out={date.fromisoformat(other): why for other, why in left_out.items()},
-            filled=json.loads(row.get("filled") or "{}"),
+            filled={name: Filled(*held) for name, held in filled.items()},
         )

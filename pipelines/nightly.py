@@ -11,6 +11,7 @@ from pipelines.features import job as features
 from pipelines.ingest import job as ingest
 from pipelines.ingest.index import reading_settings
 from pipelines.plan import Plan
+from pipelines.published import keeping_published, require_one_model, tell_what_stays
 from pipelines.recommend import job as recommend
 from pipelines.score import job as score
 from pipelines.stage import Stage, listed
@@ -35,7 +36,8 @@ STAGES = (
         depends_on=lambda config, _: (stats.VERSION, config.stats),
         follows_events=False,
         build=stats.build,
-        settings="the `stats` settings",
+        settings="the `stats` settings or `log.exclude_days`",
+        depends_on_day=stats.excluded_by_hand,
     ),
     Stage(
         "features",
@@ -50,7 +52,7 @@ STAGES = (
         "train",
         writes=("models",),
         reads=train.reads,
-        depends_on=lambda config, _: config.train.recipe,
+        depends_on=train.depends_on,
         follows_events=False,
         build=train.build,
         uses_model=True,
@@ -59,7 +61,7 @@ STAGES = (
     Stage(
         "score",
         writes=("predictions",),
-        reads=lambda config: {"features": (0, 0), "stats": (0, 0), "train": (0, 0)},
+        reads=lambda config: dict.fromkeys(["ingest", "features", "stats", "train"], (0, 0)),
         depends_on=lambda config, _: None,
         follows_events=True,
         build=score.build,
@@ -88,13 +90,23 @@ STAGES = (
 )
 
 
-def run(config: Config, day: date, until: str = "evaluate", force: bool = False) -> Run:
-    """Build what `day` needs of each stage up to and including `until`; with `force`, anew."""
+def run(
+    config: Config, day: date, until: str = "evaluate", force: bool = False, republish: bool = False
+) -> Run:
+    """Build what `day` needs of each stage up to and including `until`; with `force`, anew.
+
+    The day's published predictions and lists stay as they are, but with `force` or `republish`.
+    """
     stages = leading_to(until, config)
+    keeps_published = stages[-1].uses_model and not (force or republish)
     with surveying(config, stages, day, force) as survey:
-        this = planned(survey, config, stages, [day])
+        found = keeping_published(survey, day) if keeps_published else survey
+        this = planned(found, config, stages, [day])
         require_rows(this.plan, day, stages)
+    if until == "evaluate":
+        require_one_model(this.plan, day)
     build_needed(this, stages, force)
+    tell_what_stays(this, Plan(STAGES, config, survey.facts, [day]), day)
     return this
 
 

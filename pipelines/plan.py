@@ -7,6 +7,7 @@ from functools import cache
 
 from pipelines.config import Config
 from pipelines.fingerprint import ModelKey, Slot, fingerprint
+from pipelines.ledger import Built
 from pipelines.stage import Stage, span
 
 
@@ -19,6 +20,8 @@ class Facts:
     trained: Mapping[date, str] = field(default_factory=dict)  # each day's latest model
     pins: Mapping[Slot, ModelKey] = field(default_factory=dict)  # what rollbacks put in service
     restored: ModelKey | None = None  # serves every day, whatever the config would train
+    published: Mapping[tuple[str, date], Built] = field(default_factory=dict)  # it is to stay
+    served: Mapping[date, ModelKey] = field(default_factory=dict)  # the models behind that
 
 
 class Plan:
@@ -44,7 +47,11 @@ class Plan:
         for day in sorted(days):
             for stage in stages:
                 dated = self.training_day(day) if stage.name == "train" else day
-                if dated and self.has(stage, dated):
+                if not dated or not self.has(stage, dated):
+                    continue
+                if stage.name == "train" and day in self.facts.served:
+                    self._need_inputs(stage, dated)  # the day has its model, but audits read these
+                else:
                     self._need(stage, dated)
 
     def has(self, stage: Stage, day: date) -> bool:
@@ -70,21 +77,35 @@ class Plan:
     def fingerprint(self, stage: Stage, day: date) -> str:
         if not stage.reads(self.config):
             return self.facts.events[day]
+        if built := self.facts.published.get((stage.name, day)):
+            basis = self.basis(stage, day)
+            is_same = basis == built.basis
+            return built.fingerprint if is_same else fingerprint(built.fingerprint, basis)
         if (stage, day) not in self._fingerprints:
             settings, inputs = self.settings(stage, day), self.inputs(stage, [day])
             self._fingerprints[stage, day] = fingerprint(stage.name, day, settings, inputs)
         return self._fingerprints[stage, day]
 
     def settings(self, stage: Stage, day: date) -> str:
-        return self._settings(stage, self.facts.dimensions(day))
+        shared = self._settings(stage, self.facts.dimensions(day))
+        own = stage.depends_on_day(self.config, day)
+        return fingerprint(shared, own) if own else shared
 
     def basis(self, stage: Stage, day: date) -> dict[str, str]:
-        """The fingerprint in parts, by which a change can be explained."""
+        """The fingerprint in parts, by which a change can be explained.
+
+        Published lists follow no change. Published predictions follow only their day's events,
+        for the sake of late clicks and late rows.
+        """
         read = {name: fingerprint(days) for name, days in self.inputs(stage, [day]).items()}
+        if built := self.facts.published.get((stage.name, day)):
+            return built.basis | ({"ingest": read["ingest"]} if stage.follows_events else {})
         return {"settings": self.settings(stage, day), **read}
 
     def model(self, day: date) -> ModelKey | None:
         """The one that is to serve the day."""
+        if day in self.facts.served:
+            return self.facts.served[day]
         if self.facts.restored or not (dated := self.training_day(day)):
             return self.facts.restored
         pinned = self.facts.pins.get(self.slot(dated))
@@ -127,7 +148,10 @@ class Plan:
     def _need(self, stage: Stage, day: date) -> None:
         if day not in self.needed[stage.name]:
             self.needed[stage.name][day] = self.fingerprint(stage, day)
-            for name, days in self.inputs(stage, [day]).items():
-                # A model is trained only if it is aimed at: any other is there already.
-                for other in days if name != "train" else ():
-                    self._need(self.stages[name], other)
+            self._need_inputs(stage, day)
+
+    def _need_inputs(self, stage: Stage, day: date) -> None:
+        for name, days in self.inputs(stage, [day]).items():
+            # A model is trained only if it is aimed at: any other is there already.
+            for other in days if name != "train" else ():
+                self._need(self.stages[name], other)

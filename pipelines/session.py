@@ -49,6 +49,9 @@ DEFAULTS = {
     "spark.sql.maxPlanStringLength": "20000",
     "spark.ui.showConsoleProgress": "false",
 }
+TIME_ZONE = "spark.sql.session.timeZone"
+# These print analysis errors that we catch and explain.
+QUERY_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
 JAVA_OPTIONS = (
     "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages -XX:ReservedCodeCacheSize=512m",
     "-Xlog:disable -Xlog:all=warning:stderr",  # by default its warnings are on standard output
@@ -121,12 +124,35 @@ def check_java() -> None:
         raise DibError(f"there is no Java {where}; install Java 17, or point JAVA_HOME at it")
 
 
+@contextmanager
+def settings_restored() -> Iterator[None]:
+    """Undo, when the block ends, what `prepare` and `s3.connect` have changed within it, so that a
+    caller who shares the session and the process finds them as they were."""
+    session = SparkSession.getActiveSession()
+    settings = session.conf.getAll if session else {}
+    silenced = {name: logging.getLogger(name).disabled for name in QUERY_LOGGERS}
+    variables = s3.variables()
+    try:
+        yield
+    finally:
+        for name in s3.variables():
+            del os.environ[name]
+        os.environ.update(variables)
+        for name, was_disabled in silenced.items():
+            logging.getLogger(name).disabled = was_disabled
+        if session := SparkSession.getActiveSession():
+            for key in (*REQUIRED, TIME_ZONE):
+                if key in settings:
+                    session.conf.set(key, settings[key])
+                else:
+                    session.conf.unset(key)
+
+
 def prepare(spark: SparkSession, timezone: str) -> None:
     """Apply the settings that results depend on."""
-    for key, value in (REQUIRED | {"spark.sql.session.timeZone": timezone}).items():
+    for key, value in (REQUIRED | {TIME_ZONE: timezone}).items():
         spark.conf.set(key, value)
-    # These print analysis errors that we catch and explain.
-    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+    for name in QUERY_LOGGERS:
         logging.getLogger(name).disabled = True
 
 

@@ -30,6 +30,8 @@ class Job:
     report: Report
     scratch: str  # a folder that lasts as long as the job
     is_current: Callable[[str, date], bool]  # whether a stage's day is built and up to date
+    # Those of `score` and `recommend` whose output for the day is published, and is to stay.
+    published: Collection[str] = ()
 
     @property
     def day(self) -> date:
@@ -67,6 +69,8 @@ class Stage:
     applies: Callable[[Config], bool] = lambda config: True
     uses_model: bool = False  # then a job is one day; otherwise it is many
     settings: str = "the settings"  # `depends_on`, in words
+    # The settings that matter to some days only. They count if this gives anything for the day.
+    depends_on_day: Callable[[Config, date], object] = lambda config, day: None
 
 
 def span(day: date, first: int, last: int) -> list[date]:

@@ -52,11 +52,13 @@ class Run(Survey):
     def job(self, stage: Stage, days: Mapping[date, str], report: Report) -> Iterator[Job]:
         config, places = self.plan.config, (self.warehouse, self.index, self.ledger)
         inputs = self.plan.inputs(stage, days)
+        published = {name for name, day in self.plan.facts.published if day in days}
         with scratch_folder(self.warehouse) as scratch:
-            yield Job(config, *places, days, inputs, report, scratch, self.is_current)
+            yield Job(config, *places, days, inputs, report, scratch, self.is_current, published)
 
 
 def open_warehouse(config: Config) -> Warehouse:
+    s3.connect(config.spark, [config.warehouse])
     spark = start_spark(config.spark, config.train.workers, s3.locations(config))
     secrets.remember(dict(spark.sparkContext.getConf().getAll()))
     prepare(spark, config.timezone)

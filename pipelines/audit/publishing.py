@@ -7,32 +7,40 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from pipelines.audit.inputs import input_faults
+from pipelines.audit.labels import ENOUGH_ROWS
 from pipelines.audit.quality import quality_faults
-from pipelines.audit.sampling import ENOUGH_ROWS, days_before, is_full, rows_on, usual_rows
+from pipelines.audit.sampling import days_before, is_full, rows_on, usual_rows
 from pipelines.errors import DibError
+from pipelines.ledger import INVALIDATED
 from pipelines.stage import Job
 from pipelines.tables import on_days
 
 
-def publish_predictions(job: Job, predictions: DataFrame) -> int:
+def publish_predictions(job: Job, predictions: DataFrame, audits_model: bool = True) -> int:
+    """Without `audits_model`, only the number of rows and the scores themselves are checked."""
+
     def faults(found: Row) -> Iterator[str]:
         if found.rows != (events := job.ledger.rows_out("features", job.days)):
             yield f"{found.rows:,} rows were scored, of {events:,}"
         yield from too_few(job, "rows", found.rows, usual_rows(job), "a usual day has")
-        yield from input_faults(job, job.day)
-        yield from quality_faults(job, job.day, "score")
+        if audits_model:
+            yield from input_faults(job, job.day)
+            yield from quality_faults(job, job.day, "score")
 
     return publish(job, "score", "predictions", predictions, "probability", faults)
 
 
-def publish_lists(job: Job, lists: DataFrame, is_skipped: bool) -> int:
+def publish_lists(job: Job, lists: DataFrame) -> int:
     def faults(found: Row) -> Iterator[str]:
-        if is_skipped:
-            return
         if earlier := [day for day in job.ledger.days("recommend") if day <= job.day]:
             firsts = job.warehouse.read("recommendations").where(on_days([max(earlier)]))
             users = firsts.where("rank = 1").count()
             yield from too_few(job, "users with a list", found.users, users, f"{max(earlier)} has")
+            if found.users:
+                places = job.ledger.rows_out("recommend", [max(earlier)])
+                length = min(places / max(users, 1), job.config.recommend.length)
+                same_users = "lists as long as the last would have"
+                yield from too_few(job, "places", found.rows, length * found.users, same_users)
         if job.is_current("score", job.day):  # the model has passed on this day's rows
             return
         # Lists may be made before the day has its rows. Then the latest day stands in.
@@ -66,6 +74,12 @@ def publish(
             (F.min("score") == F.max("score")).alias("is_constant"),
             *measures,
         ).collect()[0]
+        if stage == "recommend" and not found.rows:
+            raise DibError(
+                f"there are no lists for {job.day}, so `{table}` is left as it was: "
+                f"recommend.exclude ({job.config.recommend.exclude}) leaves no user any item, or "
+                "no row has a user. Mend that, or turn lists off with recommend.k: 0"
+            )
         if job.config.audit.enabled:
             in_place = job.ledger.rows_out(stage, job.days)
             if found_faults := list(chain(score_faults(found, in_place), faults(found))):
@@ -75,6 +89,9 @@ def publish(
                     f"(--set audit.enabled=false publishes anyway): "
                     f"{'; '.join(found_faults[:4])}{more}"
                 )
+        if stage not in job.published:
+            # If the run dies between this commit and the ledger's, the old entry must not count.
+            job.ledger.mark(stage, job.days.keys() & job.ledger.days(stage), INVALIDATED)
         job.warehouse.replace(table, rows, on_days(job.days))
     finally:
         rows.unpersist()

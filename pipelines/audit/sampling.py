@@ -7,11 +7,12 @@ from statistics import median
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from pipelines.audit.labels import ENOUGH_ROWS
+from pipelines.audit.left_out import recorded_left_out
 from pipelines.ingest.events import lot
 from pipelines.stage import Job
 from pipelines.tables import on_days
 
-ENOUGH_ROWS = 200  # with fewer, no share is sure enough to hold a day back
 USUAL_DAYS = 7
 
 
@@ -24,8 +25,10 @@ def is_full(job: Job, day: date) -> bool:
 
 
 def days_before(job: Job, day: date, count: int = USUAL_DAYS) -> list[date]:
-    """The last days of the window whose features are up to date, but for any held back."""
-    current = (other for other in job.window(day) if job.is_current("features", other))
+    """The last days of the window whose features are up to date, but for any that were held back
+    or are left out."""
+    left_out = recorded_left_out(job, job.day, job.config.train.window_days)
+    current = (d for d in job.window(day) if d not in left_out and job.is_current("features", d))
     return [other for other in current if ("score", other) not in job.ledger.errors][-count:]
 
 

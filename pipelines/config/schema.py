@@ -31,6 +31,7 @@ class Fields(Section):
     position_corrected: bool = True
     recent_clicks: int = Field(default=10, ge=0, le=1000)
     recent_days: Days = 28
+    entity: dict[Text, Literal["user", "item", "pair", "context"]] = {}
 
 
 class Stats(Section):
@@ -81,7 +82,7 @@ class Train(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Recommend(Policy):
     k: int | None = bounded(None, ge=0, le=1000)
-    exclude: Literal["shown", "clicked", "none"] = "shown"
+    exclude: Literal["shown", "clicked", "none"] = "clicked"
     candidates: Candidates | None = None
     popularity: Popularity | None = None
 
@@ -96,6 +97,8 @@ class Audit(Section):
     max_unseen_rise: float = Field(default=0.5, ge=0, le=1)
     max_drift: float = Field(default=0.5, ge=0, le=1)
     max_logloss_rise: float = Field(default=0.1, ge=0)
+    max_unmatched_keys: float = Field(default=0.5, ge=0, le=1)
+    max_null_rise: float = Field(default=0.2, ge=0, le=1)
     ignored_fields: Names = []
 
 

@@ -46,7 +46,8 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
     results = {}
     for name, overrides in RECIPES.items():
         say(f"\nThe {name} model")
-        warehouse = nightly.run(load_config(path, overrides), world.last_day).warehouse
+        config = load_config(path, overrides)
+        warehouse = nightly.run(config, world.last_day, republish=True).warehouse
         judged = with_truth(warehouse.read("predictions"), warehouse, world.last_day)
         metrics = read_metrics(warehouse, world.last_day)
         results[name] = top_pick(judged), metrics["uniform", "auc"].value

@@ -51,10 +51,8 @@ def compare(
 
     The first contender is the baseline. With `lists`, top-K lists are judged too.
     """
-    warehouse, baseline = bench.job.warehouse, next(iter(contenders))
+    warehouse, baseline = bench.results, next(iter(contenders))
     backbone = contenders[baseline].settings.backbone
-    if bench.day not in bench.job.ledger.days("features"):
-        raise DibError(f"no rows are dated {bench.day}, so there is nothing to compare on")
     has_day = bench.training(bench.job.config.train).validation_day
     if not has_day and any(contender.policies[1:] for contender in contenders.values()):
         raise DibError("-a, -xquad and -pc are tuned on a validation day, and this log has none")

@@ -48,7 +48,7 @@ def applied(settings: Train, parameters: dict[str, Any]) -> Train:
 
 def tune(bench: Workbench, settings: Train, trials: int) -> Train:
     """The best of `trials` trials, those of earlier runs included. The first is `settings`."""
-    warehouse = bench.job.warehouse
+    warehouse = bench.results
     name = fingerprint(bench.job.days[bench.day], settings.recipe)
     method = method_named(settings.method)
     if not method.learns:

@@ -17,6 +17,7 @@ from pipelines.console import activity
 from pipelines.evaluate.job import judge
 from pipelines.evaluate.metrics import compute
 from pipelines.evaluate.slices import Metrics
+from pipelines.experiments.sandbox import built_in_sandbox
 from pipelines.features.declared import unread_counters
 from pipelines.ingest.events import known_on
 from pipelines.recommend.audience import Audience, audience
@@ -24,6 +25,8 @@ from pipelines.recommend.lists import Wanted, top_k
 from pipelines.score.scoring import rows_to_score, score
 from pipelines.scratch import staged
 from pipelines.stage import Job
+from pipelines.survey import surveying
+from pipelines.tables import Warehouse
 from pipelines.train.job import run_training
 from pipelines.train.launcher import check_slots
 from pipelines.train.preparation import prepare
@@ -43,8 +46,9 @@ class Trained(NamedTuple):
 class Workbench:
     """The settings given to it may differ from the config's in the model, but not in the rows."""
 
-    job: Job
+    job: Job  # its warehouse is a sandbox
     day: date
+    results: Warehouse  # where `trials` and `comparisons` are kept
     exports: dict[frozenset[str], Training] = field(default_factory=dict)  # by unread counters
     models: dict[Train, Trained] = field(default_factory=dict)
     audiences: dict[tuple[date, str], Audience] = field(default_factory=dict)
@@ -115,12 +119,19 @@ def held_together(folders: Collection[str]) -> list[list[str]]:
 def workbench(config: Config, day: date) -> Iterator[Workbench]:
     """Its models are trained for the day itself, from scratch."""
     afresh = replace(config.train, every_days=1, warm_start=False)
-    run = nightly.run(config.model_copy(update={"train": afresh}), day, "features")
-    check_slots(run.warehouse.spark, config.train.workers)
-    stage = run.plan.stages["train"]
-    nightly.require_rows(run.plan, day, [stage])
-    with run.job(stage, run.plan.needed["train"], lambda detail, share: None) as own:
-        bench = Workbench(replace(own, inputs=run.plan.needed), day)
+    config = config.model_copy(update={"train": afresh})
+    stages = nightly.leading_to("features", config)
+    with surveying(config, stages, day, is_dry=True) as survey:
+        planned = nightly.planned(survey, config, stages, [day])
+        stage = planned.plan.stages["train"]
+        nightly.require_rows(planned.plan, day, stages)
+        nightly.require_rows(planned.plan, day, [stage])
+    check_slots(survey.warehouse.spark, config.train.workers)
+    with (
+        built_in_sandbox(planned, stages) as run,
+        run.job(stage, run.plan.needed["train"], lambda detail, share: None) as own,
+    ):
+        bench = Workbench(replace(own, inputs=run.plan.needed), day, survey.warehouse)
         with activity("Encoding"):
             bench.training(config.train)
         yield bench

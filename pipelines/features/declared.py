@@ -118,7 +118,18 @@ def declared_fields(config: Config) -> list[Field]:
         if count > 1:
             raise DibError(f"fields: two different fields are named {name}")
     refuse_leaks(config)
+    declared_entities(config)
     return fields
+
+
+def declared_entities(config: Config) -> dict[str, str]:
+    """Return `fields.entity` by column name, and refuse a name that no field is made from."""
+    keys = (resolve(config, name) for d in config.dimensions for name in d.log_key or d.key)
+    columns = source_columns(config).union(keys) - set(IDS)
+    for name in config.fields.entity:
+        if resolve(config, name) not in columns:
+            raise DibError(f"fields.entity: no field is made of {name!r}; {suggest(name, columns)}")
+    return {resolve(config, name): entity for name, entity in config.fields.entity.items()}
 
 
 def check_ignored(config: Config, fields: Sequence[Field]) -> None:

@@ -1,4 +1,5 @@
-"""Fields that sum up earlier days. Uniform rows never count, and nor does the row's own day."""
+"""Fields that sum up earlier days. Uniform rows never count, and nor do the row's own day and the
+days that are left out."""
 
 from collections.abc import Sequence
 
@@ -70,12 +71,14 @@ def days_before(key: Sequence[str], days: int) -> WindowSpec:
     return Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
 
 
-def counters(events: DataFrame, name: str, key: Sequence[str], config: Config) -> DataFrame:
+def counters(
+    events: DataFrame, name: str, key: Sequence[str], config: Config, is_left_out: Column
+) -> DataFrame:
     """For each key and day with events: impressions, and clicks over expected clicks.
 
     The raw ratio credits an item for the positions that it was given. Only `plain` reads it.
     """
-    is_counted = F.col("_is_counted")
+    is_counted = F.col("_is_counted") & ~is_left_out
     expectations = ["_expected", *["_raw_expected"] * corrects_counters(config)]
 
     def counted(value: Column) -> Column:
@@ -107,13 +110,13 @@ def counters(events: DataFrame, name: str, key: Sequence[str], config: Config) -
     return daily.select(*key, "event_date", *columns)
 
 
-def recent_clicks(events: DataFrame, length: int, days: int) -> DataFrame:
+def recent_clicks(events: DataFrame, length: int, days: int, is_left_out: Column) -> DataFrame:
     """For each user and day with events: the items clicked last before that day, latest first."""
 
     def latest(clicks: Column) -> Column:
         return F.slice(F.sort_array(clicks, asc=False), 1, length)
 
-    is_click = (F.col("label") == 1) & ~F.col("uniform")
+    is_click = (F.col("label") == 1) & ~F.col("uniform") & ~is_left_out
     click = F.struct("event_time", "item_id", known_on().alias("known"))
     timely, late = (
         F.collect_list(F.when(is_click & (is_late() == v), click)) for v in (False, True)

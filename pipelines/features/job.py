@@ -6,6 +6,8 @@ from datetime import date
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.audit.dimensions import Matches, audit_dimensions, count_matches
+from pipelines.audit.left_out import in_agreement, recorded_left_out
 from pipelines.config import Config
 from pipelines.features import declared, history
 from pipelines.features.dimensions import ROLE_ALIASES, Lookup, open_dimensions
@@ -14,28 +16,46 @@ from pipelines.features.kinds import check_values, typed
 from pipelines.ingest.floods import with_flood_marked
 from pipelines.ledger import DROPPED, Outcome
 from pipelines.names import EVENT_COLUMNS, event_columns
+from pipelines.sources.reading import union
 from pipelines.stage import Job, whole_claim
+from pipelines.stats.items import lookback
 from pipelines.tables import broadcast_if_small, on_days
 
-VERSION = 2  # raised when the same inputs give other features, so that they are rebuilt
+VERSION = 3  # raised when the same inputs give other features, so that they are rebuilt
+
+
+def history_days(config: Config) -> int:
+    """Return how many days back the counters and the recent clicks look."""
+    counted = max(config.fields.counter_windows) if declared.counter_keys(config) else 0
+    return max(counted, config.fields.recent_days if declared.has_recent_clicks(config) else 0)
+
+
+def reads_examination(config: Config) -> bool:
+    has_counters = declared.counter_keys(config)
+    return bool(has_counters and config.log.position and config.fields.position_corrected)
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
-    counted = max(config.fields.counter_windows) if declared.counter_keys(config) else 0
-    recent = config.fields.recent_days if declared.has_recent_clicks(config) else 0
-    is_corrected = counted and config.log.position and config.fields.position_corrected
-    examined = {"stats": (1 - counted, 0)} if is_corrected else {}
-    return {"ingest": (-max(counted, recent), 0), **examined}
+    """The statistics say which earlier days are left out, and how each day's rows were examined."""
+    if not (back := history_days(config)):
+        return {"ingest": (0, 0)}
+    first = min(lookback(config.stats) - back, 0)
+    if reads_examination(config):
+        first = min(first, 1 - max(config.fields.counter_windows))
+    return {"ingest": (-back, 0), "stats": (first, 0)}
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
-    return VERSION, config.fields, config.dimensions, dimensions
+    return VERSION, config.fields.model_dump(exclude={"entity"}), config.dimensions, dimensions
 
 
 def build(job: Job) -> dict[date, Outcome]:
     warehouse, where = job.warehouse, on_days(job.days)
     names = [field.name for field in declared.declared_fields(job.config)]
-    rows = featured(job, job.read("events", "ingest"), None, job.days, names)
+    rows, tables = features_and_dimensions(job, job.read("events", "ingest"), None, job.days, names)
+    matches = [count_matches(table, job.days) for table in tables]
+    if job.config.audit.enabled:
+        audit_dimensions(job, tables, matches)
     if warehouse.retyped_columns("features", rows):
         # A field changed its kind. Other days are rebuilt from `events` when they are needed.
         with warehouse.claims.hold(writes=[whole_claim("features")]):
@@ -43,23 +63,38 @@ def build(job: Job) -> dict[date, Outcome]:
             warehouse.replace_all("features", rows)
     else:
         warehouse.replace("features", rows, where)
-    counted = warehouse.count_by_day("features", job.days)
-    return {day: Outcome(job.ledger.rows_out("ingest", [day]), n) for day, n in counted.items()}
+    return {
+        day: outcome(job.ledger.rows_out("ingest", [day]), count, [own[day] for own in matches])
+        for day, count in warehouse.count_by_day("features", job.days).items()
+    }
+
+
+def outcome(events: int, rows: int, dimensions: Sequence[Matches]) -> Outcome:
+    unmatched = sum(matches.unmatched for matches in dimensions) if dimensions else None
+    filled = {name: held for matches in dimensions for name, held in matches.filled.items()}
+    return Outcome(events, rows, keys_unmatched=unmatched, filled=filled)
 
 
 def featured(
+    job: Job, events: DataFrame, probes: DataFrame, days: Collection[date], names: Sequence[str]
+) -> DataFrame:
+    """The event columns and the fields in `names`, for `days`. `probes` are made-up events."""
+    return features_and_dimensions(job, events, probes, days, names)[0]
+
+
+def features_and_dimensions(
     job: Job,
     events: DataFrame,
     probes: DataFrame | None,
     days: Collection[date],
     names: Sequence[str],
-) -> DataFrame:
-    """The event columns and the fields in `names`, for `days`. `probes` are made-up events."""
+) -> tuple[DataFrame, list[Versions]]:
+    """Return the rows that `featured` describes, and the dimensions' rows that went into them."""
     config, where = job.config, on_days(days)
     if probes:
         events = events.unionByName(probes)
     if not set(names) - set(declared.IDS):
-        return events.where(where).select(*event_columns(events))
+        return events.where(where).select(*event_columns(events)), []
 
     windows = sorted(set(config.fields.counter_windows))
     keys = declared.counter_keys(config)
@@ -71,24 +106,38 @@ def featured(
     tables = dimension_rows(job, events, lookups, where, most, counted)
     events = with_time_fields(events, tables, config)
 
+    back = history_days(config)
+    groups = in_agreement({day: recorded_left_out(job, day, back) for day in days}, back)
+    left_out = [(on_days(own), F.expr(on_days(skipped))) for own, skipped in groups]
+
     # Rows stay narrow while they may be shuffled: the dimensions' other columns come last.
     rows = with_columns(events.where(where), tables, counted)
     if declared.has_recent_clicks(config) and declared.RECENT_CLICKS in names:
-        length = config.fields.recent_clicks
-        recent = history.recent_clicks(events, length, config.fields.recent_days).where(where)
+        length, recent_days = config.fields.recent_clicks, config.fields.recent_days
+        recent = union(
+            [
+                history.recent_clicks(events, length, recent_days, is_left_out).where(own)
+                for own, is_left_out in left_out
+            ]
+        )
         recent = broadcast_if_small(recent, most * (1 + length // 4))
         rows = rows.join(recent, ["user_id", "event_date"], "left")
-    is_corrected = "stats" in reads(config) and job.inputs["stats"]  # a log's first day has none
+    is_corrected = reads_examination(config) and job.inputs["stats"]  # a log's first day has none
     examination = job.read("position_stats", "stats") if is_corrected else None
     if keys:
         marked = with_flood_marked(events, job.read("events", "ingest"))
         rated = history.with_expected_clicks(marked, examination, config)
     for name, key in keys.items():
         keyed = with_columns(rated, tables, key)
-        counts = history.counters(keyed, name, key, config).where(where)
+        counts = union(
+            [
+                history.counters(keyed, name, key, config, is_left_out).where(own)
+                for own, is_left_out in left_out
+            ]
+        )
         rows = rows.join(broadcast_if_small(counts, most * len(keys)), [*key, "event_date"], "left")
     rows = with_crosses(with_columns(rows, tables, declared.source_columns(config)), config)
-    return rows.select(*dict.fromkeys([*event_columns(rows), *names]))
+    return rows.select(*dict.fromkeys([*event_columns(rows), *names])), tables
 
 
 def with_logged_columns(

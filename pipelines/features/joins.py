@@ -24,6 +24,7 @@ class Versions:
     lookup: Lookup
     rows: DataFrame
     size: int  # in values, a long one counting for several
+    requests: DataFrame  # how many `_events` of each `event_date` have each `log_key` of `lookup`
 
 
 def with_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
@@ -47,13 +48,9 @@ def with_columns(
         lookup = table.lookup
         if columns := sorted(lacking.intersection(lookup.columns)):
             working = [name for name in table.rows.columns if name[0] == "_"]
-            matches = same_key(events, lookup)
-            if lookup.is_dated:
-                day = F.col("event_date")
-                matches += [day >= F.col("_from"), day < F.col("_until")]
             rows = table.rows.select(*working, *columns)
             rows = F.broadcast(rows) if table.size <= BROADCAST_VALUES else rows
-            events = events.join(rows, matches, "left").drop(*working)
+            events = events.join(rows, holds_for(events, lookup), "left").drop(*working)
     return events
 
 
@@ -65,6 +62,13 @@ def same_key(events: DataFrame, lookup: Lookup) -> list[Column]:
     return [a == F.col(b) for a, b in zip(key_of(events, lookup), lookup.key, strict=True)]
 
 
+def holds_for(events: DataFrame, lookup: Lookup) -> list[Column]:
+    """Return the conditions under which a row of `Versions` is that of an event."""
+    day = F.col("event_date")
+    in_force = [day >= F.col("_from"), day < F.col("_until")] if lookup.is_dated else []
+    return [*same_key(events, lookup), *in_force]
+
+
 def versions(
     lookup: Lookup, events: DataFrame, asking: str, most: int, config: Config, scratch: str
 ) -> Versions:
@@ -72,7 +76,9 @@ def versions(
     has_repeats = check_rows(lookup)
     every = lookup.frame.dropna(subset=lookup.key)
     every = every.select(*lookup.key, "_from", "_at", *lookup.columns)
-    used = events.where(asking).select(F.xxhash64(*key_of(events, lookup)).alias("_used"))
+    keys = events.where(asking).groupBy(*dict.fromkeys(["event_date", *lookup.log_key]))
+    requests = staged(keys.agg(F.count("*").alias("_events")), scratch)
+    used = requests.select(F.xxhash64(*key_of(requests, lookup)).alias("_used"))
     used = F.broadcast(used.distinct()) if most <= BROADCAST_VALUES else used.distinct()
     rows = staged(every.join(used, F.xxhash64(*lookup.key) == F.col("_used"), "left_semi"), scratch)
     texts = [*lookup.key, *lookup.columns]
@@ -87,9 +93,9 @@ def versions(
         rows = rows.dropDuplicates([*lookup.key, "_at"])
     rows = typed(rows, lookup.columns, config)
     if not lookup.is_dated:
-        return Versions(lookup, rows.drop("_from", "_at"), size)
+        return Versions(lookup, rows.drop("_from", "_at"), size, requests)
     until = F.lead("_from", 1, "9999-01-01").over(Window.partitionBy(*lookup.key).orderBy("_at"))
-    return Versions(lookup, rows.withColumn("_until", until).drop("_at"), size)
+    return Versions(lookup, rows.withColumn("_until", until).drop("_at"), size, requests)
 
 
 def check_rows(lookup: Lookup) -> bool:

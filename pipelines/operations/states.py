@@ -38,7 +38,7 @@ def why_stale(run: Run, stage: Stage, day: date, built: Built) -> str:
     def has_changed(name: str, other: date) -> bool:
         return not run.is_current(name, other) or run.ledger.built[name, other].ended > built.ended
 
-    if basis["settings"] != built.basis["settings"]:
+    if basis["settings"] != built.basis.get("settings"):
         return f"{stage.settings} changed"
     for name in {**basis, **built.basis}:
         if basis.get(name) == built.basis.get(name):

@@ -1,6 +1,5 @@
 """The top-K stage."""
 
-import math
 from collections.abc import Sequence
 from datetime import date
 
@@ -8,21 +7,18 @@ from pyspark.sql import functions as F
 
 from pipelines.audit.publishing import publish_lists
 from pipelines.config import Config
-from pipelines.config.schema import Recommend
 from pipelines.console import say
 from pipelines.errors import DibError
 from pipelines.features import job as features
-from pipelines.features.declared import IDS
 from pipelines.ledger import Outcome
 from pipelines.recommend.audience import audience
-from pipelines.recommend.lists import SCHEMA, top_k
+from pipelines.recommend.lists import top_k
 from pipelines.sources.listing import list_files
 from pipelines.stage import Job
-from pipelines.tables import on_days
 from pipelines.train.registry import serving
 from pipelines.train.store import load_encoder
 
-MAX_PAIRS_UNASKED = 10**9  # a few minutes of one core
+MANY_PAIRS = 10**9  # a few minutes of one core
 
 
 def applies(config: Config) -> bool:
@@ -46,24 +42,13 @@ def depends_on(config: Config, dimensions: Sequence[int]) -> object:
 
 
 def build(job: Job) -> dict[date, Outcome]:
-    settings, warehouse, day = job.config.recommend, job.warehouse, job.day
+    settings, day = job.config.recommend, job.day
     model, folder = serving(job)
-    pairs = count_pairs(job, day) if settings == Recommend() else 0
-    if is_skipped := pairs > MAX_PAIRS_UNASKED:
-        say(f"  No lists: they would score {pairs:.1e} pairs. Set recommend.k to have them")
-        lists = warehouse.spark.createDataFrame([], SCHEMA)
-    else:
-        people = audience(job, day, load_encoder(folder))
-        lists = top_k(people, {folder: {model.model_id: settings}}, settings.length)
-    rows = publish_lists(job, lists.select(F.lit(day).alias("event_date"), "*"), is_skipped)
-    if not rows and not is_skipped:
-        say(f"  No lists: recommend.exclude ({settings.exclude}) leaves no user any item")
+    people = audience(job, day, load_encoder(folder))
+    pairs = people.size * len(people.items)
+    if pairs > MANY_PAIRS and "_offered" not in people.users.columns:
+        say(f"  Scoring {pairs:.1e} pairs; recommend.candidates makes that fewer")
+    lists = top_k(people, {folder: {model.model_id: settings}}, settings.length)
+    rows = publish_lists(job, lists.select(F.lit(day).alias("event_date"), "*"))
     read = job.ledger.rows_out("ingest", job.inputs["ingest"])
     return {day: Outcome(read, rows, model_id=model.model_id)}
-
-
-def count_pairs(job: Job, day: date) -> int:
-    if job.ledger.rows_out("ingest", job.inputs["ingest"]) ** 2 <= MAX_PAIRS_UNASKED:
-        return 0
-    window = job.read("events", "ingest").where(on_days(job.window(day)))
-    return math.prod(window.agg(*map(F.approx_count_distinct, IDS)).collect()[0])

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 from dib_serving.scorer import FORMAT, MANIFEST, MODEL, TIME
@@ -39,7 +39,7 @@ def export(config: Config, day: date, out: str | None = None) -> str:
     """Returns the model's folder, within `out`. Only a model that has passed its audits is in
     service, so nothing is trained."""
     s3.connect(config.spark, [out or ""])
-    stages = nightly.leading_to("stats", config)
+    stages = nightly.leading_to("features", config)
     with surveying(config, stages, day) as survey:
         plan, model = Plan(nightly.STAGES, config, survey.facts, []), survey.ledger.in_service(day)
     if not model:
@@ -50,6 +50,7 @@ def export(config: Config, day: date, out: str | None = None) -> str:
         raise DibError(f"the days before {day} have no rows; {nightly.coverage(plan)}")
     for name, days in inputs.items():
         plan.aim_at([name], days)
+    plan.aim_at(["features"], [day - timedelta(1)])  # building them audits the dimensions
     run = Run(**vars(survey), plan=plan)
     build_needed(run, stages)
 

@@ -32,19 +32,27 @@ def propensity(impressions: Column, largest: Column, settings: Stats) -> Column:
     return F.greatest(chance, F.lit(settings.min_propensity))
 
 
-def item_stats(events: DataFrame, days: Collection[date], settings: Stats) -> DataFrame:
-    """Uniform rows are left out: they say nothing of what the system chooses to show."""
-    daily = looking_back(events.where(~F.col("uniform")), ["item_id"], days, lookback(settings))
+def item_stats(
+    events: DataFrame, days: Collection[date], settings: Stats, skipped: Collection[date] = ()
+) -> DataFrame:
+    """Uniform rows are left out: they say nothing of what the system chooses to show.
 
-    def total(column: str, first: int, last: int) -> Column:
-        return F.sum(F.when(F.col("age").between(first, last), F.col(column)).otherwise(0))
+    `events` lack the days in `skipped`, and the periods of popularity step over those.
+    """
+    daily = looking_back(events.where(~F.col("uniform")), ["item_id"], days, lookback(settings))
+    age = unskipped_age = F.col("age")
+    for day in sorted(skipped):
+        unskipped_age -= F.datediff("event_date", F.lit(day)).between(1, age).cast("int")
+
+    def total(column: str, age: Column, first: int, last: int) -> Column:
+        return F.sum(F.when(age.between(first, last), F.col(column)).otherwise(0))
 
     window, period = settings.window_days, settings.period_days
     totals = daily.groupBy("event_date", "item_id").agg(
-        total("shown", 1, window).alias("impressions"),
-        total("clicked", 1, window).alias("clicks"),
-        total("clicked", 1, period).alias("last"),
-        total("clicked", period + 1, 2 * period).alias("previous"),
+        total("shown", age, 1, window).alias("impressions"),
+        total("clicked", age, 1, window).alias("clicks"),
+        total("clicked", unskipped_age, 1, period).alias("last"),
+        total("clicked", unskipped_age, period + 1, 2 * period).alias("previous"),
     )
     tops = totals.groupBy("event_date").agg(
         *(F.max(name).alias(f"top_{name}") for name in ("impressions", "last", "previous"))

@@ -11,6 +11,7 @@ from pipelines.names import CONTEXT, RANKER_SCORE, SHUFFLED, optional
 from pipelines.tables import broadcast_if_small
 
 MIDDLING_POPULARITY = 0.1  # halfway, in the logarithm, between its floor and 1
+CLIPPED_SHARE = 0.01  # of the logged propensities, at most
 
 
 def as_served(rows: DataFrame, item_stats: DataFrame, is_small: bool = False) -> DataFrame:
@@ -40,6 +41,14 @@ def how_shown(rows: DataFrame) -> dict[str, Column]:
     }
 
 
+def propensity_floor(rows: DataFrame, settings: Stats) -> float:
+    """Return where the logged propensities are clipped. With thousands of items they are all below
+    `min_propensity`, so the floor is lowered until it clips only the few smallest."""
+    rounded_down = F.floor(10 * F.log10("propensity")) / 10
+    low = rows.agg(F.percentile(rounded_down, CLIPPED_SHARE)).collect()[0][0]
+    return settings.min_propensity if low is None else min(10**low, settings.min_propensity)
+
+
 def as_trained(
     rows: DataFrame,
     item_stats: DataFrame,
@@ -47,9 +56,11 @@ def as_trained(
     day: date,
     settings: Stats,
     most: int,
+    logged_floor: float | None = None,
 ) -> DataFrame:
     """Add the columns of a batch that describe the item and its showing. `window` has the rows'
-    days, and `most` bounds the rows of `item_stats`."""
+    days, and `most` bounds the rows of `item_stats`. Logged propensities are clipped at
+    `logged_floor`, which by default is that of the estimated ones."""
 
     def period(of: Column) -> Column:
         return F.floor((F.datediff(F.lit(day), of) - 1) / settings.period_days)
@@ -71,7 +82,9 @@ def as_trained(
     )
     rows = joined(rows, broadcast_if_small(stats.withColumnRenamed("_served", "event_date"), most))
     estimated = F.when(F.col("uniform"), 1.0).otherwise(F.col("_estimated"))
-    chance = F.greatest(F.coalesce("propensity", estimated), F.lit(settings.min_propensity))
+    chance = F.when(
+        F.col("propensity").isNull(), F.greatest(estimated, F.lit(settings.min_propensity))
+    ).otherwise(F.greatest("propensity", F.lit(logged_floor or settings.min_propensity)))
     return rows.withColumns(
         {
             "_label": F.col("label"),

@@ -1,6 +1,7 @@
 """The training stage."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import date
 
@@ -10,6 +11,7 @@ from pipelines import storage
 from pipelines.config import Config
 from pipelines.console import say
 from pipelines.errors import DivergenceError, describe
+from pipelines.features.declared import declared_entities
 from pipelines.fingerprint import ModelKey, fingerprint
 from pipelines.ledger import Outcome
 from pipelines.scratch import CHECKPOINTS, own_folder
@@ -58,10 +60,16 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
     return {"features": (back, -1), "stats": (back, 0), **previous}
 
 
+def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    entities = declared_entities(config)
+    return config.train.recipe | ({"entity": sorted(entities.items())} if entities else {})
+
+
 def build(job: Job) -> dict[date, Outcome]:
     model = ModelKey(job.day, job.days[job.day])
     # Any number of ranks takes the same steps, so a rerun may resume with more or fewer.
-    course = fingerprint(job.config.train.recipe | {"workers": None}, job.inputs)
+    recipe = job.config.train.recipe | {"workers": None, "entity": job.config.fields.entity}
+    course = fingerprint(recipe, job.inputs)
     with own_folder(job.warehouse, CHECKPOINTS, f"{job.day}-{course}") as checkpoints:
         outcome = train(job, model, checkpoints)
         storage.remove(checkpoints)

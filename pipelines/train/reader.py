@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from dib_model.batch import COLUMNS, Batch
 from pipelines.errors import DibError
 from pipelines.train.export import Export, unpacked
 from pipelines.train.petastorm_bridge import read_in_order
+
+PIECE_ROWS = 2**13  # a larger batch is put together from pieces, so that it can span chunks
 
 
 class Shard:
@@ -26,6 +29,20 @@ class Shard:
         return self.export.rows
 
     def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
+        parts = math.ceil(size / PIECE_ROWS)
+        piece_rows = size // parts
+        pieces = self._pieces(piece_rows, seed, epoch)
+        if parts == 1:
+            yield from pieces
+            return
+        count = sum(math.ceil(rows / piece_rows) for rows in self.export.chunks.values())
+        steps = math.ceil(count / parts)
+        for _, numbered in groupby(enumerate(pieces), lambda pair: pair[0] * steps // count):
+            batches, sizes = zip(*(piece for _, piece in numbered), strict=True)
+            yield Batch.joined(batches), sum(sizes)
+
+    def _pieces(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
+        """Cut each chunk into equal batches of at most `size` rows over all ranks."""
         export, rng = self.export, np.random.default_rng([seed, epoch])
         chunks = rng.permutation(sorted(export.chunks)).tolist()
         held = {chunk: export.rows_of(chunk, self.rank) for chunk in chunks}

@@ -34,7 +34,7 @@ def check_fields(config: Config, warehouse: Warehouse, model: ModelKey) -> None:
     for name, kind in lost_fields(config, warehouse, model):
         raise DibError(
             f"model {model.model_id} reads the {kind} field {name}, which the config does not "
-            "have; use the config that it was trained with"
+            "have; use the config that it was trained with, or replace it with `dib backfill`"
         )
 
 

@@ -37,6 +37,8 @@ def with_split(rows: DataFrame, validation_day: date | None, settings: Train) ->
 def day_to_validate(by_day: pd.DataFrame, settings: Train) -> date | None:
     """The last, unless a share is set, or it has no click, or is a few stray rows, or leaves too
     few to train on. `by_day` has each day's `rows` and `clicks`."""
+    if by_day.empty:
+        return None
     last, total = by_day.index.max(), by_day.rows.sum()
     if settings.validation_share or settings.uniform_validation_share or not by_day.clicks[last]:
         return None
