@@ -66,11 +66,12 @@ class Comparison(NamedTuple):
 def broken_days(totals: Iterable[Total], as_of: date, settings: Stats) -> dict[date, str]:
     """Return the broken days with their reasons, by what was known when `as_of` began."""
     days = tallied([total for total in totals if total.day < as_of])
+    with_clicks = [day for day in days if clicks_of(days, day, as_of) >= ENOUGH_CLICKS]
     broken = {}
     for day in sorted(days):
-        nearest = sorted(days, key=lambda other: (abs(other - day), other))[:NEIGHBOURS]
-        weekly = [other for other in days if other.weekday() == day.weekday()]
-        for judge in (volume_fault, click_rate_fault):
+        for judge, others in ((volume_fault, list(days)), (click_rate_fault, with_clicks)):
+            nearest = sorted(others, key=lambda other: (abs(other - day), other))[:NEIGHBOURS]
+            weekly = [other for other in others if other.weekday() == day.weekday()]
             fault = judge(days, day, nearest, as_of, settings)
             # A weekend is not broken for being unlike the working days.
             if fault and (len(weekly) < 3 or judge(days, day, weekly, as_of, settings)):
@@ -93,6 +94,10 @@ def tallied(totals: Sequence[Total]) -> Tallies:
 
 def rows_of(days: Tallies, day: date) -> int:
     return sum(tally.rows for tally in days[day].values())
+
+
+def clicks_of(days: Tallies, day: date, as_of: date) -> int:
+    return sum(tally.clicks((as_of - day).days) for tally in days[day].values())
 
 
 def volume_fault(

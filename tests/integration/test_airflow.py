@@ -22,7 +22,14 @@ INSPECT = """if True:
         restriction=TimeRestriction(dag.start_date, None, dag.catchup),
     )
     undated = types.SimpleNamespace(logical_date=None, run_after=first.run_after)
+    now = first.run_after.add(hours=10)
+    triggered = types.SimpleNamespace(logical_date=now, run_after=now)
+    past = types.SimpleNamespace(logical_date=first.logical_date, run_after=now.add(days=9))
     print(json.dumps({
+        "triggered": [day(triggered, 0), day(triggered, 1), day(past, 0)],
+        "last": {
+            task.task_id: [*task.upstream_task_ids, task.trigger_rule] for task in dag.leaves
+        },
         "starts": first.run_after.in_timezone("UTC").isoformat(),
         "days": [day(first, 0), day(first, 1), day(undated, 0)],
         "tasks": [task.task_id for task in dag.topological_sort()],
@@ -61,6 +68,14 @@ def test_a_day_is_run_once_it_has_ended_in_its_time_zone(programs, airflow, zone
     found = inspect(programs, airflow | {"DIB_TIMEZONE": zone, "DIB_FIRST_DAY": "2026-03-04"})
     assert found["starts"] == starts
     assert found["days"] == ["2026-03-04", "2026-03-05", "2026-03-04"]
+    assert found["triggered"] == found["days"]  # by the button at noon, and for an earlier day
+
+
+def test_todays_lists_do_not_wait_for_yesterday_to_succeed(programs, airflow):
+    assert inspect(programs, airflow)["last"] == {
+        "evaluate": ["recommend", "all_success"],
+        "recommend_next_day": ["recommend", "all_done"],
+    }
 
 
 def test_recommending_can_be_left_out(programs, airflow):

@@ -1,4 +1,4 @@
-"""A log with a bot and a click-logging outage, against the same log without them."""
+"""Whole runs on logs with bots and click-logging outages."""
 
 import shutil
 from dataclasses import replace
@@ -9,11 +9,13 @@ import pandas as pd
 import pytest
 
 from pipelines import nightly
+from pipelines.audit.left_out import left_out_days
 from pipelines.config import load_config
 from pipelines.demo.compare import top_pick, with_truth
 from pipelines.demo.simulate import simulate
 from pipelines.demo.world import HALF_GOOD
-from tests.pipeline.logs import table
+from tests.pipeline import logs
+from tests.pipeline.logs import click_log, make_config, table, write_config
 
 WORLD = replace(HALF_GOOD, rows=100_000, days=9)
 DAY = WORLD.last_day
@@ -62,3 +64,43 @@ def test_a_bot_and_two_days_without_clicks_change_little(clean, tmp_path, ages):
     assert found["examination"] == pytest.approx(expected["examination"], abs=0.03)
     left_out = table(tmp_path, "runs").query("stage == 'stats' and event_date == @DAY").left_out
     assert all(str(day) in left_out.item() for day in outage)
+
+
+def test_left_out_days_count_nowhere(spark, tmp_path, capsys):
+    log = click_log(2400)
+    first, silent, by_hand, _ = sorted(set(log.time.dt.date))
+    log.loc[log.time.dt.date == silent, "click"] = 0
+    log.to_csv(tmp_path / "log.csv", index=False)
+    config = make_config(tmp_path, {"position": "slot", "exclude_days": [by_hand]})
+    warehouse = nightly.run(config, logs.DAY, "train").warehouse
+    told = capsys.readouterr().err
+    assert f"warning: {silent} is left out of training and calibration: its click rate is 0" in told
+    assert list(left_out_days(warehouse, config, [first, silent, by_hand])) == [silent, by_hand]
+
+    nightly.run(config, logs.DAY, "features")
+    sound, model = log[log.time.dt.date == first], table(tmp_path, "models").iloc[0]
+    assert model.training_rows + model.validation_rows == len(sound)
+    for name in ("item_stats", "position_stats"):
+        assert table(tmp_path, name).query("event_date == @logs.DAY").impressions.sum() == len(
+            sound
+        )
+    rows = table(tmp_path, "features").query("event_date == @logs.DAY")
+    assert list(rows.item_impressions_3d) == list(
+        sound.item.value_counts()[rows.item_id.astype(int)]
+    )
+    clicked = sound.query("click == 1").sort_values("time", ascending=False).astype({"item": str})
+    for row in rows[:50].itertuples():
+        assert list(row.recent_clicks) == list(clicked.item[clicked.user == int(row.user_id)][:10])
+
+
+def test_a_sound_model_is_not_held_back_by_one_that_learnt_from_an_outage(spark, tmp_path):
+    """The audit's own day is part of the outage, where the broken model has the lower loss."""
+    log = click_log(2400)
+    log.loc[(log.time >= "2026-03-03") & (log.index % 50 > 0), "click"] = 0
+    log.to_csv(tmp_path / "log.csv", index=False)
+    conf = write_config(tmp_path, fields={"counter_windows": [], "recent_clicks": 0})
+    nightly.run(load_config(conf, ["stats.min_click_share=0"]), logs.DAY, "score")
+    assert table(tmp_path, "predictions").probability.mean() < 0.05
+    nightly.run(load_config(conf), logs.DAY, "score", republish=True)
+    usual = log[log.time < "2026-03-03"].click.mean()
+    assert table(tmp_path, "predictions").probability.mean() == pytest.approx(usual, rel=0.15)

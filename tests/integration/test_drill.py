@@ -1,4 +1,4 @@
-"""The fault drill. Late rows restate a published day, and a process is killed on the way."""
+"""The fault drill. A backfill restates a published day, and a process is killed on the way."""
 
 import json
 import os
@@ -13,6 +13,7 @@ import pytest
 
 from pipelines import nightly
 from pipelines.config import load_config
+from pipelines.operations.backfill import backfill
 from tests.integration.conftest import QUICK_JAVA
 from tests.integration.watching import contents, days_of, polling, start
 from tests.pipeline.logs import DAY, click_log, table, write_config
@@ -72,7 +73,7 @@ def undisturbed(shared_spark, tmp_path_factory):
     log.to_csv(folder / "log.csv", index=False)
     for stage in STAGES:
         shutil.copytree(folder / "warehouse", folder / stage)
-        nightly.run(load_config(conf), DAY, stage)
+        nightly.run(load_config(conf), DAY, stage, republish=True)
     runs = table(folder, "runs", "recorded_at")
     seconds = runs.groupby(["stage", "recorded_at"]).seconds.sum().groupby("stage").last()
     return folder, before, contents(folder / "warehouse"), seconds
@@ -126,8 +127,9 @@ def test_a_rerun_ends_as_if_nothing_had_happened(spark, undisturbed, tmp_path, c
     options = [part for setting in settings for part in ("--set", setting)]
 
     with polling(warehouse) as seen:
-        command = point.stage if point.victim == "executor" else "run"  # a cluster is slow
-        process = start(command, "--conf", folder / "dib.yaml", "--date", DAY, *options, log=log)
+        until = point.stage if point.victim == "executor" else "evaluate"  # a cluster is slow
+        options += ["--from", DAY, "--to", DAY, "--until", until]
+        process = start("backfill", "--conf", folder / "dib.yaml", *options, log=log)
         wait_for(lambda: stage_under_way(log) == point.stage, process)
         if point.moment == "midway":
             time.sleep(point.share * seconds[point.stage])
@@ -147,7 +149,7 @@ def test_a_rerun_ends_as_if_nothing_had_happened(spark, undisturbed, tmp_path, c
         while left := [member for member in family if not has_ended(member)]:
             assert time.monotonic() < deadline, f"left behind: {left}"
             time.sleep(0.1)
-        nightly.run(load_config(folder / "dib.yaml", settings[:1]), DAY)
+        backfill(load_config(folder / "dib.yaml", settings[:1]), DAY, DAY)
 
     assert contents(warehouse) == after
     assert len(seen) > len(STAGES)

@@ -3,7 +3,8 @@ from scipy.stats import t
 
 from pipelines import nightly
 from pipelines.config import load_config
-from tests.pipeline.logs import DAY, click_log, table, write_config
+from pipelines.experiments.workbench import workbench
+from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 from tests.pipeline.test_experiments import dib
 
 
@@ -25,7 +26,7 @@ def test_tune_resumes_and_compare_reports_what_a_run_would(spark, tmp_path, caps
 
     assert dib("compare", "--conf", tuned, "--methods", "dib,most_pop-a", "--seeds", 2) == 0
     assert "dcn_v2 on the uniform slice" in capsys.readouterr().out
-    assert not (tmp_path / "warehouse/predictions").exists()
+    assert set(versions(tmp_path)) == {"trials", "comparisons"}
     assert not any((tmp_path / "warehouse/_exports").iterdir())
 
     nightly.run(load_config(tuned), DAY)
@@ -42,3 +43,28 @@ def test_tune_resumes_and_compare_reports_what_a_run_would(spark, tmp_path, caps
     compared = table(tmp_path, "comparisons").query(chosen).set_index("method")
     assert compared.margin.dib > 0
     assert compared.difference.dib == pytest.approx(compared["mean"].dib - compared["mean"].plain)
+
+
+def test_an_experiment_writes_no_production_table_and_still_has_rotated_days(spark, tmp_path):
+    log = click_log(600)
+    (tmp_path / "log").mkdir()
+    for day, rows in log.groupby(log.time.dt.date):
+        rows.to_csv(tmp_path / f"log/{day}.csv", index=False)
+    conf = write_config(tmp_path, {"path": "log"}, fields={"counter_windows": [1]})
+    nightly.run(load_config(conf), DAY, "features")
+    before = versions(tmp_path)
+    with workbench(load_config(conf), DAY) as bench:
+        assert bench.job.warehouse.path("features") == str(tmp_path / "warehouse/features")
+
+    (tmp_path / "log/2026-03-01.csv").unlink()
+    click_log(1, seed=1).assign(time="2026-03-03 12:00:00").to_csv(
+        tmp_path / "log/late.csv", index=False
+    )
+    other = ["--set", "fields.categorical=[device]", "--set", "stats.trend=0"]
+    with workbench(load_config(conf, other[1::2]), DAY) as bench:
+        assert "device" in bench.job.warehouse.read("features").columns
+        assert bench.training(bench.job.config.train).totals.rows == 1 + sum(log.time.dt.date < DAY)
+    assert versions(tmp_path) == before
+    assert dib("compare", "--conf", conf, "--seeds", 2, "--set", "train.epochs=1", *other) == 0
+    assert versions(tmp_path) == before | {"comparisons": 0}
+    assert not any((tmp_path / "warehouse/_exports").iterdir())

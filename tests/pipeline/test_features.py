@@ -54,6 +54,13 @@ def test_a_rows_own_fields(folder):
     assert rows.device_x_maker.nunique() == len(set(zip(log.device, makers, strict=True)))
 
 
+def test_unmatched_keys_are_counted_and_a_missing_key_is_not(folder):
+    """Item 19 is in no table, and maker m2 is not among the makers."""
+    log, runs = click_log(600), table(folder, "runs", "event_date").query("stage == 'features'")
+    is_unmatched = (log.item == 19) | (log.item % 3 == 2)
+    assert list(runs.keys_unmatched) == list(is_unmatched.groupby(log.time.dt.date).sum())
+
+
 def test_history_counts_only_ranked_rows_of_earlier_days(folder):
     events = table(folder, "events", "event_time").query("not uniform")
     events["maker"] = [f"m{int(item) % 3}" if item != "19" else None for item in events.item_id]
@@ -118,9 +125,8 @@ def test_each_field_is_on_the_side_of_what_determines_it(spark, folder):
     config = make_config(folder, LOG, fields=fields, dimensions=DIMENSIONS)
     lookups = open_dimensions(spark, config, list(click_log(1)))
     log = click_log(300).assign(tags=lambda rows: rows.item % 4, event_date=DAY).fillna("")
-    sides = field_sides(
-        spark.createDataFrame(log.rename(columns={"item": "item_id"})), config, lookups
-    )
+    log = log.rename(columns={"item": "item_id", "user": "user_id", "time": "event_time"})
+    sides = field_sides(spark.createDataFrame(log.assign(event_id=log.index)), 300, config, lookups)
     items, pairs = ({f.name for f in sides if sides[f] == side} for side in (ITEM, PAIR))
     assert items == {"maker", "country", "tags", "item_impressions_1d", "item_coec_1d"}
     assert pairs == {"device_x_maker", "user_x_maker_impressions_1d", "user_x_maker_coec_1d"}

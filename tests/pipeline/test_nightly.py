@@ -48,7 +48,7 @@ def test_score_follows_liking_and_probability_follows_position_too(built):
     assert list(by_slot.probability) == pytest.approx(list(by_slot.label), abs=0.07)
 
 
-def test_lists_hold_what_is_liked_and_was_not_clicked(built):
+def test_lists_hold_what_is_liked_and_was_not_clicked_though_it_was_shown(built):
     lists, events = table(built, "recommendations", "user_id", "rank"), table(built, "events")
     clicked = events.query("label == 1 and event_date < @DAY")
     assert len(lists) == 30 * 20 - len(clicked.groupby(["user_id", "item_id"]))
@@ -84,8 +84,11 @@ def test_a_missing_gpu_is_named():
 
 @pytest.fixture(scope="module")
 def failing(built, tmp_path_factory):
-    """A copy, since failures are recorded."""
-    return shutil.copytree(built, tmp_path_factory.mktemp("failing") / "copy")
+    """A copy, since failures are recorded. Its day is not published, so new settings train."""
+    copy = shutil.copytree(built, tmp_path_factory.mktemp("failing") / "copy")
+    for name in ("predictions", "recommendations"):
+        shutil.rmtree(copy / "warehouse" / name)
+    return copy
 
 
 @pytest.mark.parametrize(

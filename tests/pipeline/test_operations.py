@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
+from dib import Project
 from pipelines.claims import Claims
 from pipelines.config import load_config
+from pipelines.errors import DibError
 from pipelines.ledger import FAILED, Ledger
 from pipelines.operations.status import status
 from pipelines.stage import day_claims
@@ -53,6 +55,23 @@ def test_runs_of_a_released_dib_are_read_and_added_to(spark, copy):
     assert ledger.errors["score", YESTERDAY] == "an example"
 
 
+def test_a_published_day_stays_under_new_settings(built, capsys):
+    before = versions(built)
+    assert dib("run", built, "--date", DAY, "--set", "train.seed=1", "--set", "recommend.k=2") == 0
+    assert "warning: 2026-03-04 stays as it was published" in capsys.readouterr().err
+    assert versions(built) == before
+
+
+def test_a_notebooks_session_keeps_its_settings(spark, built):
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    spark.conf.unset("spark.sql.ansi.enabled")
+    before, project = spark.conf.getAll, Project(built / "dib.yaml")
+    assert project.table("models").count() == 1
+    with pytest.raises(DibError, match="has no table"):
+        project.table("modles")
+    assert spark.conf.getAll == before and spark.conf.get("spark.sql.ansi.enabled") == "true"
+
+
 def test_a_bad_day_is_held_back_and_the_reason_is_told(copy, capsys, monkeypatch):
     log = click_log().astype({"item": str})
     today = log.time.dt.date == DAY
@@ -80,7 +99,7 @@ def test_one_rank_equals_two_and_a_rollback_lasts_through_upkeep_and_a_rerun(cop
     original, two = output(), table(copy, "predictions", "event_id")
     assert dib("rollback", copy, "--date", DAY) == 1
     assert "no model was in service before" in capsys.readouterr().err
-    one = run(copy, "train.workers=1")
+    one = run(copy, "train.workers=1", republish=True)
     assert list(one.score) == pytest.approx(list(two.score), abs=1e-4)
     assert one.model_id[0] != two.model_id[0]
 
@@ -115,6 +134,6 @@ def test_a_model_that_learns_nothing_is_held_back_unless_it_starts_from_the_last
     assert warm.started_from == model.model_id
     assert warm.validation_auc == pytest.approx(model.validation_auc, abs=0.05)
 
-    assert dib("score", copy, "--date", DAY, *idle) == 1
+    assert dib("backfill", copy, "--from", DAY, "--to", DAY, "--until", "score", *idle) == 1
     assert f"{model.model_id}, which is in service, has 0." in capsys.readouterr().err
     assert set(table(copy, "predictions").model_id) == {model.model_id}

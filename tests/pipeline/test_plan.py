@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dib_model.batch import OTHER, RESERVED_ROWS
 from dib_serving.encoder import Encoder, Field
 from pipelines.config import Config
+from pipelines.ledger import Built
 from pipelines.nightly import STAGES
 from pipelines.plan import Facts, Plan
 from pipelines.stage import stretches
@@ -24,9 +25,10 @@ def day(number):
     return MONDAY + timedelta(number)
 
 
-def plan(facts, numbers, fields=FIELDS, **train):
+def plan(facts, numbers, fields=FIELDS, exclude_days=(), **train):
     sections = {"fields": fields, "stats": {"window_days": 2}, "train": {"window_days": 2, **train}}
-    config = Config(warehouse="w", log={"path": "log", **ROLES}, **sections)
+    roles = {"path": "log", "exclude_days": list(map(day, exclude_days)), **ROLES}
+    config = Config(warehouse="w", log=roles, **sections)
     found = Plan(STAGES, config, facts, map(day, numbers))
     found.aim_at(found.stages, found.days)
     return found
@@ -61,6 +63,38 @@ def test_late_rows_reach_their_day_and_what_reads_it():
     found = changed(plan(facts, range(10)), plan(late, range(10)))
     assert (found["ingest"], found["stats"], found["features"]) == ([2], [3, 4], [2, 3, 4])
     assert (found["train"], found["score"]) == ([3, 4, 5, 6], [2, 3, 4, 5, 6])
+
+
+def test_a_day_excluded_by_hand_reaches_only_what_reads_it():
+    facts = log(range(10))
+    found = changed(plan(facts, range(10)), plan(facts, range(10), exclude_days=[2]))
+    assert (found["ingest"], found["stats"], found["features"]) == ([], [3, 4], [3, 4])
+    assert found["train"] == [3, 4, 5, 6]
+
+
+def test_a_published_day_keeps_its_model_and_follows_only_its_own_events():
+    facts, today = log(range(5)), day(4)
+    first = plan(facts, [4])
+    model, published = first.model(today), {}
+    for name in ("score", "recommend"):
+        basis = first.basis(first.stages[name], today)
+        published[name, today] = Built(first.needed[name][today], 1, None, basis, model, None)
+    facts = replace(facts, published=published, served={today: model})
+
+    def after(number, **train):
+        late = replace(facts, events={**facts.events, day(number): "more rows"})
+        found = changed(first, plan(late, [4], **train))
+        return [name for name in ("train", "score", "recommend", "evaluate") if found[name]]
+
+    assert after(3, seed=1) == ["evaluate"]
+    assert after(4) == ["score", "evaluate"]
+
+
+def test_a_declared_entity_trains_again_and_keeps_the_features():
+    fields = FIELDS | {"numeric": ["price"]}
+    before = plan(log(range(4)), [3], fields)
+    found = changed(before, plan(log(range(4)), [3], fields | {"entity": {"price": "item"}}))
+    assert (found["features"], found["train"]) == ([], [3])
 
 
 def test_a_new_field_rebuilds_features_and_not_events():

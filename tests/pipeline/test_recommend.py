@@ -16,7 +16,7 @@ from pipelines.train.store import load_encoder, load_model
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 
-def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
+def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch, capsys):
     log = click_log(1200).query("click == 1")
     log = log[log.time.dt.date < DAY].astype({"user": str, "item": str})
     log.to_csv(tmp_path / "log.csv", index=False)
@@ -28,7 +28,7 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
     conf = write_config(tmp_path, {"label": True}, **sections)
 
     def lists(*overrides):
-        nightly.run(load_config(conf, overrides), DAY, "recommend")
+        nightly.run(load_config(conf, overrides), DAY, "recommend", republish=True)
         return table(tmp_path, "recommendations", "user_id", "rank")
 
     rows = lists()
@@ -52,10 +52,14 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch):
     (folder,) = table(tmp_path, "models").path
     assert [field.name for field in load_encoder(folder).fields] == ["user_id", "item_id"]
 
-    monkeypatch.setattr(job, "MAX_PAIRS_UNASKED", 100)
-    with pytest.raises(DibError, match="no rows would replace 4"):
-        lists("recommend={}")
-    assert len(lists("train.method=dib")) == 4 * 30
+    log[:1].to_csv(tmp_path / "clicked.csv", index=False)
+    with pytest.raises(DibError, match="there are no lists for 2026-03-04"):
+        lists(
+            "recommend.candidates={path: clicked.csv, user: user, item: item}",
+        )
+    monkeypatch.setattr(job, "MANY_PAIRS", 100)
+    assert lists("train.method=dib", "recommend={}").user_id.nunique() == 30
+    assert "Scoring 6.0e+02 pairs" in capsys.readouterr().err
     folder = table(tmp_path, "models").query("method == 'dib'").path.item()
     assert load_model(folder).settings.sampled_negatives == 4  # since every row is a click
 

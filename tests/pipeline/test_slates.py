@@ -56,7 +56,8 @@ def test_a_bot_counts_for_less_than_a_keen_user_and_others_lose_nothing(spark):
     sizes = {f"u{n}": 20 for n in range(50)} | {"keen": 200, "keener": 400, "bot": 5000, None: 900}
     users = pd.Series(list(sizes), dtype=object).repeat(list(sizes.values()))
     log = pd.DataFrame({"user_id": users.to_numpy(), "event_id": range(len(users))})
-    rows = spark.createDataFrame(log).withColumn("event_date", F.lit(DAY))
+    rows = spark.createDataFrame(log).withColumns({"event_date": F.lit(DAY), "label": F.lit(0)})
+    rows = rows.withColumn("click_time", F.lit(None).cast("timestamp"))
     kept = with_flood_marked(rows, rows).where("NOT _is_flood").groupBy("user_id").count()
     found = dict(kept.collect())
     assert found.pop("keener") == pytest.approx(100, abs=25) and found.pop("bot") < 20

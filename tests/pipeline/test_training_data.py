@@ -1,7 +1,7 @@
 """From features to batches: vocabulary, split, export and Petastorm."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,17 @@ from dib_model.batch import COLUMNS, NULL, OTHER, PADDING, UNSEEN
 from dib_serving.encoder import Encoder, Field, hashed
 from pipelines.config.schema import Stats, Train
 from pipelines.errors import DibError
+from pipelines.stage import span
 from pipelines.tables import on_days
 from pipelines.train import export as exporting
-from pipelines.train.context import as_trained
+from pipelines.train import reader
+from pipelines.train.context import as_trained, propensity_floor
 from pipelines.train.field_reader import PLACE, in_file_order, placed, with_fields
 from pipelines.train.reader import Shard
-from pipelines.train.sides import steady_for_an_item
 from pipelines.train.split import VALIDATION, day_to_validate, is_used, with_split
 from pipelines.train.store import save_part
 from pipelines.train.vocabulary import bin_edges, fit_encoder
+from pipelines.train.window import is_settled
 from tests.pipeline.logs import DAY
 
 FIELDS = [Field("word", "categorical"), Field("size", "numeric"), Field("tags", "multi")]
@@ -172,15 +174,29 @@ def test_each_row_gets_the_statistics_of_its_own_time(spark):
     ]
 
 
-def test_the_logs_columns_that_describe_the_item_are_found(spark):
-    rows = spark.range(200).selectExpr("id % 10 as item_id", "id div 100 as event_date", "id")
-    columns = {
-        "price": "if(id % 7 = 0, null, item_id + event_date)",
-        "weather": "event_date",
-        "device": "id % 3",
-    }
-    rows = rows.withColumns({name: F.expr(value) for name, value in columns.items()})
-    assert steady_for_an_item(rows, list(columns)) == ["price"]
+@pytest.mark.parametrize(("smallest", "floor"), [(0.02, 0.01), (1e-5, 1e-5)])
+def test_logged_propensities_are_clipped_only_at_their_own_low_end(spark, smallest, floor):
+    chances = [1e-12, *np.geomspace(smallest, 40 * smallest, 300).tolist(), None]
+    rows = spark.createDataFrame([(chance,) for chance in chances], "propensity double")
+    assert propensity_floor(rows, Stats()) == pytest.approx(floor, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("delay", "delivered_until", "settled_until"), [(5, 72, 66), (0, 67, 66), (0, 72, 71)]
+)
+def test_a_row_is_settled_once_its_click_has_had_time_to_arrive(
+    spark, delay, delivered_until, settled_until
+):
+    """One row an hour, for three days."""
+    rows = spark.range(72).selectExpr(
+        "id",
+        "timestamp_seconds(3600 * id) as event_time",
+        "to_date(timestamp_seconds(3600 * id)) as event_date",
+        f"timestamp_seconds(3600 * (id + {delay})) as click_time",
+        f"int(id + {delay} < {delivered_until}) as label",
+    )
+    settled = rows.where(is_settled(rows, span(date(1970, 1, 1), 0, 2)))
+    assert settled.agg(F.max("id")).collect()[0][0] == settled_until
 
 
 def exported(spark, folder, count, ranks):
@@ -202,8 +218,8 @@ def exported(spark, folder, count, ranks):
     return exporting.export(rows, {"all": count}, target, ranks)["all"]
 
 
-def global_batches(export, epoch):
-    shards = (Shard(export, rank, 1).batches(16, 0, epoch) for rank in range(export.ranks))
+def global_batches(export, epoch, size=16):
+    shards = (Shard(export, rank, 1).batches(size, 0, epoch) for rank in range(export.ranks))
     steps = []
     for parts in zip(*shards, strict=True):
         rows = sorted(id - 3 for batch, _ in parts for id in batch.ids[:, 0].tolist())
@@ -226,6 +242,11 @@ def test_every_row_is_read_once_an_epoch_in_the_same_batches(
     assert count < 16 or epochs[0] != epochs[1]
     shares = [sum(len(export.rows_of(c, rank)) for c in export.chunks) for rank in range(ranks)]
     assert max(shares) - min(shares) <= len(export.chunks)
+
+    monkeypatch.setattr(reader, "PIECE_ROWS", 12)
+    large = global_batches(export, 1, size=180)  # more than a chunk holds
+    assert len(large) == 1 + count // 180 and large == global_batches(alone, 1, size=180)
+    assert sorted(row for step in large for row in step) == list(range(count))
 
 
 def test_rows_that_go_missing_are_noticed(spark, tmp_path):

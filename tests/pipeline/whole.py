@@ -11,13 +11,12 @@ LOG = {"position": "slot", "uniform": "random", "context": "device", "ranker_sco
 SECTIONS = {
     "fields": {"categorical": ["device"], "numeric": ["price"], "multi": ["tags"]},
     "train": {"workers": 2, "epochs": 3, "shard_table": True, "checkpoint_seconds": 1},
-    "recommend": {"exclude": "clicked"},
     "spark": {"hadoop.fs.s3a.secret.key": "not-for-tables"},
 }
 
 
-def run(folder, *overrides, until="score"):
-    nightly.run(load_config(folder / "dib.yaml", overrides), DAY, until)
+def run(folder, *overrides, until="score", republish=False):
+    nightly.run(load_config(folder / "dib.yaml", overrides), DAY, until, republish=republish)
     return table(folder, "predictions", "event_id")
 
 
