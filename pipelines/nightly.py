@@ -106,7 +106,7 @@ def run(
     if until == "evaluate":
         require_one_model(this.plan, day)
     build_needed(this, stages, force)
-    tell_what_stays(this, Plan(STAGES, config, survey.facts, [day]), day)
+    tell_what_stays(this, Plan(STAGES, config, survey.facts, [day]), stages, day)
     return this
 
 

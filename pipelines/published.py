@@ -1,5 +1,6 @@
 """A day that is published stays as it was served, until a backfill or a rollback replaces it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -7,6 +8,7 @@ from pipelines.console import say
 from pipelines.errors import DibError
 from pipelines.ledger import PUBLISHING
 from pipelines.plan import Plan
+from pipelines.stage import Stage
 from pipelines.survey import Run, Survey
 from pipelines.train.registry import stored_models
 
@@ -49,18 +51,20 @@ def require_one_model(plan: Plan, day: date) -> None:
         )
 
 
-def tell_what_stays(run: Run, afresh: Plan, day: date) -> None:
-    """Say so if a backfill, whose plan is `afresh`, would publish something else."""
+def tell_what_stays(run: Run, afresh: Plan, stages: Sequence[Stage], day: date) -> None:
+    """Say so if a backfill of `stages`, whose plan is `afresh`, would publish something else."""
     published = run.plan.facts.published
-    for (name, _), built in published.items():
-        stage = afresh.stages[name]
-        if afresh.has(stage, day) and afresh.fingerprint(stage, day) != built.fingerprint:
-            # Lists are published the night before, so late clicks routinely come after them.
-            level = "warning" if ("score", day) in published else "info"
-            say(
-                f"{day} stays as it was published, though the settings or the data have changed "
-                f"since. To replace it: {how_to_replace(day)}",
-                level,
-                dates=[day],
-            )
-            return
+    has_changed = (
+        afresh.fingerprint(stage, day) != published[stage.name, day].fingerprint
+        for stage in stages
+        if (stage.name, day) in published
+    )
+    if published and (afresh.model(day) != run.plan.model(day) or any(has_changed)):
+        # Lists are published the night before, so late clicks routinely come after them.
+        level = "warning" if ("score", day) in published else "info"
+        say(
+            f"{day} stays as it was published, though the settings or the data have changed "
+            f"since. To replace it: {how_to_replace(day)}",
+            level,
+            dates=[day],
+        )

@@ -109,7 +109,9 @@ def test_rollbacks_across_days_are_finished_kept_and_undone(spark, tmp_path, mon
     assert serving() == [0, 1, 1]
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pipelines.operations.rollback.build", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(
+            "pipelines.operations.rollback.build_needed", Mock(side_effect=KeyboardInterrupt)
+        )
         rollback(config, DAYS[1])
     rollback(config, DAYS[0])
     assert serving() == [0, 0, 0]

@@ -54,9 +54,7 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch, capsys):
 
     log[:1].to_csv(tmp_path / "clicked.csv", index=False)
     with pytest.raises(DibError, match="there are no lists for 2026-03-04"):
-        lists(
-            "recommend.candidates={path: clicked.csv, user: user, item: item}",
-        )
+        lists("recommend.candidates={path: clicked.csv, user: user, item: item}")
     monkeypatch.setattr(job, "MANY_PAIRS", 100)
     assert lists("train.method=dib", "recommend={}").user_id.nunique() == 30
     assert "Scoring 6.0e+02 pairs" in capsys.readouterr().err
