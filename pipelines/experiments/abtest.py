@@ -13,10 +13,10 @@ from rich.text import Text
 from scipy.stats import chisquare
 
 from pipelines import nightly
-from pipelines.building import build_needed
 from pipelines.config import Config
 from pipelines.errors import DibError, suggest
 from pipelines.evaluate.bootstrap import Estimate, bucket_sums, estimate, resampled, unit
+from pipelines.experiments.sandbox import built_in_sandbox
 from pipelines.names import stored
 from pipelines.plan import Plan
 from pipelines.sources.values import identifier
@@ -80,11 +80,11 @@ def abtest(
     control: str | None = None,
     shares: Mapping[str, float] | None = None,
 ) -> Readout:
-    """Ingests the days from `first` to `last`, both included; by default all."""
+    """Reads the days from `first` to `last`, both included; by default all. Writes no table."""
     if first and last:
         days_between(first, last)
     stages, name = nightly.leading_to("ingest", config), stored(arm)
-    with surveying(config, stages, last or date.max) as survey:
+    with surveying(config, stages, last or date.max, is_dry=True) as survey:
         plan = Plan(nightly.STAGES, config, survey.facts, [])
     if name not in survey.index.columns:
         raise DibError(f"--arm: the log has no {arm!r}; {suggest(name, survey.index.columns)}")
@@ -92,12 +92,11 @@ def abtest(
     if not days:
         raise DibError(f"no rows lie between --from and --to; {nightly.coverage(plan)}")
     plan.aim_at(["ingest"], days)
-    run = Run(**vars(survey), plan=plan)
-    build_needed(run, stages)
-    events = run.warehouse.read("events").where(on_days(days))
-    value = identifier(F.col(name)) if name in events.columns else F.lit(None).cast("string")
-    day = F.col("event_date").cast("string") if config.log.time else F.lit(OVERALL)
-    return read_out(events.withColumns({"arm": value, "day": day}), control, shares)
+    with built_in_sandbox(Run(**vars(survey), plan=plan), stages) as run:
+        events = run.warehouse.read("events").where(on_days(days))
+        value = identifier(F.col(name)) if name in events.columns else F.lit(None).cast("string")
+        day = F.col("event_date").cast("string") if config.log.time else F.lit(OVERALL)
+        return read_out(events.withColumns({"arm": value, "day": day}), control, shares)
 
 
 def read_out(rows: DataFrame, control: str | None, shares: Mapping[str, float] | None) -> Readout:

@@ -3,6 +3,7 @@ from scipy.stats import t
 
 from pipelines import nightly
 from pipelines.config import load_config
+from pipelines.experiments.abtest import abtest
 from pipelines.experiments.workbench import workbench
 from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 from tests.pipeline.test_experiments import dib
@@ -64,6 +65,8 @@ def test_an_experiment_writes_no_production_table_and_still_has_rotated_days(spa
     with workbench(load_config(conf, other[1::2]), DAY) as bench:
         assert "device" in bench.job.warehouse.read("features").columns
         assert bench.training(bench.job.config.train).totals.rows == 1 + sum(log.time.dt.date < DAY)
+    readout = abtest(load_config(conf, ["log.label=price > 1"]), "device", control="phone")
+    assert readout.lifts.query("day == 'overall'").click_rate.min() > 0.4
     assert versions(tmp_path) == before
     assert dib("compare", "--conf", conf, "--seeds", 2, "--set", "train.epochs=1", *other) == 0
     assert versions(tmp_path) == before | {"comparisons": 0}
