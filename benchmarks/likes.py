@@ -31,7 +31,7 @@ def measure(methods: list[str], seeds: int, data: Path) -> dict[str, float]:
         for method in methods:
             for seed in range(seeds):
                 project = Project(CONFIG, *shared, f"train.method={method}", f"train.seed={seed}")
-                nightly.run(project.config, DAY, "recommend")
+                nightly.run(project.config, DAY, "recommend", republish=True)
                 lists = project.table("recommendations", DAY).toArrow().to_pandas()
                 lists = lists[lists.user_id.isin(likes.user_id)].merge(likes, how="left")
                 hits = lists.groupby("user_id").liked.sum() / LENGTH
