@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 import pyarrow as pa
+from pydantic_core import to_json
 from pyspark.sql import functions as F
 
 from pipelines.fingerprint import ModelKey, Slot
@@ -41,6 +42,8 @@ SCHEMA = pa.schema(
         "clicks_rejected": pa.int64(),
         "clicks_unmatched": pa.int64(),
         "keys_unmatched": pa.int64(),
+        "left_out": pa.string(),
+        "filled": pa.string(),
     }
 )
 
@@ -50,6 +53,13 @@ class Sources(NamedTuple):
 
     rows: dict[str, dict[str, int]]  # by log and day, then by file
     meaning: str  # a fingerprint of the roles and the time zone
+
+
+class Filled(NamedTuple):
+    """What a dimension's column held for a day's events."""
+
+    share: float  # of the events that have the dimension's key, those that got a value
+    values: int  # roughly how many distinct ones
 
 
 class Outcome(NamedTuple):
@@ -63,6 +73,8 @@ class Outcome(NamedTuple):
     clicks_rejected: int | None = None
     clicks_unmatched: int | None = None  # good clicks that found no impression
     keys_unmatched: int | None = None  # events whose key is not in a dimension
+    left_out: Mapping[date, str] | None = None  # the window's days that were not counted, and why
+    filled: Mapping[str, Filled] | None = None  # by the name of a dimension's column
 
 
 class Built(NamedTuple):
@@ -73,6 +85,8 @@ class Built(NamedTuple):
     model: ModelKey | None  # whose output it is
     ended: datetime
     trusted: bool = True
+    left_out: Mapping[date, str] = {}  # as in `Outcome`
+    filled: Mapping[str, Filled] = {}
 
 
 class Trained(NamedTuple):
@@ -101,6 +115,10 @@ class Ledger:
             new = self.warehouse.read("runs").where(F.col("recorded_at") > self.latest)
             self._replay(new.toArrow().sort_by("recorded_at").to_pylist())
             self.version = version
+
+    def detach(self, warehouse: Warehouse) -> None:
+        """From now on describe `warehouse`, which has no `runs`, and keep new rows in memory."""
+        self.warehouse, self.is_dry, self.version = warehouse, True, warehouse.version("runs")
 
     def days(self, stage: str) -> dict[date, Built]:
         return {day: built for (name, day), built in self.built.items() if name == stage}
@@ -154,6 +172,8 @@ class Ledger:
                 "fingerprint": day and fingerprints[day],
                 "basis": day and json.dumps(bases[day]),
                 "sources": outcome.sources and json.dumps(outcome.sources._asdict()),
+                "left_out": to_json(outcome.left_out).decode() if outcome.left_out else None,
+                "filled": json.dumps(outcome.filled) if outcome.filled else None,
             }
             for day, outcome in outcomes.items()
         ]
@@ -209,6 +229,7 @@ class Ledger:
         if not model and row["stage"] in PUBLISHING and ("train", day) in self.built:
             # A row from before that column: every day was served by its own model.
             model = ModelKey(day, self.built["train", day].fingerprint)
+        left_out, filled = (json.loads(row.get(name) or "{}") for name in ("left_out", "filled"))
         return Built(
             row["fingerprint"],
             row["rows_out"],
@@ -216,4 +237,6 @@ class Ledger:
             json.loads(row.get("basis") or "{}"),
             model,
             ended,
+            left_out={date.fromisoformat(other): why for other, why in left_out.items()},
+            filled={name: Filled(*held) for name, held in filled.items()},
         )
