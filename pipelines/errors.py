@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from urllib.parse import unquote
 
 from pipelines.secrets import redact
 
@@ -30,5 +31,9 @@ def describe(error: BaseException) -> str:
         raised = re.findall(r"^[\w.]*(?:DibError|DivergedError): (.+)", text, re.MULTILINE)
         causes = re.findall(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception): .+)", text, re.M)
         first = text.strip().partition("\n")[0]
+        raised += re.findall(r"\[USER_RAISED_EXCEPTION\] (.+) SQLSTATE", text)
+        file = re.search(r"Encountered error while reading file (\S+)\. ", text)
         text = raised[0] if raised else causes[-1] if causes else f"{type(error).__name__}: {first}"
+        if file and not raised:
+            text = f"cannot read {unquote(file[1])}: {text}"
     return " ".join(redact(text).split())[:1000]
