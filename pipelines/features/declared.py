@@ -134,7 +134,10 @@ def refuse_leaks(config: Config) -> None:
         "position": "scores would carry the position's bias; it is modelled on its own",
     }
     used = source_columns(config)
+    keys = {resolve(config, name) for d in config.dimensions for name in d.log_key or d.key}
     for role, harm in harms.items():
         for name in mentioned(getattr(config.log, role) or ""):
             if stored(name) in used:
                 raise DibError(f"fields: {name} is part of log.{role}, so as a field {harm}")
+            if stored(name) in keys:
+                raise DibError(f"dimensions: {name} is part of log.{role}, so as a key {harm}")
