@@ -50,6 +50,7 @@ class Sources(NamedTuple):
 
     rows: dict[str, dict[str, int]]  # by log and day, then by file
     meaning: str  # a fingerprint of the roles and the time zone
+    content: dict[str, int] | None = None  # a hash of the rows, by log and day
 
 
 class Outcome(NamedTuple):
