@@ -17,18 +17,6 @@ from pipelines.errors import DibError, suggest
 MAX_BYTES, MAX_VALUES = 2**20, 100_000
 
 
-class StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
     """Each override reads `train.seed=1`; its value is YAML."""
     path = Path(path)
@@ -53,10 +41,15 @@ def load_config(path: Path | str, overrides: Sequence[str] = ()) -> Config:
 
 def parse(text: str | bytes, origin: str) -> Any:
     try:
-        document = yaml.load(text, StrictLoader)
-        if next(islice(parts(document), MAX_VALUES, None), 0):
+        loader = yaml.SafeLoader(text)
+        if (root := loader.get_single_node()) is None:
+            return None
+        # Counted before anything is built, since building copies what a merge key refers to.
+        if next(islice(nodes(root), MAX_VALUES, None), None):
             raise DibError(f"{origin}: a config may have {MAX_VALUES:,} values at most")
-        return document
+        return loader.construct_document(root)
+    except ValueError as error:  # such as the date 2026-02-30
+        raise DibError(f"{origin}: not valid YAML: {error}") from None
     except RecursionError:
         raise DibError(f"{origin}: its values are nested too deeply") from None
     except yaml.MarkedYAMLError as error:
@@ -66,12 +59,24 @@ def parse(text: str | bytes, origin: str) -> Any:
         raise DibError(f"{origin}: not a text file; save it as UTF-8") from None
 
 
-def parts(value: Any) -> Iterator[int]:
-    """A 1 for each value. Through aliases, a short file can have billions."""
-    yield 1
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from parts(part)
+def nodes(node: yaml.Node) -> Iterator[yaml.Node]:
+    """Yield each value as often as it is referred to. Through aliases, that can be billions.
+
+    Refuses a key that is no plain name, and a repeated one, of which YAML would keep the last.
+    """
+    yield node
+    if isinstance(node, yaml.SequenceNode):
+        for part in node.value:
+            yield from nodes(part)
+    elif isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(None, None, "a key must be a name", node.start_mark)
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is repeated", key.start_mark)
+            seen.add(key.value)
+            yield from nodes(value)
 
 
 def apply(override: str, document: Any) -> None:
