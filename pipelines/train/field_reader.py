@@ -32,7 +32,7 @@ def placed(table: DataFrame, days: str) -> DataFrame:
     table = table.where(days)
     # Delta numbers rows only where it may mark some as deleted. Elsewhere its files are the table.
     if "row_index" not in table.select("_metadata.*").columns:
-        if not (files := list(map(unquote, table.inputFiles()))):
+        if not (files := table.inputFiles()):  # Delta gives plain paths, not encoded URIs
             return table.withColumns({FILE: F.lit(""), ROW: F.lit(0)})
         reader = table.sparkSession.read.schema(table.schema)
         table = reader.parquet(*map(literal, files), basePath=files[0].rsplit("/", 2)[0])
@@ -80,7 +80,8 @@ def footer(uri: str) -> tuple[pq.FileMetaData, list[int]]:
     """With each row group's first row. Delta never changes a file."""
     with open_file(uri) as opened:
         metadata = pq.read_metadata(opened)
-    if "event_id" not in metadata.schema.names:
+    # Under column mapping, a column that was added later is stored as `col-<uuid>`.
+    if any(column.path.startswith("col-") for column in metadata.schema):
         raise DibError(f"{uri} has other column names than its table; turn column mapping off")
     sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
     return metadata, list(accumulate(sizes, initial=0))
