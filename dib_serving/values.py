@@ -15,6 +15,8 @@ import pyarrow as pa
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 NO_ID = ("", "\\N", "NULL", "null", "nan", "NaN")  # not NA or None, which are also names
+EXACT_BELOW = 2**53  # from here on, one float stands for several whole numbers
+JAVA_FLOAT = r"^-?[1-9]\.[0-9]+E([7-9]|1[0-5])$"
 
 
 def as_spark_spells(number: float) -> str:
@@ -28,10 +30,19 @@ def as_spark_spells(number: float) -> str:
 def identifier(value: Any) -> str | None:
     if isinstance(value, str):
         text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", value.strip(" "))
+        if re.match(JAVA_FLOAT, text) and float(text).is_integer():
+            text = str(int(float(text))) if abs(float(text)) < EXACT_BELOW else text
         return None if text in NO_ID else text
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            if not re.search(rb"[\x00-\x08\x0e-\x1f]", value):
+                return identifier(value.decode())
+        return value.hex().upper()
     if pd.isna(value):
         return None
     if isinstance(value, float | np.floating):
+        if (2**24 if isinstance(value, np.float32) else EXACT_BELOW) <= abs(float(value)) < np.inf:
+            raise ValueError(f"the id {value} is a float that has lost digits; pass it as text")
         return str(int(value)) if float(value).is_integer() else as_spark_spells(float(str(value)))
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
 
@@ -49,7 +60,7 @@ def items(value: Any, separator: str) -> list[str] | None:
             with suppress(ValueError, SyntaxError):
                 return items(list(read(value)), separator)
         value = value.split(separator)
-    elif not np.iterable(value):
+    elif isinstance(value, bytes) or not np.iterable(value):
         return None if pd.isna(value) else items([value], separator)
     return [text for text in map(identifier, value) if text]
 

@@ -27,12 +27,16 @@ class Source(Section):
     columns: list[Text] | None = None
     options: Options = {}
     time_format: Text | None = None
+    # Fingerprints hold whole sources, and must stay as they are for a source that has no `where`.
+    where: Text | None = Field(default=None, exclude_if=lambda where: where is None)
 
 
 class Clicks(Source):
     time: Text | None = None
     key: Key | dict[Text, Text] | None = None
     window_hours: float = Field(default=24, gt=0, le=24 * 90)
+    clock_error_seconds: float = Field(default=120, ge=0, le=3600)
+    max_unmatched_share: float = Field(default=0.2, ge=0, le=1)
 
 
 class Log(Source):
@@ -50,6 +54,7 @@ class Log(Source):
     ranker_score: Text | None = None
     clicks: Clicks | None = None
     max_rejected_share: float = Field(default=0.05, ge=0, le=1)
+    max_duplicate_share: float = Field(default=0.5, ge=0, le=1)
     exclude_days: list[date] = []
     redelivery_days: int = Field(default=1, ge=0, le=MAX_DAYS)
     test_share: float = Field(default=0.2, gt=0, lt=1)

@@ -2,16 +2,12 @@
 
 import csv
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from pipelines import storage
-from pipelines.config.sources import Source
-from pipelines.errors import DibError
 from pipelines.names import slug
 
-HEAD_CHARACTERS = 130_000  # within the csv module's limit on one cell
 MAX_TITLE_ROWS = 50
 SEPARATORS = ",;\t|"
 
@@ -23,50 +19,52 @@ class Header:
     separator: str
     names: Cells
     not_data: tuple[Cells, ...]  # the header row, and any title above it
-    has_line_breaks: bool  # inside quoted values
 
 
-def read_header(url: str, source: Source, expected: Collection[str]) -> Header | None:
-    """The header is the first row that names an `expected` column. A blank file has none."""
-    text = head(url, source.options.get("encoding", "utf-8-sig"))
-    given = source.options.get("sep") or source.options.get("delimiter")
+def find_header(
+    text: str, options: Mapping[str, str], columns: Sequence[str] | None, expected: Collection[str]
+) -> Header | None:
+    """Find the row of a file's first `text` that names the most `expected` columns.
+
+    A blank file has no header. With `columns` given, only the separator is looked for.
+    """
+    given = options.get("sep") or options.get("delimiter")
     separators = [given.replace(r"\t", "\t")] if given else SEPARATORS
-    readings = {separator: rows_of(text, separator) for separator in separators}
+    readings = {separator: first_rows(text, separator, options) for separator in separators}
+
+    def fit(row: Cells, index: int) -> tuple[int, int, int]:
+        if columns:
+            return len(row) == len(columns), -index, len(row)
+        return len(set(map(slug, row)).intersection(expected)), -index, len(row)
+
     candidates = [
-        (len(set(map(slug, row)).intersection(expected)), -index, len(row), separator)
+        (*fit(row, index), separator)
         for separator, rows in readings.items()
-        for index, row in enumerate(islice(rows, MAX_TITLE_ROWS))
+        for index, row in enumerate(rows)
     ]
     if not candidates:
         return None
     _, back, _, separator = max(candidates)
-    rows = readings[separator]
-    names = tuple(source.columns or rows[-back])
-    has_line_breaks = any("\n" in "".join(row) and len(row) == len(names) for row in rows)
-    not_data = () if source.columns else tuple(rows[: 1 - back])
-    return Header(separator, names, not_data, has_line_breaks)
+    if columns:
+        return Header(separator, tuple(columns), ())
+    *above, names = readings[separator][: 1 - back]
+    return Header(separator, names, (*(row for row in above if is_title(row, names)), names))
 
 
-def head(url: str, encoding: str) -> str:
-    """A stray byte is left for its row to answer for."""
-    fs, path = storage.filesystem(url)
-    try:
-        with fs.open(path, "rt", compression="infer", encoding=encoding, errors="replace") as file:
-            text = file.read(HEAD_CHARACTERS)
-    except LookupError:
-        raise DibError(f"options.encoding: {encoding!r} is not an encoding") from None
-    lines = text.splitlines()
-    garbled = ["\ufffd" in line for line in lines]
-    if any(garbled[:1]) or sum(garbled) > max(len(lines) / 100, 1):
-        raise DibError(
-            f"{url} is not {encoding.removesuffix('-sig')} text; save it as UTF-8, "
-            "or name its encoding, as in `options: {encoding: ISO-8859-1}`"
-        )
-    return text
+def is_title(row: Cells, names: Cells) -> bool:
+    """A row above the header that fills most of its columns is data, as in a sorted file."""
+    return len(row) != len(names) or sum(map(bool, row)) <= max(1, len(names) // 2)
 
 
-def rows_of(text: str, separator: str) -> list[Cells]:
-    """The rows that are not blank. A quote that never closes takes the added last row with it."""
-    lines = io.StringIO(f"{text}\nend", newline="")
-    rows = list(csv.reader(lines, delimiter=separator[0], skipinitialspace=True))[:-1]
-    return [tuple(cell.strip() for cell in row) for row in rows if "".join(row).strip()]
+def first_rows(text: str, separator: str, options: Mapping[str, str]) -> list[Cells]:
+    """The first rows that are not blank. Without `multiLine`, a row ends with its line."""
+    quote = options.get("quote", '"')[:1] or None
+    lines = io.StringIO(text, newline="")
+    parts = [lines] if options.get("multiline") == "true" else ([line] for line in lines)
+    rows = (
+        row
+        for part in parts
+        for row in csv.reader(part, delimiter=separator[0], quotechar=quote, skipinitialspace=True)
+    )
+    filled = (tuple(cell.strip() for cell in row) for row in rows if "".join(row).strip())
+    return list(islice(filled, MAX_TITLE_ROWS))

@@ -1,6 +1,6 @@
 """Which files a source's path stands for."""
 
-import glob
+import os
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -9,12 +9,17 @@ from typing import Any
 from pipelines import storage
 from pipelines.config.sources import Source
 from pipelines.errors import DibError
+from pipelines.sources.table_folders import live_files
+from pipelines.sources.walking import is_bookkeeping, local_files, remote_files
 
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
+ARCHIVES = re.compile(r"\.(zip|7z|rar|xz|lzma|lzo|br|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+COMPRESSIONS = ".gz, .bz2 and .zst files, and Hadoop's .deflate, .snappy and .lz4"
+DELTA_COMMIT = r"/_delta_log/(\d+)\.json"
 SCHEME_AND_HOST = r"^[\w+.-]+:(//[^/]*)?"
 
 
@@ -32,44 +37,82 @@ class File:
         """As `rejected` shows it."""
         return re.sub(SCHEME_AND_HOST, "", self.url)
 
+    @property
+    def version(self) -> int:
+        """The version that a Delta table had when it was listed."""
+        return int(re.findall(DELTA_COMMIT, self.stamp)[-1])
+
+    @property
+    def size(self) -> int:
+        """The file's bytes. Those of a Delta table are not known, and count as 0."""
+        return 0 if self.format == "delta" else int(self.stamp.partition("/")[0])
+
 
 def list_files(source: Source, key: str) -> list[File]:
-    """Leaves out empty files and, as Spark does, names that start with `_` or `.`."""
+    """List the source's files, but for empty ones and the bookkeeping of the tools that wrote them.
+
+    Any other file that cannot be read is named in an error.
+    """
     fs, path = storage.filesystem(source.path)
-    if source.format in (None, "delta") and fs.exists(f"{path}/_delta_log"):
-        commits = fs.glob(f"{glob.escape(path)}/_delta_log/*.json", detail=True)
-        if commits:
-            return [File(source.path, "delta", max(commits) + stamp(commits[max(commits)]))]
-    if source.format == "delta":
-        raise DibError(f"{key}.path: {source.path} is not a Delta table")
-
-    is_literal = fs.exists(path)
-    root = path if is_literal else re.sub(r"/[^/]*[*?[].*", "", path)
-    found: dict[str, Any] = {}
-    for match, info in (
-        {path: fs.info(path)} if is_literal else fs.glob(path, detail=True)
-    ).items():
-        found |= fs.find(match, detail=True) if info["type"] == "directory" else {match: info}
-
-    if fs.exists(f"{root}/_delta_log") or any("/_delta_log/" in name for name in found):
-        # Its files include rows that were overwritten or deleted.
-        raise DibError(f"{key}.path: {source.path} takes in a Delta table's files; name its folder")
+    is_local = "://" not in source.path
+    try:
+        if source.format in (None, "delta") and (table := delta_table(source.path)):
+            return [table]
+        if source.format == "delta":
+            raise DibError(f"{key}.path: {source.path} is not a Delta table")
+        root = path if fs.exists(path) else re.sub(r"/[^/]*[*?[].*", "", path)
+        pattern = path.removeprefix(root).split("/")[1:]
+        found = local_files(root, pattern) if is_local else remote_files(fs, path, bool(pattern))
+        filled = [n for n in sorted(found) if found[n]["size"] and is_data(n.removeprefix(root))]
+        names = live_files(fs, filled, is_local, key)
+    except OSError as error:
+        culprit = error.filename or source.path
+        if isinstance(error, FileNotFoundError) and not os.path.islink(culprit):
+            raise DibError(f"{key}.path: no file with data at {culprit}") from None
+        raise DibError(f"{key}.path: cannot read {culprit}: {error.strerror or error}") from None
+    if not names:
+        raise DibError(f"{key}.path: no file with data at {source.path}")
 
     files = []
-    for name, info in sorted(found.items()):
+    for name in names:
         below = name.removeprefix(root)
-        info = fs.info(name) if info.get("islink") else info
-        if (
-            info["size"]
-            and info["type"] != "directory"
-            and not re.search("/[_.][^/=]*(/|$)", below)
-        ):
-            url = source.path.removesuffix(path) + name
-            partitions = tuple(re.findall("/([^/=]+)=[^/]*(?=/)", below))
-            files.append(File(url, source.format or format_of(name, key), stamp(info), partitions))
-    if not files:
-        raise DibError(f"{key}.path: no file with data at {source.path}")
+        check_name(name, below, key)
+        url = source.path.removesuffix(path) + name
+        partitions = tuple(re.findall("/([^/=]+)=[^/]*(?=/)", below))
+        kind = source.format or format_of(name, key)
+        files.append(File(url, kind, stamp(found[name]), partitions))
     return files
+
+
+def delta_table(url: str) -> File | None:
+    """The table at its latest version, if there is one."""
+    fs, path = storage.filesystem(url)
+    if not fs.exists(f"{path}/_delta_log"):
+        return None
+    entries = {entry["name"]: entry for entry in fs.ls(f"{path}/_delta_log", detail=True)}
+    latest = max((name for name in entries if re.search(f"{DELTA_COMMIT}$", name)), default=None)
+    return File(url, "delta", latest + stamp(entries[latest])) if latest else None
+
+
+def is_data(below: str) -> bool:
+    """Whether the file at this path below the source's root may hold rows."""
+    parts = below.split("/")[1:]
+    is_marker = bool(parts) and parts[-1].startswith("_") and not known_format(parts[-1])
+    return not is_marker and not any(map(is_bookkeeping, parts))
+
+
+def check_name(name: str, below: str, key: str) -> None:
+    """Refuse a file that Spark would pass over without a word, or would read as noise."""
+    base = PurePosixPath(name).name
+    if base.startswith(("_", ".")) or re.search("/_[^/=]*/", below):
+        raise DibError(
+            f"{key}.path: Spark takes {name} for hidden; rename it to have it read, or move it "
+            "away, or narrow the path, as in logs/[!_]*"
+        )
+    if base.endswith("._COPYING_"):
+        raise DibError(f"{key}.path: {name} is still being copied; wait, or remove it")
+    if ARCHIVES.search(base):
+        raise DibError(f"{key}.path: Spark cannot unpack {name}; it reads {COMPRESSIONS}")
 
 
 def literal(url: str) -> str:
@@ -81,8 +124,12 @@ def stamp(info: dict[str, Any]) -> str:
     return "/".join(str(info.get(fact, "")) for fact in ("size", "mtime", "ETag", "etag"))
 
 
+def known_format(name: str) -> str | None:
+    suffixes = reversed(PurePosixPath(name.lower()).suffixes)
+    return next((FORMATS[suffix] for suffix in suffixes if suffix in FORMATS), None)
+
+
 def format_of(name: str, key: str) -> str:
-    for suffix in reversed(PurePosixPath(name.lower()).suffixes):
-        if suffix in FORMATS:
-            return FORMATS[suffix]
+    if kind := known_format(name):
+        return kind
     raise DibError(f"cannot tell the format of {name}; set {key}.format, or narrow {key}.path")

@@ -6,10 +6,11 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from dib_serving.values import MISSING, NO_ID
+from dib_serving.values import EXACT_BELOW, JAVA_FLOAT, MISSING, NO_ID
 
 MAX_VALUE_BYTES, MAX_LIST_VALUES = 10**6, 10**4
 TOO_LONG = f"has a value of over {MAX_VALUE_BYTES:,} bytes, the limit"
+NUMBER_AS_TEXT = "dib.number"  # marks a column's metadata
 TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 
 
@@ -17,18 +18,41 @@ def as_text(value: Column, kind: T.DataType) -> Column:
     """One spelling for a value, whatever type a file gave it."""
     if isinstance(kind, T.StringType):
         return value
+    if isinstance(kind, T.DecimalType):
+        return F.when(value == 0, "0").otherwise(
+            F.regexp_replace(value.cast("string"), r"\.0+$", "")
+        )
     if isinstance(kind, T.FractionalType):
-        whole = value.try_cast("bigint")
-        spelled = F.when(whole == value, whole.cast("string")).otherwise(value.cast("string"))
+        whole, digits = value.try_cast("bigint"), value.cast("string")
+        exact_below = 2**24 if isinstance(kind, T.FloatType) else EXACT_BELOW
+        spelled = (
+            F.when(F.abs(value) >= exact_below, F.replace(digits, F.lit("E"), F.lit("E+")))
+            .when(whole == value, whole.cast("string"))
+            .otherwise(digits)
+        )
         return F.when(~F.isnan(value), spelled)
     if isinstance(kind, T.TimestampType):
         # With its offset: in the hour that repeats each autumn, the local time alone is ambiguous.
         return F.date_format(value, "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX")
+    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.BinaryType):
+        return F.to_json(F.transform(value, lambda part: as_text(part, T.BinaryType())))
     if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
         return F.to_json(value)
     if isinstance(kind, T.BinaryType):
-        return F.hex(value)
+        # Hive and Impala store text so. Other bytes, such as a packed UUID, have no other spelling.
+        text = value.cast("string")
+        is_text = F.is_valid_utf8(text) & ~text.rlike(r"[\x00-\x08\x0e-\x1f]")
+        return F.when(is_text, text).otherwise(F.hex(value))
     return value.cast("string")
+
+
+def field_as_text(value: Column, field: T.StructField) -> Column:
+    """Like `as_text`. Numbers that were read as text get the spelling that floats have, unless they
+    are whole."""
+    if field.metadata.get(NUMBER_AS_TEXT):
+        spelled = as_text(value.try_cast("double"), T.DoubleType())
+        return F.when(value.rlike(r"^-?\d+$"), value).otherwise(spelled)
+    return as_text(value, field.dataType)
 
 
 def overlong(names: Iterable[str]) -> Column:
@@ -38,10 +62,22 @@ def overlong(names: Iterable[str]) -> Column:
 
 
 def identifier(text: Column) -> Column:
-    """`7.0` is the id `7`: that is how pandas saves a column of ids that has a null in it."""
+    """`7.0` is the id `7`, and `1.2345678E7` is `12345678`: that is how pandas and Spark save a
+    column of ids that has become one of floats."""
     text = F.trim(text)
     whole = F.regexp_replace(text, r"^(-?\d+)\.0$", "$1")
-    return F.when(text.endswith(".0"), whole).when(~text.isin(*NO_ID), text)
+    exact = text.cast("double").cast("bigint")
+    is_exact = text.contains("E") & text.rlike(JAVA_FLOAT) & (exact == text.cast("double"))
+    return (
+        F.when(text.endswith(".0"), whole)
+        .when(is_exact & (F.abs(exact) < EXACT_BELOW), exact.cast("string"))
+        .when(~text.isin(*NO_ID), text)
+    )
+
+
+def is_rounded(identifier: Column) -> Column:
+    """Whether an id is spelled as a float that is too large to have kept all its digits."""
+    return identifier.rlike(r"^-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?$")
 
 
 def is_missing(text: Column) -> Column:
@@ -84,7 +120,10 @@ def is_plausible(time: Column) -> Column:
 
 
 def moment(text: Column, pattern: str | None) -> Column:
-    """Year-first dates, or epoch times, whose unit shows in their size. Else give a `pattern`."""
+    """Year-first dates, or epoch times, whose unit shows in their size. Else give a `pattern`.
+
+    Digits that could be either, as 2026030110 is an hour of 2026 or a second of 2034, are not read.
+    """
     if pattern:
         return F.try_to_timestamp(text, F.lit(pattern))
     year_first = F.regexp_replace(text, r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
@@ -101,5 +140,6 @@ def moment(text: Column, pattern: str | None) -> Column:
         .when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.try_cast("timestamp"))
         .when(text.rlike(r"^\d{8}$"), F.try_to_timestamp(text, F.lit("yyyyMMdd")))
         .when(text.rlike(r"^\d{14}$"), F.try_to_timestamp(text, F.lit("yyyyMMddHHmmss")))
+        .when(text.rlike(r"^(20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d|[12]\d{11})$"), None)
         .otherwise(F.timestamp_micros(micros.try_cast("bigint")))
     )

@@ -1,0 +1,60 @@
+"""Finding every file under a path or a glob. A folder that cannot be listed is an error."""
+
+import os
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fsspec import AbstractFileSystem
+
+Info = dict[str, Any]
+
+
+def remote_files(fs: AbstractFileSystem, path: str, is_glob: bool) -> dict[str, Info]:
+    """List an object store or HDFS. An object store gives a whole tree in one listing."""
+    matches = fs.glob(path, detail=True) if is_glob else {path: fs.info(path)}
+    found: dict[str, Info] = {}
+    for match, info in matches.items():
+        is_folder = info["type"] == "directory"
+        found |= fs.find(match, detail=True, on_error="raise") if is_folder else {match: info}
+    return {name: info for name, info in found.items() if info["type"] != "directory"}
+
+
+def local_files(root: str, pattern: Sequence[str]) -> dict[str, Info]:
+    """List what is under `root` and matches the glob's parts in `pattern`, following links.
+
+    A file that several links lead to is listed once, under its own name if that is among them.
+    """
+    by_target: dict[str, str] = {}
+    for name in walk(root, pattern, ()):
+        target = os.path.realpath(name)
+        if target not in by_target or name == target:
+            by_target[target] = name
+    facts = {name: os.stat(name) for name in by_target.values()}
+    return {name: {"size": fact.st_size, "mtime": fact.st_mtime} for name, fact in facts.items()}
+
+
+def walk(path: str, pattern: Sequence[str], above: tuple[str, ...]) -> Iterator[str]:
+    """Yield the files' names. `above` has the folders on the way here, to end a loop of links."""
+    if not os.path.isdir(path):
+        if set(pattern) <= {"**"}:
+            yield path
+        return
+    if (target := os.path.realpath(path)) in above:
+        return
+    first, *rest = pattern or ["*"]
+    if first == "**" and rest:
+        yield from walk(path, rest, above)
+    for name in sorted(os.listdir(path or "/")):
+        if not is_bookkeeping(name) and fnmatchcase(name, first):
+            yield from walk(f"{path}/{name}", pattern if first == "**" else rest, (*above, target))
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a file or folder of this name is a tool's own, and holds none of the log."""
+    prefixes = (
+        *(".", "_temporary", "_tmp", "_checkpoint", "_impala", "_SUCCESS", "_committed"),
+        *("_started", "_manifest", "_metadata", "_common_metadata", "_schema", "__MACOSX"),
+    )
+    names = ("+tmp", "lost+found", "_delta_log", "_spark_metadata")
+    return name.startswith(prefixes) or name in names or name.endswith("_$folder$")
