@@ -5,8 +5,8 @@ The index is a cache, in one JSON file. Losing it costs one pass over the log.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
 
@@ -18,28 +18,23 @@ from pipelines.config import Config
 from pipelines.console import say
 from pipelines.errors import DibError
 from pipelines.fingerprint import fingerprint
+from pipelines.ingest.duplicates import resolution
+from pipelines.ingest.item_lists import FIRST_POSITION
 from pipelines.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse, source_of
+from pipelines.ingest.parts import Part, merged, summary
 from pipelines.names import stored
 from pipelines.sources.listing import File, list_files
-from pipelines.sources.reading import FILE
+from pipelines.sources.reading import FILE, require_text
+from pipelines.sources.table import DATA_FILE, naming_files
 from pipelines.tables import Warehouse
 
-
-class Part(BaseModel):
-    """The rows of one file on one day. Rows with no readable time have no day."""
-
-    side: str
-    file: str
-    day: date | None
-    rows: int
-    bad: int
-    example: str | None  # of a bad row, with its reason
-    content: int  # a sum of row hashes: the same however the rows are ordered or split
-    timed: bool  # some row has a time of day
+VERSION = 2  # raised when a scan learns more, so that known files are scanned again
 
 
 class Entry(BaseModel):
     stamp: str
+    version: int = 1
+    has_lists: bool = False  # of items, in place of a row for each
     columns: list[str] = []
     absent: dict[str, str] = {}  # the optional roles that it lacks, each with a message
     parts: list[Part] = []
@@ -60,6 +55,9 @@ class LogIndex:
     files: dict[str, list[File]]  # by side
     entries: dict[str, Entry]  # by side and file
     scanned: dict[str, list[File]]  # the files that were new or changed
+    replaced: dict[str, Entry] = field(default_factory=dict)  # what was known of the changed ones
+    # By side and scanned file, a Delta table's too: its undated rows, and how many it has in all.
+    undated_by_data_file: dict[str, dict[str, tuple[Part, int]]] = field(default_factory=dict)
 
     @cached_property
     def parts(self) -> dict[tuple[str, date | None], list[Part]]:
@@ -86,6 +84,18 @@ class LogIndex:
         entries = (self.entry(IMPRESSIONS, file.name) for file in self.files[IMPRESSIONS])
         return {name for entry in entries for name in entry.columns}
 
+    @property
+    def implied_position(self) -> str | None:
+        """A log of lists has positions, whether or not the config names a column for them."""
+        return FIRST_POSITION if any(entry.has_lists for entry in self.entries.values()) else None
+
+    @property
+    def click_days(self) -> int:
+        """How many days after its impression a click may be dated. A day may have 23 hours."""
+        clicks = self.config.log.clicks
+        hours = clicks.window_hours + clicks.clock_error_seconds / 3600 if clicks else 0
+        return math.ceil(hours / 23)
+
     def entry(self, side: str, file: str) -> Entry:
         return self.entries[entry_key(side, file)]
 
@@ -94,23 +104,28 @@ class LogIndex:
 
     def needed_for(self, day: date) -> list[Part]:
         """The parts that decide the day's events: its own, and those of days close enough to hold
-        an earlier delivery of a row, a click, or a later impression that takes the click."""
+        an earlier delivery of a row, a click, or another impression that takes the click."""
         log = self.config.log
-        back = log.redelivery_days if log.id else 0
-        ahead = (
-            math.ceil(log.clicks.window_hours / 23) if log.clicks else 0
-        )  # a day may be 23 hours
+        early = 1 if log.clicks and log.clicks.clock_error_seconds else 0
+        back = max(log.redelivery_days if log.id else 0, early)
         return [
             part
-            for side, first in ((IMPRESSIONS, -back), (CLICKS, 0))
-            for offset in range(first, ahead + 1)
+            for side, first in ((IMPRESSIONS, -back), (CLICKS, -early))
+            for offset in range(first, self.click_days + 1)
             for part in self.on(day + timedelta(offset), side)
         ]
 
-    def fingerprint(self, day: date) -> str:
+    def content(self, day: date) -> dict[str, int]:
+        """A hash of the rows that decide the day's events, by log and day."""
         content: dict[str, int] = defaultdict(int)
         for part in self.needed_for(day):
             content[f"{part.side} {part.day}"] += part.content
+        own = self.on(day)
+        if not self.config.log.id and any(part.timed for part in own) and not all(resolution(own)):
+            content[f"coarse {day}"] = 1  # the same rows give other events if equal ones are kept
+        return dict(content)
+
+    def fingerprint(self, content: Mapping[str, int]) -> str:
         return fingerprint(reading_settings(self.config, self.run_date), content)
 
     def holding(self, parts: Collection[Part], side: str) -> list[File]:
@@ -125,7 +140,8 @@ class LogIndex:
 
 def reading_settings(config: Config, run_date: date | None) -> str:
     """The settings that decide what a row means; not where it lies."""
-    ignored = {"path": True, "max_rejected_share": True, "exclude_days": True, "clicks": {"path"}}
+    limits = ["max_rejected_share", "max_duplicate_share", "exclude_days"]
+    ignored = dict.fromkeys(["path", *limits], True) | {"clicks": {"path", "max_unmatched_share"}}
     log = config.log.model_dump(exclude=ignored, exclude_defaults=True)  # type: ignore[arg-type]
     return fingerprint(log, config.timezone, None if config.log.time else run_date)
 
@@ -151,11 +167,14 @@ def index_log(
     for side, listed in files.items():
         for file in listed:
             entry = cache.entries.get(entry_key(side, file.name))
-            if entry is None or entry.stamp != file.stamp:
-                entry = Entry(stamp=file.stamp)
+            if entry is None or (entry.stamp, entry.version) != (file.stamp, VERSION):
+                if entry:
+                    index.replaced[entry_key(side, file.name)] = entry
+                entry = Entry(stamp=file.stamp, version=VERSION)
                 index.scanned[side].append(file)
             index.entries[entry_key(side, file.name)] = entry
-        scan(warehouse, index, side, index.scanned[side])
+        with naming_files():
+            scan(warehouse, index, side, index.scanned[side])
     check_absent_roles(index)
     return index
 
@@ -173,20 +192,33 @@ def check_absent_roles(index: LogIndex) -> None:
 
 
 def scan(warehouse: Warehouse, index: LogIndex, side: str, files: Sequence[File]) -> None:
-    log = index.config.log
-    is_bad = F.col("_reason").isNotNull()
-    has_time_of_day = F.col("event_time") != F.date_trunc("day", "event_time")
-    for table in open_log(warehouse.spark, log, side, files):
-        rows, absent = parse(table, log, side, index.run_date)
+    """Fill in the files' entries, in one pass over their rows."""
+    log, spark = index.config.log, warehouse.spark
+    by_day: dict[tuple[str, date | None], list[Part]] = defaultdict(list)
+    by_data_file: dict[str, list[Part]] = defaultdict(list)
+    garbled = set()
+    for table in open_log(spark, log, side, files):
+        rows, absent, has_lists = parse(table, log, side, index.run_date)
         for file in table.files:
             entry = index.entry(side, file.name)
             entry.columns, entry.absent = list(map(stored, table.text)), absent
-        summary = rows.groupBy(F.col(FILE).alias("file"), F.col("event_date").alias("day")).agg(
-            F.count("*").alias("rows"),
-            F.count_if(is_bad).alias("bad"),
-            F.min(F.when(is_bad, F.col("_example"))).alias("example"),
-            F.sum(F.xxhash64("_row", "_folders", "_reason").cast("decimal(20,0)")).alias("content"),
-            F.bool_or(has_time_of_day.eqNullSafe(True)).alias("timed"),
+            entry.has_lists = has_lists
+        groups = rows.groupBy(
+            F.col(FILE).alias("file"), F.col("event_date").alias("day"), DATA_FILE
         )
-        for row in summary.collect():
-            index.entry(side, row.file).parts.append(Part(side=side, **row.asDict()))
+        for row in groups.agg(*summary(), F.bool_or("_is_garbled").alias("garbled")).collect():
+            part = Part(side=side, **row.asDict())
+            by_day[part.file, part.day].append(part)
+            by_data_file[row[DATA_FILE]].append(part)
+            if row.garbled:
+                garbled.add(part.file)
+    # Valid text may hold the replacement character too, so only decoding such a file can tell.
+    require_text(spark, source_of(log, side), [file for file in files if file.name in garbled])
+    for (name, _), parts in by_day.items():
+        index.entry(side, name).parts.append(merged(parts))
+    index.undated_by_data_file[side] = {
+        name: (part, sum(other.rows for other in parts))
+        for name, parts in by_data_file.items()
+        for part in parts
+        if part.day is None
+    }

@@ -10,14 +10,18 @@ from pyspark.sql import functions as F
 
 from pipelines.config.sources import Log, Source
 from pipelines.errors import DibError
+from pipelines.ingest import item_lists
 from pipelines.ingest.rules import example, reason, rules_of_rows
-from pipelines.names import CONTEXT, RANKER_SCORE, REQUEST, SHUFFLED, mentioned, stored
+from pipelines.names import CONTEXT, RANKER_SCORE, REQUEST, SHUFFLED, mentioned, optional, stored
 from pipelines.sources.listing import File
-from pipelines.sources.reading import FILE, MALFORMED, Table, read_tables
+from pipelines.sources.reading import open_tables
 from pipelines.sources.roles import with_role
+from pipelines.sources.table import DATA_FILE, FILE, MALFORMED, Table
+from pipelines.sources.text_files import REPLACEMENT
 from pipelines.sources.values import (
     flag,
     identifier,
+    is_missing,
     is_plausible,
     moment,
     number,
@@ -69,12 +73,51 @@ def role_key(side: str, name: str) -> str:
 
 def open_log(spark: SparkSession, log: Log, side: str, files: Sequence[File]) -> list[Table]:
     expected = set().union(*map(mentioned, roles_of(log, side).values()))
-    return read_tables(spark, source_of(log, side), files, expected)
+    return open_tables(spark, source_of(log, side), files, expected)
 
 
 class Parsed(NamedTuple):
     rows: DataFrame
     absent: dict[str, str]  # the optional roles that could not be read, each with why
+    has_lists: bool  # whether the source has a row for each request, with a list of items
+
+
+class RoleTexts(NamedTuple):
+    table: Table  # to select them from
+    texts: dict[str, Column]
+    absent: dict[str, str]
+    has_lists: bool
+
+
+def with_single_items(table: Table, log: Log, side: str) -> tuple[Table, dict[str, str], bool]:
+    """Return the table with a row for each item, its roles, and whether it had lists of items."""
+    roles = roles_of(log, side)
+    if side != IMPRESSIONS:
+        return table, roles, False
+    item = item_lists.without_explode(log.item)
+    roles = {name: item if role == log.item else role for name, role in roles.items()}
+    if not item_lists.holds_lists(*with_role(table, "log.item", item)):
+        return table, roles, False
+    roles.setdefault("position", item_lists.FIRST_POSITION)
+    return item_lists.one_row_per_item(table, item), roles, True
+
+
+def read_roles(table: Table, log: Log, side: str) -> RoleTexts:
+    """Find each role's text. An optional role that the table lacks is null."""
+    table, roles, has_lists = with_single_items(table, log, side)
+    texts, absent = {}, {}
+    for name, role in roles.items():
+        if has_lists and role == roles["item"]:
+            texts[name] = F.col(item_lists.ITEM)
+            continue
+        try:
+            table, texts[name] = with_role(table, role_key(side, name), role, name in NUMERIC_ROLES)
+        except DibError as error:
+            if not is_optional(name):
+                raise
+            absent[name], texts[name] = str(error), F.lit(None).cast("string")
+    texts = item_lists.for_each_item(texts, roles) if has_lists else texts
+    return RoleTexts(table, texts, absent, has_lists)
 
 
 def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
@@ -83,21 +126,15 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
     `_id` (log.id), `_key` (what clicks match on), `_context` and `_row` (hashes of the row without
     and with its label), `_folders` (a hash of its `name=value` folders, which a redelivery may
     change), `_reason` (null for a good row), `_example` (that, with the value and the fix),
-    `_raw` and `_file`.
+    `_raw`, `_file`, `_data_file`, and the marks of `row_marks`.
     """
-    roles = roles_of(log, side)
-    texts, absent = {}, {}
-    for name, role in roles.items():
-        try:
-            table, texts[name] = with_role(table, role_key(side, name), role, name in NUMERIC_ROLES)
-        except DibError as error:
-            if not is_optional(name):
-                raise
-            absent[name], texts[name] = str(error), F.lit(None).cast("string")
+    table, texts, absent, has_lists = read_roles(table, log, side)
+    roles = dict.fromkeys(texts, "the list's order") | roles_of(log, side)
     columns = {stored(name): text.alias(stored(name)) for name, text in sorted(table.text.items())}
-    rows = table.frame.select(
-        *columns.values(), FILE, MALFORMED, *(t.alias(f"_{n}_text") for n, t in texts.items())
-    )
+    of_lists = [item_lists.ROW_HASH, item_lists.PLACE] * has_lists
+    data_file = F.col(DATA_FILE if DATA_FILE in table.frame.columns else FILE).alias(DATA_FILE)
+    role_texts = (text.alias(f"_{name}_text") for name, text in texts.items())
+    rows = table.frame.select(*columns.values(), FILE, data_file, MALFORMED, *of_lists, *role_texts)
 
     def text(role: str) -> Column:
         return F.col(f"_{role}_text") if role in roles else F.lit(None).cast("string")
@@ -118,15 +155,16 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
             **optional_columns({role: text(role) for role in roles}),
         },
     )
+    rows = rows.withColumns(row_marks(rows, text("label"), list(columns), has_lists))
     labelling = {stored(name) for name in mentioned(roles.get("label", ""))} & set(columns)
     in_roles = {stored(name) for role in roles.values() for name in mentioned(role)}
     folders = sorted(set(map(stored, table.folder_columns)) - in_roles)
-    context = [name for name in columns if name not in {*labelling, *folders}]
+    context = [name for name in columns if name not in {*labelling, *folders}] + of_lists
     rows = rows.withColumns({"_context": content_hash(context), "_folders": content_hash(folders)})
     rows = rows.withColumn("event_date", day_of(log, run_date))
     as_written = F.struct(*(F.col(stored(name)).alias(name) for name in table.text))
     keys = (identifier(text(role)) for role in roles if role.startswith("key_"))
-    rules = [rule for rule in rules_of_rows() if rule.role in roles]
+    rules = rules_of_rows(roles)
     rows = settled(rows, {"_reason": reason(rules, list(columns))}).withColumns(
         {
             "_example": example(rules, roles),
@@ -138,7 +176,24 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
             "_raw": F.coalesce(MALFORMED, F.to_json(as_written)),
         }
     )
-    return Parsed(rows.drop(MALFORMED, "_time", *(f"_{role}_text" for role in roles)), absent)
+    working = (MALFORMED, "_time", *of_lists, *(f"_{role}_text" for role in roles))
+    return Parsed(rows.drop(*working), absent, has_lists)
+
+
+def row_marks(
+    rows: DataFrame, label: Column, columns: Sequence[str], has_lists: bool
+) -> dict[str, Column]:
+    """What the counts and the search for duplicates need to know of a row. A list that has no
+    request of its own gets the hash of its row for one."""
+    request = optional(rows, REQUEST)
+    is_unknown = F.col("label").isNull() & ~is_missing(label) & F.col(MALFORMED).isNull()
+    marks = {
+        "_is_anonymous": F.col("user_id").isNull() & request.isNull(),
+        "_is_garbled": F.concat_ws("", MALFORMED, *columns).contains(REPLACEMENT),
+        "_may_be_click": F.col("label").eqNullSafe(1) | is_unknown,
+        "_is_request_made_up": request.isNull() & F.lit(has_lists),
+    }
+    return marks | ({REQUEST: F.coalesce(request, F.hex(item_lists.ROW_HASH))} if has_lists else {})
 
 
 def optional_columns(texts: dict[str, Column]) -> dict[str, Column]:

@@ -1,12 +1,12 @@
 """Logs get rotated away. The events that were read from them must not go with them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date
 
 from pipelines.console import say
 from pipelines.fingerprint import fingerprint
 from pipelines.ingest.index import LogIndex
-from pipelines.ingest.parsing import roles_of
+from pipelines.ingest.parsing import roles_of, source_of
 from pipelines.ledger import Built, Sources
 from pipelines.stage import listed
 
@@ -17,21 +17,25 @@ def sources_of(index: LogIndex, day: date) -> Sources:
     for part in index.needed_for(day):
         if part.day and part.day >= day:
             rows.setdefault(f"{part.side} {part.day}", {})[part.file] = part.rows
-    meaning = fingerprint([roles_of(config.log, side) for side in index.files], config.timezone)
-    return Sources(rows, meaning)
+    roles = [roles_of(config.log, side) for side in index.files]
+    filters = {side: w for side in index.files if (w := source_of(config.log, side).where)}
+    meaning = fingerprint([*roles, filters] if filters else roles, config.timezone)
+    return Sources(rows, meaning, index.content(day))
 
 
 def event_days(
     index: LogIndex, built: Mapping[date, Built], force: bool
 ) -> tuple[dict[date, str], set[date]]:
     """The fingerprint of each day that has usable events, and the days to keep as they are."""
-    events = {day: index.fingerprint(day) for day in index.days}
+    events = {day: index.fingerprint(index.content(day)) for day in index.days}
     if not index.config.log.time:
         return events, set()
     kept, left_out = set(), set()
     for day, earlier in built.items():
         assert earlier.sources
         if day in events and (force or not was_rotated(index, day, earlier.sources)):
+            if not force and has_lost_only_earlier_days(index, day, built):
+                events[day] = earlier.fingerprint
             continue
         if sources_of(index, day).meaning != earlier.sources.meaning:
             left_out.add(day)
@@ -44,6 +48,33 @@ def event_days(
     if left_out:
         say(f"Leaving out {listed(left_out)}: read with other roles, and no longer in the log")
     return events, kept
+
+
+def has_lost_only_earlier_days(index: LogIndex, day: date, built: Mapping[date, Built]) -> bool:
+    """Whether the day differs from when it was built only in that earlier days, whose ids or
+    clicks it was compared with, have been rotated away. Its events are still right then."""
+    sources = built[day].sources
+    if not (sources and sources.content):
+        return False
+    then, now = sources.content, index.content(day)
+    changed = {date.fromisoformat(key.split()[1]) for key, _ in then.items() ^ now.items()}
+    return (
+        index.fingerprint(then) == built[day].fingerprint
+        and all(other < day for other in changed)
+        and changed == rotated_days(index, built, changed)
+    )
+
+
+def rotated_days(index: LogIndex, built: Mapping[date, Built], days: Collection[date]) -> set[date]:
+    """Those of the days that are stored with the same roles, and that the log has lost rows of."""
+    return {
+        day
+        for day in days
+        if day in built
+        and (then := built[day].sources)
+        and then.meaning == sources_of(index, day).meaning
+        and (day not in index.days or was_rotated(index, day, then))
+    }
 
 
 def was_rotated(index: LogIndex, day: date, then: Sources) -> bool:
