@@ -19,6 +19,7 @@ class Facts:
     trained: Mapping[date, str] = field(default_factory=dict)  # each day's latest model
     pins: Mapping[Slot, ModelKey] = field(default_factory=dict)  # what rollbacks put in service
     restored: ModelKey | None = None  # serves every day, whatever the config would train
+    position: str | None = None  # `log.position`, if the order of a list of items stands for it
 
 
 class Plan:
@@ -29,6 +30,9 @@ class Plan:
         self, stages: Sequence[Stage], config: Config, facts: Facts, days: Iterable[date]
     ) -> None:
         """`days` are those that the run is for."""
+        if facts.position and not config.log.position:
+            log = config.log.model_copy(update={"position": facts.position})
+            config = config.model_copy(update={"log": log})
         self.config, self.facts, self.days = config, facts, sorted(days)
         self.stages = {stage.name: stage for stage in stages}
         self.first = min(facts.events, default=date.max)

@@ -96,7 +96,9 @@ def surveying(
             record_deaths(ledger)
             events, kept = event_days(index, ledger.days("ingest"), force)
             trained = {dated: built.fingerprint for dated, built in ledger.days("train").items()}
-            facts = Facts(events, dimensions.on, trained, dict(ledger.pins))
+            facts = Facts(
+                events, dimensions.on, trained, dict(ledger.pins), position=index.implied_position
+            )
             yield Survey(warehouse, index, ledger, facts, kept, ledger.latest)
         except DibError as error:
             # A first attempt with a wrong config leaves no warehouse behind.
