@@ -59,6 +59,8 @@ def useless(sample: Sample, name: str, kind: str) -> str | None:
         return "has the same value on every sampled row"
     if name.startswith("unnamed"):
         return "has no name, like a saved row number"
+    if is_vector(texts.dropna()):
+        return "is a list of measurements, such as an embedding, whose values are no names"
     if texts.str.len().mean() > LONG_TEXT and kind != "multi":
         return "is free text"
     is_unique = texts.nunique() > MOSTLY * max(texts.count(), FEWEST_ROWS)
@@ -67,6 +69,15 @@ def useless(sample: Sample, name: str, kind: str) -> str | None:
     if is_unique and (kind == "categorical" or is_running):
         return "differs on nearly every row, like a row id"
     return None
+
+
+def is_vector(texts: pd.Series) -> bool:
+    """Whether the values are lists of numbers, a good part of which have fractions."""
+    lists = texts.head(1000).str.strip("[]{}() ").str.split(r"[,;|\s]+")
+    values = lists.explode()
+    numbers = pd.to_numeric(values.str.strip("\"'"), errors="coerce")
+    is_list = texts.str.startswith("[").all() or (lists.str.len() > 2).mean() > MOSTLY
+    return is_list and numbers.notna().mean() > MOSTLY and (numbers % 1 > 0).mean() > 0.1
 
 
 def unfit_in_dimension(sample: Sample, name: str, kind: str) -> str | None:

@@ -3,12 +3,13 @@
 import os
 import shlex
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 import yaml
+from pyspark.sql import SparkSession
 
 from pipelines import s3
 from pipelines.config.sources import Source
@@ -18,10 +19,12 @@ from pipelines.features.declared import MAX_FIELDS
 from pipelines.names import mentioned
 from pipelines.onboarding import fields
 from pipelines.onboarding.attention import MOST_VALUES, differences
+from pipelines.onboarding.item_lists import one_row_per_item
 from pipelines.onboarding.keys import find_key, stem
 from pipelines.onboarding.roles import CONTEXTS, Roles, find_roles, header_names
 from pipelines.onboarding.sample import Sample, draw
 from pipelines.session import prepare, start_spark
+from pipelines.sources.csv_files import OPEN_QUOTE, SWALLOWED_ROWS
 
 ROLE_NOTES = {
     "user": "who saw it; without one there are no lists by user",
@@ -73,10 +76,12 @@ def init(
     with activity("Sampling the files"):
         prepare(spark := start_spark({}, 1, paths), "UTC")
         expected = header_names().union(*map(mentioned, [*given.values(), *keys]))
-        sample = draw(spark, log, "log", expected)
+        log, sample = draw_with_quoting(spark, log, "log", expected)
+        sample = one_row_per_item(sample, given)
         roles = find_roles(sample, given)
         expected |= {"id", *sample.names}
-        samples = [draw(spark, source, "dimension", expected) for source in others]
+        drawn = [draw_with_quoting(spark, source, "dimension", expected) for source in others]
+        others, samples = [source for source, _ in drawn], [own for _, own in drawn]
         proposal = propose(sample, roles, samples, keys)
 
     def portable(source: Source) -> dict:
@@ -100,6 +105,22 @@ def init(
     )
 
 
+def draw_with_quoting(
+    spark: SparkSession, source: Source, key: str, expected: Collection[str]
+) -> tuple[Source, Sample]:
+    """Draw a sample. Where quotes do not close on their lines, the returned source proposes that
+    values hold line breaks or, if that would swallow rows, that quotes are ordinary text."""
+    attempt = source
+    for fault, options in ((OPEN_QUOTE, {"multiLine": "true"}), (SWALLOWED_ROWS, {"quote": ""})):
+        try:
+            return attempt, draw(spark, attempt, key, expected)
+        except DibError as error:
+            if fault not in str(error):
+                raise
+        attempt = source.model_copy(update={"options": source.options | options})
+    return attempt, draw(spark, attempt, key, expected)
+
+
 def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[str]) -> Proposal:
     proposal = Proposal(roles, fields.list_separator([log, *others]))
     used = set().union(*(mentioned(roles.config.get(role, "")) for role in ROLE_NOTES))
@@ -109,14 +130,17 @@ def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[
 
     proposal.contexts = contexts(log, roles, [n for n in log.names if n in proposal.kinds])
 
-    joinable = {name: log.read(name, "id").dropna() for name in log.names}
+    leaking = set().union(
+        *(mentioned(roles.config.get(role, "")) for role in ("label", "position"))
+    )
+    joinable = {name: log.read(name, "id").dropna() for name in log.names if name not in leaking}
     for number, sample in enumerate(others):
         found = find_key(sample, joinable, roles.config, keys[number] if keys else None)
         own = [found.get(key) for key in ("key", "valid_from", "snapshot_date")]
         names = [name for name in sample.names if name not in own]
         if (log_key := found.get("log_key", found["key"])) in proposal.kinds:
             proposal.kinds[log_key] = "categorical"
-        if any(name in joinable and not name.startswith("unnamed") for name in names):
+        if any(name in {*joinable, *leaking} and not name.startswith("unnamed") for name in names):
             prefix = f"{stem(sample.path)}_"
             is_taken = any(name.startswith(prefix) for name in joinable)
             found["prefix"] = f"{prefix}{number + 1}_" if is_taken else prefix

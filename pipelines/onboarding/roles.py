@@ -30,7 +30,7 @@ def ids(stems: str) -> list[str]:
 # Without underscores. An earlier group wins over a later one.
 NAMES: dict[str, list[list[str]]] = {
     "user": [[*ids("user"), "uid"], ids(USERS)],
-    "item": [[*ids("item"), "iid"], ids(ITEMS)],
+    "item": [[*ids("item"), "iid"], ids(ITEMS), [f"{name}s" for name in ids(f"item {ITEMS}")]],
     "label": [
         [*spelled("click isclick wasclick hasclick didclick", "ed", "s", "flag"), "clk"],
         spelled("label target y reward response outcome"),
@@ -66,7 +66,8 @@ DATES = (
     ),
     *("d MMM yyyy", "d-MMM-yyyy", "d-MMM-yy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy"),
 )
-PATTERNS = [*(date + clock for date in DATES for clock in (CLOCK, " h:mm[:ss] a")), "yyMMddHH"]
+STAMPS = ("yyMMddHH", "yyyyMMddHH", "yyyyMMddHHmm", "yyMMddHHmmss")
+PATTERNS = [*(date + clock for date in DATES for clock in (CLOCK, " h:mm[:ss] a")), *STAMPS]
 
 
 class Roles(NamedTuple):
@@ -182,8 +183,9 @@ def is_time(sample: Sample, name: str) -> bool:
     """A number is one only if its name says so."""
     is_named = bool(TIME_WORDS.search(sample.words(name)))
     if sample.holds(name, "number"):
-        is_hourly = sample.text[name].str.fullmatch(r"\d\d[01]\d[0-3]\d[0-2]\d", na=True).all()
-        return is_named and (sample.holds(name, "time") or is_hourly)
+        stamp = r"(20)?\d\d[01]\d[0-3]\d[0-2]\d([0-5]\d){0,2}"
+        is_stamp = sample.text[name].str.fullmatch(stamp, na=True).all()
+        return is_named and (sample.holds(name, "time") or is_stamp)
     is_dated = sample.text[name].dropna().str.match(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d\d(\d\d)?\b")
     return sample.holds(name, "time") or (is_named and is_dated.mean() > MOSTLY)
 

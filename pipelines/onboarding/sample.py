@@ -16,8 +16,9 @@ from pipelines.config.sources import Source
 from pipelines.errors import DibError
 from pipelines.names import slug
 from pipelines.sources.listing import File, list_files
-from pipelines.sources.reading import MALFORMED, Table, read_tables, union
+from pipelines.sources.reading import MALFORMED, Table, open_tables, union
 from pipelines.sources.roles import with_role
+from pipelines.sources.table import naming_files
 from pipelines.sources.values import flag, identifier, is_missing, is_plausible, moment, number
 
 FILES, SCANNED_ROWS, SAMPLE_ROWS, LONGEST_TEXT = 8, 300_000, 20_000, 1000
@@ -89,7 +90,7 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
     """`expected` has slugs that mark a CSV file's header, and `key` names the source in errors."""
     files = list_files(source, key)
     tables = [
-        t for file in spread(files, FILES) for t in read_tables(spark, source, [file], expected)
+        t for file in spread(files, FILES) for t in open_tables(spark, source, [file], expected)
     ]
     frames = [
         table.frame.where(F.col(MALFORMED).isNull()).select(
@@ -97,15 +98,21 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
         )
         for table in beginnings(tables, SCANNED_ROWS)
     ]
-    counts = [frame.count() for frame in frames]
+    with naming_files():
+        counts = [frame.count() for frame in frames]
     if not sum(counts):
         raise DibError(f"{source.path} has no rows that fit its header")
     rows = union(frames).sample(min(SAMPLE_ROWS / sum(counts), 1.0), seed=0).toArrow().to_pandas()
     spellings = {slug(name): name for table in tables for name in table.frame.columns}
     rows = rows[list(dict.fromkeys([*(name for name in spellings if name in rows), *rows]))]
+    is_whole = len(files) <= FILES and max(counts) < MOSTLY * SCANNED_ROWS / len(tables)
+    return with_text(Sample(spark, source.path, rows, pd.DataFrame(), spellings, is_whole), rows)
 
+
+def with_text(sample: Sample, rows: pd.DataFrame) -> Sample:
+    """The sample with these rows, and with each of their values read in every way."""
     distinct, text = pd.unique(rows.to_numpy().ravel()), F.col("text")
-    texts = spark.createDataFrame(pa.table({"text": pa.array(distinct, pa.string())}))
+    texts = sample.spark.createDataFrame(pa.table({"text": pa.array(distinct, pa.string())}))
     readings = texts.where(~is_missing(text)).select(
         text,
         identifier(text).alias("id"),
@@ -115,5 +122,4 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
     )
     known = readings.toArrow().to_pandas().set_index("text")
     rows = rows.apply(lambda values: values.where(known.index.get_indexer(values) >= 0, None))
-    is_whole = len(files) <= FILES and max(counts) < MOSTLY * SCANNED_ROWS / len(tables)
-    return Sample(spark, source.path, rows, known, spellings, is_whole)
+    return replace(sample, text=rows, readings=known)
