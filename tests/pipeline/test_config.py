@@ -8,6 +8,7 @@ import pytest
 from pipelines.config import Config, load_config
 from pipelines.errors import DibError
 from pipelines.features.declared import declared_fields
+from pipelines.ingest.index import reading_settings
 from tests.pipeline.logs import make_config, write_config
 
 ROOT = Path(__file__).parents[2]
@@ -48,8 +49,15 @@ def test_a_mistake_is_named_in_one_line(tmp_path, override, message):
             "values at most",
         ),
         ("a: &a [*a]", "nested too deeply"),
+        (
+            "a0: &a0 {x: 1}\n"
+            + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)),
+            "values at most",
+        ),
+        ("a: &a [x, x]\nb: &b [*a, *a]\n? *b\n: 1", "a key must be a name"),
+        ("a: 2026-02-30", "not valid YAML: day is out of range"),
     ],
-    ids=["empty", "broken", "repeated", "huge", "aliases", "endless"],
+    ids=["empty", "broken", "repeated", "huge", "aliases", "endless", "merges", "key", "date"],
 )
 def test_a_file_that_is_no_config(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
@@ -74,6 +82,32 @@ def test_paths_start_at_the_config_and_urls_stay(tmp_path):
 def test_the_label_and_the_position_cannot_be_fields(tmp_path, log, fields):
     with pytest.raises(DibError, match="is part of log"):
         declared_fields(make_config(tmp_path, log, fields=fields))
+
+
+@pytest.mark.parametrize("key", [{"key": "click"}, {"key": "rank", "log_key": "Slot"}])
+def test_the_label_and_the_position_cannot_be_a_dimensions_key(tmp_path, key):
+    config = make_config(tmp_path, {"position": "slot"}, dimensions=[{"path": "d.csv", **key}])
+    with pytest.raises(DibError, match=r"dimensions: \w+ is part of log"):
+        declared_fields(config)
+
+
+def test_a_merge_key_may_be_overridden(tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "warehouse: w\nlog: {path: l, item: i, label: c}\n"
+        "dimensions: [&a {path: a, key: k}, &b {<<: *a, path: b}, {<<: *b, key: j}]"
+    )
+    found = [(Path(d.path).name, d.key) for d in load_config(tmp_path / "c.yaml").dimensions]
+    assert found == [("a", ["k"]), ("b", ["k"]), ("b", ["j"])]
+
+
+def test_limits_and_an_absent_where_are_in_no_fingerprint(tmp_path):
+    clicks = {"label": None, "clicks": {"path": "c.csv"}}
+    plain = make_config(tmp_path, clicks, dimensions=[{"path": "d.csv", "key": "item"}])
+    limits = {"max_duplicate_share": 1, "clicks": {"path": "c.csv", "max_unmatched_share": 1}}
+    limited, chosen = (make_config(tmp_path, clicks | log) for log in (limits, {"where": "x"}))
+    assert reading_settings(plain, None) == reading_settings(limited, None)
+    assert reading_settings(plain, None) != reading_settings(chosen, None)
+    assert "where" not in plain.dimensions[0].model_dump()
 
 
 def test_a_config_error_starts_neither_spark_nor_torch(tmp_path):

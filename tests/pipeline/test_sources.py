@@ -15,6 +15,7 @@ from pipelines.ingest.parsing import IMPRESSIONS, open_log, parse
 from pipelines.session import prepare
 from pipelines.sources import values
 from pipelines.sources.reading import union
+from pipelines.sources.table import naming_files
 from tests.pipeline.logs import DAY, make_config
 
 CLEAN = """user,item,click,time,note
@@ -99,9 +100,21 @@ def test_parquet_times_with_no_zone_are_local(spark, tmp_path, unit):
     assert essentials(parsed(spark, tmp_path, path="log.parquet")) == EXPECTED
 
 
-def test_a_quoted_line_break_stays_in_its_cell(spark, tmp_path):
-    (tmp_path / "log.csv").write_text(CLEAN.replace("a, b", "a\nb"))
-    assert [row[4] for row in essentials(parsed(spark, tmp_path))] == ["a\nb", None]
+def test_quotes_that_do_not_close_on_their_line_cost_no_row(spark, tmp_path):
+    def notes(text, **options):
+        (tmp_path / "log.csv").write_text(text)
+        with naming_files():
+            return [row[4] for row in essentials(parsed(spark, tmp_path, options=options))]
+
+    broken = CLEAN.replace("a, b", "a\nb")
+    assert notes(broken, multiLine=True) == ["a\nb", None]
+    with pytest.raises(DibError, match=r"log\.csv has a quote that does not close.*multiLine"):
+        notes(broken)
+    rows = [f"u,{n},0,2026-03-04,{note}" for n, note in enumerate(['"red', "shoes", '27"'])]
+    stray = "\n".join(["user,item,click,time,note", *rows])
+    assert notes(stray) == ["red", "shoes", '27"']
+    with pytest.raises(DibError, match=r"log\.csv has a quote that takes in whole rows"):
+        notes(stray, multiLine=True)
 
 
 def test_expressions_take_numbers_as_numbers_and_ids_as_text(spark, tmp_path):
