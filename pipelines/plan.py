@@ -22,6 +22,7 @@ class Facts:
     restored: ModelKey | None = None  # serves every day, whatever the config would train
     published: Mapping[tuple[str, date], Built] = field(default_factory=dict)  # it is to stay
     served: Mapping[date, ModelKey] = field(default_factory=dict)  # the models behind that
+    position: str | None = None  # `log.position`, if the order of a list of items stands for it
 
 
 class Plan:
@@ -32,6 +33,9 @@ class Plan:
         self, stages: Sequence[Stage], config: Config, facts: Facts, days: Iterable[date]
     ) -> None:
         """`days` are those that the run is for."""
+        if facts.position and not config.log.position:
+            log = config.log.model_copy(update={"position": facts.position})
+            config = config.model_copy(update={"log": log})
         self.config, self.facts, self.days = config, facts, sorted(days)
         self.stages = {stage.name: stage for stage in stages}
         self.first = min(facts.events, default=date.max)
