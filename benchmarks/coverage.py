@@ -34,7 +34,7 @@ LIST_LENGTH, SHUFFLED_SHARE = 20, 0.05
 
 def measure(worlds: int, rows: int) -> dict[str, float]:
     """For each kind of world and lift: how many worlds give one, and how those fare."""
-    spark, trials = start_spark({}, workers=1), []
+    spark, trials = start_spark({"sql.shuffle.partitions": "1"}, workers=1), []
     for seed in range(worlds):
         for kind, world in WORLDS.items():
             world = replace(world, rows=rows, seed=seed, shuffled_share=SHUFFLED_SHARE * (seed % 2))

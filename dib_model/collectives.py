@@ -50,7 +50,7 @@ class Collectives:
     def close(self) -> None:
         """Call this once no rank has an exchange under way."""
 
-    def __deepcopy__(self, _: object) -> "Collectives":
+    def __deepcopy__(self, _: object) -> Collectives:
         return self  # a copy of a sharded model talks to the same ranks
 
 

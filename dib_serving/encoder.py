@@ -178,7 +178,7 @@ class Encoder:
         return description, save(arrays | {"positions": self.positions})
 
     @staticmethod
-    def loads(description: str, content: bytes) -> "Encoder":
+    def loads(description: str, content: bytes) -> Encoder:
         parts, arrays = json.loads(description), load(content)
         fields = [Field(*field) for field in parts["fields"]]
         values = [arrays[str(number)] for number in range(len(fields))]

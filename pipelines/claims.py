@@ -64,7 +64,7 @@ class Claim(BaseModel):
             return birth(self.pid) == self.birth
         return time.time() - self.renewed < LEASE_SECONDS
 
-    def clash(self, other: "Claim") -> set[str]:
+    def clash(self, other: Claim) -> set[str]:
         return self.writes & (other.writes | other.reads) | self.reads & other.writes
 
 

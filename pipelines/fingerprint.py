@@ -22,7 +22,7 @@ class ModelKey(NamedTuple):
         return f"{self.day:%Y%m%d}-{self.fingerprint}"
 
     @staticmethod
-    def of(model_id: str) -> "ModelKey":
+    def of(model_id: str) -> ModelKey:
         day, _, rest = model_id.partition("-")
         return ModelKey(date.fromisoformat(day), rest)
 

@@ -123,7 +123,7 @@ def check_java() -> None:
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(f"{home}/bin/java" if home else "java"):
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
-        raise DibError(f"there is no Java {where}; install Java 17, or point JAVA_HOME at it")
+        raise DibError(f"there is no Java {where}; install Java 25, or point JAVA_HOME at it")
 
 
 @contextmanager

@@ -4,7 +4,11 @@ function(dib_raise_standards)
   if(TARGET pytorch)
     set_property(TARGET pytorch PROPERTY CXX_STANDARD 20)
     set_property(TARGET gloo PROPERTY CXX_STANDARD 17)
+    # Both count on headers that newer standard libraries no longer include for them.
     target_compile_options(pytorch PRIVATE "SHELL:-include string" "SHELL:-include cstdint")
+    target_compile_options(gloo PRIVATE "SHELL:-include cstdint")
+    # The bundled FlatBuffers has a faulty template that nothing uses, and GCC now checks those.
+    target_compile_options(pytorch PRIVATE -Wno-template-body)
   endif()
 endfunction()
 cmake_language(DEFER CALL dib_raise_standards)

@@ -94,7 +94,7 @@ def apply(override: str, document: Any) -> None:
                 document[step] = {}
             document = document[step]
         document[int(last) if isinstance(document, list) else last] = parse(value, f"--set {key}")
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         raise DibError(f"--set {key}: the config has no section {'.'.join(parents)}") from None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from scipy.special import entr
@@ -75,7 +76,8 @@ def band_placements(rows: DataFrame) -> pd.DataFrame:
     A row's placement is the share of the other label's rows with which it is in the right order.
     The mean over either label is the AUC (DeLong et al., 1988)."""
     ranking = ["model_id", "slice", "metric"]
-    bands = pair_counts(rows, [*ranking, "band"]).toArrow().to_pandas().sort_values("band")
+    bands = pair_counts(rows, [*ranking, "band"]).toArrow().to_pandas()
+    bands = bands.sort_values("band", ignore_index=True)
     counts = bands.groupby(ranking)[["pos", "neg"]]
     whole, up_to = counts.transform("sum"), counts.cumsum()
     of_click = (up_to.neg - bands.neg + bands.wins / bands.pos) / whole.neg
@@ -90,7 +92,7 @@ def auc(rows: DataFrame) -> Found:
     ranked = ranked.withColumn("band", band(F.col("value")))
     if (bands := band_placements(ranked)).empty:
         return {}
-    placements = F.broadcast(rows.sparkSession.createDataFrame(bands))
+    placements = F.broadcast(rows.sparkSession.createDataFrame(pa.table(bands)))
     placed = ranked.join(placements, ["model_id", "slice", "metric", "band"], "inner")
     click, skip = F.col("label") / len(RANKINGS), (1 - F.col("label")) / len(RANKINGS)
     values = {"clicks": click, "skips": skip}

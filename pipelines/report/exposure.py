@@ -11,30 +11,25 @@ from pipelines.report.section import GREY, LONGEST_NAME, Section, as_percent, pa
 from pipelines.report.subject import Subject
 from pipelines.stats.items import MIN_FORECAST
 
-CONTEXTS_SHOWN = 5
 DIAL = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 1)
 
 
 def examination(subject: Subject) -> Section | None:
-    if (places := subject.positions).empty:
+    if not (curves := subject.main_curves):
         return None
-    figure, (axes,) = panels()
-    rate = places.clicks / places.impressions
-    axes.plot(places.examination, "o-", label="examination")
-    if "examination_error" in places:
-        margin = np.exp(1.96 * places.examination_error.astype(float))
-        low, high = places.examination / margin, places.examination * margin
-        axes.fill_between(places.index, low, high, alpha=0.15, label="its 95% interval")
-    if rate.iloc[0]:
-        axes.plot(rate / rate.iloc[0], "o--", color=GREY, label="click rate")
-    by_size = subject.curves.groupby("context").impressions.sum().nlargest(CONTEXTS_SHOWN)
-    for context in by_size.index if len(by_size) > 1 else ():
-        own = subject.curves[subject.curves.context == context].sort_values("position")
-        axes.plot(own.position, own.examination, ".-", label=f"in {context:.{LONGEST_NAME}}")
-    axes.set(xlabel="position", ylabel="of the first position's", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    as_percent(axes.yaxis)
-    axes.legend()
+    figure, each = panels(len(curves))
+    top = 1.1 * max(curve.examination.max() for curve in curves.values())
+    for axes, (context, curve) in zip(each, curves.items(), strict=True):
+        axes.plot(curve.examination, "o-", label="examination")
+        low, high = (curve[f"examination_{end}"].astype(float) for end in ("low", "high"))
+        axes.fill_between(curve.index, low, high, alpha=0.15, label="what the log allows")
+        if (rate := curve.clicks / curve.impressions).iloc[0]:
+            axes.plot(rate / rate.iloc[0], "o--", color=GREY, label="click rate")
+        axes.set(title=f"{context:.{LONGEST_NAME}}", xlabel="position", ylim=(0, top))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        as_percent(axes.yaxis)
+    each[0].set_ylabel("of the first position's")
+    each[0].legend()
     text = (
         "Examination compares the same items in different positions. Where the click rate falls "
         "faster, the rest is the ranker putting better items first."

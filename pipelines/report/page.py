@@ -11,8 +11,10 @@ from pipelines.config import Config
 from pipelines.console import activity
 from pipelines.errors import DibError
 from pipelines.ledger import Ledger
-from pipelines.report import answer, embeddings, exposure, quality, training
+from pipelines.report import embeddings, exposure, quality, training
+from pipelines.report.bias import bias
 from pipelines.report.data_quality import data_quality
+from pipelines.report.findings import answer
 from pipelines.report.section import STYLE, Section
 from pipelines.report.subject import Subject
 from pipelines.stage import stretches
@@ -59,8 +61,8 @@ def write_report(config: Config, day: date, out: str | None = None) -> str:
             raise DibError(f"{day} has no results; run `dib run` or `dib compare` first{known}")
         page = TEMPLATES.get_template("page.html").render(
             subject=subject,
-            bias=list(answer.bias(subject)),
-            findings=answer.findings(subject),
+            bias=list(bias(subject)),
+            answer=answer(subject),
             sections=list(filter(None, sections(subject))),
         )
         storage.write(out := out or warehouse.path("reports", f"{day}.html"), page.encode())

@@ -1,17 +1,15 @@
 """Sections on how good the scores are: for whom, against what, and on which days."""
 
+import math
+
 import pandas as pd
 from matplotlib.axes import Axes
 from pyspark.sql import functions as F
 
-from pipelines.evaluate.bootstrap import bucket_sums, estimate, resampled
-from pipelines.evaluate.catalogue import ACTIVITY_GROUPS, POPULARITY_GROUPS, PREFIX, grouping
-from pipelines.evaluate.corrected import reordered
+from pipelines.evaluate.catalogue import PREFIX
 from pipelines.experiments.summary import against_baseline
 from pipelines.report.section import GREY, Section, as_percent, panels
 from pipelines.report.subject import Subject
-from pipelines.stage import span
-from pipelines.tables import on_days
 
 GROUPS = {
     "activity": "users, most active first",
@@ -43,7 +41,8 @@ def comparison(subject: Subject) -> Section | None:
         }
         for _, row in rows.sort_values("mean", ascending=False).iterrows()
     )
-    text = f"On {where} rows. ± is a 95% interval over seeds, and differences are paired by seed."
+    text = f"On {where} rows. ± is a 95% interval over seeds, and for a difference also over users."
+    text += " Predicting all rows rewards their bias." * (where != "uniform")
     return Section("Methods compared", text, table=table)
 
 
@@ -81,9 +80,10 @@ def compared_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
     rows, k = subject.comparisons, subject.config.recommend.length
     if not rows.empty:
         rows = rows[(rows.metric == f"{PREFIX}recall@{k}") & (rows.method != rows.baseline)]
+        rows = rows[rows.difference_margin < math.inf]
         gap, doubt = rows.difference, rows.difference_margin
         rows = rows.assign(value=gap, low=gap - doubt, high=gap + doubt)
-    return rows, f"Recall@{k} of the lists less the baseline's, with 95% intervals over seeds."
+    return rows, f"Recall@{k} of the lists less the baseline's, with 95% intervals."
 
 
 def slate_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
@@ -91,36 +91,24 @@ def slate_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
         "The change in each group's clicks if every slate were in the model's order, with 95% "
         "intervals by user. Groups had equal shares of the window's rows, or of its clicks."
     )
-    lift = subject.metrics.get(("reordered", "lift"))
-    if not lift or lift.value is None or subject.items.empty:
+    slates = subject.slates
+    if not slates or slates.fault:
         return pd.DataFrame(), text
-    window = on_days(span(subject.day, -subject.config.train.window_days, -1))
-    events = subject.warehouse.read("events").where(window).dropna(subset=["user_id"])
-    activity = events.groupBy("user_id").agg(F.count("*").alias("n"))
-    popularity = subject.daily("item_stats").select("item_id", F.col("clicks").alias("n"))
-    clicks = reordered(subject.predictions).where("label = 1")
-    for key, counted, groups, kind in (
-        ("user_id", activity, ACTIVITY_GROUPS, "activity"),
-        ("item_id", popularity, POPULARITY_GROUPS, "popularity"),
-    ):
-        group = grouping(counted, groups, kind)[0]
-        clicks = clicks.join(counted, key, "left").withColumn(kind, group).drop("n")
-    clicks = clicks.withColumn("slice", F.explode(F.array_compact(F.array(*GROUPS))))
-    sums = bucket_sums(clicks, {"now": F.col("weight"), "was": F.lit(1)}, "slice")
-    if sums.empty:
-        return pd.DataFrame(), text
-    totals = resampled(sums.unstack())
-    lifts = totals["now"] / totals["was"] - 1
-    rows = [{"slice": name, "name": "", **estimate(lifts[name])._asdict()} for name in lifts]
-    return pd.DataFrame(rows).astype(dict.fromkeys(["value", "low", "high"], float)), text
+    lifts = {
+        name: slates.estimates(slates.rows[kind] == name)["lift"]
+        for kind in GROUPS
+        for name in slates.rows[kind].dropna().unique()
+    }
+    rows = ({"slice": name, "name": "", **lift._asdict()} for name, lift in lifts.items())
+    return pd.DataFrame(row for row in rows if row["low"] is not None), text
 
 
 def list_recall(subject: Subject) -> tuple[pd.DataFrame, str]:
     k = subject.config.recommend.length
     rows = [
-        {"slice": name, "name": "", **dict.fromkeys(["value", "low", "high"], found.value)}
+        {"slice": name, "name": "", **found._asdict()}
         for (name, metric), found in subject.metrics.items()
-        if metric == f"{PREFIX}recall@{k}"
+        if metric == f"{PREFIX}recall@{k}" and found.low is not None
     ]
     return pd.DataFrame(rows), (
         f"Recall@{k} of the lists. For gains over a baseline, run dib compare with "
@@ -162,8 +150,9 @@ def over_days(subject: Subject) -> Section | None:
     for axes, key in zip(each, shown, strict=True):
         own = by_key[key]
         axes.plot(own.event_date, own.value, "o-")
-        if key[1] == "lift":
+        if own.low.notna().any():
             axes.fill_between(own.event_date, own.low, own.high, alpha=0.15)
+        if key[1] == "lift":
             as_percent(axes.yaxis)
         axes.set_title(OVER_DAYS[key])
         ticks = own.event_date.iloc[:: -(-len(own) // 4)]

@@ -13,18 +13,20 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.audit.left_out import left_out_days
 from pipelines.config import Config
 from pipelines.evaluate.bootstrap import Estimates
-from pipelines.evaluate.catalogue import PREFIX
+from pipelines.evaluate.catalogue import ACTIVITY_GROUPS, POPULARITY_GROUPS, PREFIX, grouping
 from pipelines.evaluate.corrected import with_seen
-from pipelines.evaluate.job import read_metrics
+from pipelines.evaluate.job import curves_of, read_metrics
+from pipelines.evaluate.slate_lift import Slates, slate_sample
 from pipelines.fingerprint import ModelKey
 from pipelines.ledger import Ledger
 from pipelines.stage import span
 from pipelines.stats.positions import SCHEMA
 from pipelines.tables import Warehouse, on_days
 
-DAYS_SHOWN, VERSIONS_SEARCHED = 60, 10
+DAYS_SHOWN, DAYS_POOLED, VERSIONS_SEARCHED, CONTEXTS_SHOWN = 60, 7, 10, 4
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,49 @@ class Subject:
         return self.small("position_stats").reindex(columns=SCHEMA.names)
 
     @cached_property
-    def positions(self) -> pd.DataFrame:
-        """The curve of all contexts together."""
-        rows = self.curves[self.curves.context.isna()]
-        return rows.set_index("position").sort_index() if len(rows) > 1 else pd.DataFrame()
+    def main_curves(self) -> dict[str, pd.DataFrame]:
+        """Each of the most shown contexts' curves by position, or the only one, which has no name.
+
+        The curve of several contexts together describes none of them."""
+        rows = self.curves.fillna({"context": ""})
+        shown = rows[rows.context != ""].groupby("context").impressions.sum()
+        names = shown.nlargest(CONTEXTS_SHOWN).index if len(shown) > 1 else [""]
+        each = {name: rows[rows.context == name].set_index("position") for name in names}
+        return {name: curve.sort_index() for name, curve in each.items() if len(curve) > 1}
+
+    @cached_property
+    def pooled_days(self) -> list[date]:
+        """The recent days whose labels are sound, and that a model of the day's kind served."""
+        if self.record is None:
+            return []
+        kind, served = ["method", "backbone"], self.ledger.serving(["score"])
+        alike = self.models.index[(self.models[kind] == self.record[kind]).all(axis=1)]
+        days = [
+            day
+            for day in span(self.day, 1 - DAYS_POOLED, 0)
+            if day in served and served[day].model_id in alike and served[day].day <= day
+        ]
+        return sorted(set(days) - left_out_days(self.warehouse, self.config, days).keys())
+
+    @cached_property
+    def slates(self) -> Slates | None:
+        """Those of the `pooled_days`, with each row's `activity` and `popularity` group."""
+        if not (self.pooled_days and self.main_curves):
+            return None
+        window = on_days(span(self.day, -self.config.train.window_days, -1))
+        events = self.warehouse.read("events").where(window).dropna(subset=["user_id"])
+        activity = events.groupBy("user_id").agg(F.count("*").alias("n"))
+        popularity = self.daily("item_stats").select("item_id", F.col("clicks").alias("n"))
+        rows = self.warehouse.read("predictions").where(on_days(self.pooled_days))
+        for key, counted, groups, kind in (
+            ("user_id", activity, ACTIVITY_GROUPS, "activity"),
+            ("item_id", popularity, POPULARITY_GROUPS, "popularity"),
+        ):
+            group = grouping(counted, groups, kind)[0]
+            rows = rows.join(counted, key, "left").withColumn(kind, group).drop("n")
+        count = self.ledger.rows_out("score", self.pooled_days)
+        sample = slate_sample(rows, count, "activity", "popularity")
+        return Slates(sample, self.curves, self.config.stats)
 
     @cached_property
     def items(self) -> pd.DataFrame:
@@ -112,12 +153,10 @@ class Subject:
         found = shown.agg(F.count("*").alias("items"), F.sum("clicks").alias("clicks"))
         return found.toArrow().to_pandas().sort_values("impressions", ascending=False)
 
-    def with_seen(self, rows: DataFrame) -> DataFrame:
-        return with_seen(rows, self.daily("position_stats"), self.config.stats)
-
     @cached_property
     def predictions(self) -> DataFrame:
-        return self.with_seen(self.daily("predictions"))
+        curves = curves_of(self.warehouse, self.day)
+        return with_seen(self.daily("predictions"), curves, self.config.stats)
 
     def replaced_predictions(self, models: Collection[str]) -> DataFrame | None:
         """The day's, by one of those models, if a recent version of the table still has them."""
@@ -127,5 +166,5 @@ class Subject:
             with suppress(PySparkException, Py4JJavaError):  # its files were vacuumed
                 rows = self.warehouse.read("predictions", version).where(on_days([self.day]))
                 if any(row.model_id in models for row in rows.take(1)):
-                    return self.with_seen(rows)
+                    return rows
         return None

@@ -57,10 +57,10 @@ def chosen_backend(given: str | None) -> str | None:
     return backend
 
 
-def run_ranks(
+def run_ranks[Result](
     spark: SparkSession,
     ranks: int,
-    work: Callable[["Collectives", Send], Result],
+    work: Callable[[Collectives, Send], Result],
     on_news: Send,
     *,
     stall_seconds: float = 600,
@@ -134,7 +134,7 @@ def follow(job: Future[list], watch: Watch, on_news: Send) -> list:
 def cancel(context: SparkContext, tag: str) -> None:
     try:
         context.cancelJobsWithTag(tag)
-    except (Py4JError, ConnectionError):  # so no rank is to blame
+    except Py4JError, ConnectionError:  # so no rank is to blame
         raise DibError(
             "Spark's JVM ended while the ranks ran; it may have been killed for lack of memory"
         ) from None

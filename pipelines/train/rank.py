@@ -57,7 +57,7 @@ class Training:
             settings = replace(settings, sampled_negatives=NEGATIVES_FOR_CLICKS_ALONE)
         return settings
 
-    def __call__(self, collectives: "Collectives", send: Send) -> list[dict]:
+    def __call__(self, collectives: Collectives, send: Send) -> list[dict]:
         from dib_model import checkpoint
         from dib_model.collectives import Collectives
         from dib_model.course import Checkpoints

@@ -38,7 +38,7 @@ def weights_files(folder: str) -> list[str]:
     return [weights_file(folder, shard) for shard in range(count)]
 
 
-def load_weights(folder: str) -> "Shards[bytes]":
+def load_weights(folder: str) -> Shards[bytes]:
     from dib_model.embedding import Shards
 
     files = weights_files(folder)
@@ -75,7 +75,7 @@ def load_encoder(folder: str) -> Encoder:
 
 
 @lru_cache(maxsize=1)
-def load_model(folder: str, device: str = "cpu") -> "Model":
+def load_model(folder: str, device: str = "cpu") -> Model:
     from dib_model import checkpoint
 
     return checkpoint.loads(load_description(folder, "model"), load_weights(folder)).to(device)

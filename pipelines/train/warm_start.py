@@ -55,7 +55,7 @@ def source_rows(encoder: Encoder, previous: Encoder) -> NDArray[np.int64]:
     return source
 
 
-def inherit(model: "Model", encoder: Encoder, folder: str) -> None:
+def inherit(model: Model, encoder: Encoder, folder: str) -> None:
     """Give `model` the embeddings of the one in `folder`, and its layers if those fit."""
     import torch
     from safetensors.torch import load

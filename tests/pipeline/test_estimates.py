@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from obp import ope
+from pyspark.sql import functions as F
 from scipy.stats import binomtest
 
 from pipelines.errors import DibError
 from pipelines.evaluate.bootstrap import estimate, resampled
-from pipelines.evaluate.corrected import corrected_ranking, on_slates
+from pipelines.evaluate.corrected import corrected_ranking
 from pipelines.evaluate.estimators import off_policy
 from pipelines.evaluate.off_policy import on_lists
 from pipelines.experiments.abtest import read_out
@@ -52,12 +53,12 @@ def test_the_estimators_equal_obp_on_open_bandit(spark, logger):
     expected = rng.random(policy.shape) / 50
     rows = rows.assign(
         user_id=log.user_feature_0,
-        reward=rows.label,
         weight=policy[cell] / rows.propensity,
         expected=expected[cell],
         target=(policy * expected).sum(1)[cell[0], cell[2]],
     )
-    found, theirs = off_policy(events(spark, rows), np.inf).iloc[0], by_obp(rows, policy, expected)
+    found = off_policy(events(spark, rows), np.inf, F.lit(1), F.col("label")).iloc[0]
+    theirs = by_obp(rows, policy, expected)
     assert dict(found[list(theirs)]) == pytest.approx(theirs, abs=1e-9)
 
 
@@ -75,7 +76,7 @@ def bandit():
     )
     rows["seen"], rows["score"] = 1 / rows.position, liking[rows.user_id, rows.item_id]
     rows["label"] = (rng.random(count) < rows.score * rows.seen).astype(int)
-    rows["propensity"] = chance[rows.item_id]
+    rows["propensity"], rows["uniform"] = chance[rows.item_id], False
     top = np.argsort(-liking)[:, :4]
     lists = pd.DataFrame({"user_id": np.arange(300).repeat(4), "item_id": top.ravel()})
     return rows, lists.assign(score=liking[lists.user_id, lists.item_id]), liking
@@ -100,14 +101,20 @@ def test_lists_are_judged_as_obp_judges_that_policy(spark, bandit):
     assert found["effective_rows"].value == pytest.approx(weight.sum() ** 2 / (weight @ weight))
 
 
-def test_estimated_propensities_find_the_truth_and_are_named(spark, bandit):
+def test_only_rows_with_a_known_chance_judge_the_lists(spark, bandit):
     rows, lists, _ = bandit
     truth = (rows.user_id.map(lists.groupby("user_id").score.mean()) * rows.seen).mean()
-    found = estimates(spark, rows.assign(propensity=rows.propensity.where(rows.index < 900)), lists)
-    assert found["snips"].note == "propensities logged for 900 rows, and estimated for 8,100"
-    for name in ("ips", "snips", "doubly_robust"):
-        assert truth - 0.05 < found[name].low < truth < found[name].high < truth + 0.05
-    assert found["lift"].low > 0.2
+    some = estimates(spark, rows.assign(propensity=rows.propensity[:6000]), lists)
+    assert some["snips"].note == "logged propensities, which 6,000 of 9,000 rows have"
+    unlogged = rows.assign(propensity=np.nan)
+    random = estimates(spark, unlogged.assign(uniform=rows.index < 6000), lists)
+    for found in (some, random):
+        for name in ("ips", "snips", "doubly_robust"):
+            assert truth - 0.06 < found[name].low < truth < found[name].high < truth + 0.06
+        assert found["lift"].low > 0.2
+    assert random["click_rate"].value == pytest.approx(rows.label[6000:].mean(), abs=0.005)
+    guessed = estimates(spark, unlogged, lists)["lift"]
+    assert guessed.value is None and "log.propensity" in guessed.note
 
 
 @pytest.mark.parametrize(
@@ -132,9 +139,7 @@ def test_position_corrected_metrics_equal_their_definitions(spark):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"slate": np.arange(800).repeat(4), "position": np.tile([1, 2, 3, 4], 800)})
     rows = rows.assign(user_id=(rows.slate // 2).astype(str), score=rng.random(3200))
-    rows = rows.assign(
-        event_time=pd.to_datetime(rows.slate, unit="m"), seen=1 / rows.position, doubt=0.0
-    )
+    rows = rows.assign(seen=1 / rows.position, least_seen=rows.position**-2.0, most_seen=1.0)
     rows["label"] = (rng.random(3200) < rows.score * rows.seen).astype(int)
     liked, frame = rows.label / rows.seen, events(spark, rows)
 
@@ -143,18 +148,6 @@ def test_position_corrected_metrics_equal_their_definitions(spark):
     assert found["corrected_recall@5"].value == pytest.approx(liked[rank <= 5].sum() / liked.sum())
     gain = (liked / np.log2(rank + 1))[rank <= 5].sum() / liked.sum()
     assert found["corrected_dcg@5"].value == pytest.approx(gain)
-
-    place = rows.groupby("slate").score.rank(ascending=False)
-    reordered = on_slates(frame, len(rows))["ips"]
-    assert reordered.value == pytest.approx((liked / place).mean())
-    assert reordered.low < (rows.score / place).mean() < reordered.high
-    # An uncertain curve widens the interval by what a tilt of one standard error would change.
-    doubted = on_slates(events(spark, rows.assign(doubt=np.log(rows.position) / 5)), len(rows))[
-        "ips"
-    ]
-    shift = (liked / place * np.log(place / rows.position) / 5).mean()
-    width = np.hypot(reordered.high - reordered.low, 2 * 1.96 * shift)
-    assert doubted.high - doubted.low == pytest.approx(width, rel=0.08)
 
 
 def test_intervals_by_user_cover_the_truth_95_times_in_100():

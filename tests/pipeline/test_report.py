@@ -17,9 +17,11 @@ def test_the_page_stands_alone_and_the_logs_text_stays_text(spark, copy, capsys)
 
     assert "<script" not in page and "&lt;script&gt;{{ 7 * 7 }}" in page
     assert set(re.findall('(?:src|href)="(.{5})', page)) == {"data:"}
-    pooled = table(copy, "position_stats").query("context.isna()")
-    seen = pooled.query("event_date == @DAY and position == 3").examination
-    assert f"<b>{seen.item():.0%}</b> of the attention at position 1 reaches position 3" in page
+    assert re.search("<h1>The (model|log) .* your present ranker", page)
+    curves = table(copy, "position_stats").set_index(["event_date", "context", "position"])
+    low, high = curves.loc[(DAY, "phone", 3), ["examination_low", "examination_high"]]
+    figure = f"<b>{low:.0%} to {high:.0%}</b> of the attention at position 1 reaches position 3"
+    assert f"{figure} in phone" in page
     titles = re.findall("<h2>(.*)</h2>", page)
     assert {"Calibration", "Loss terms by epoch", "The popularity dial"} <= set(titles)
     assert not {"Tuning sensitivity", "Metrics over days", "Methods compared"} & set(titles)
