@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 from scipy.special import expit, logit
 
 from benchmarks.in_memory import SURFACE_NUMBERS, score_matrix
-from benchmarks.quality.worlds import WORLDS
+from benchmarks.worlds import WORLDS
 from pipelines.config.schema import Stats
 from pipelines.console import say
 from pipelines.demo.world import FIRST_DAY, SLATE, World
@@ -41,7 +41,7 @@ def measure(worlds: int, rows: int) -> dict[str, float]:
             for name, lift, truth in trial(spark, world, has_positions=kind != "no_position"):
                 say(f"{kind}, seed {seed}, {name}: {lift.spelled('+.1%')}; truly {truth:+.1%}")
                 trials.append({"name": f"{kind}_{name}", "truth": truth, **lift._asdict()})
-    found = {}
+    found: dict[str, float] = {}
     for name, own in pd.DataFrame(trials).groupby("name"):
         given = own.dropna(subset=["value", "low"])
         found |= {f"{name}_worlds": len(own), f"{name}_given": len(given)}

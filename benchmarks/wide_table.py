@@ -60,7 +60,7 @@ def features(warehouse: Warehouse, rows: int, count: int) -> DataFrame:
         F.lit(None).cast("int").alias("position"),
         F.lit(None).cast("double").alias("propensity"),
         F.lit(False).alias("uniform"),
-        *map(value, sides(count), sizes, strict=False),
+        *map(value, sides(count), sizes, strict=True),
     )
     warehouse.replace("features", table, on_days([DAY]))
     return placed(warehouse.read("features"), on_days([DAY]))

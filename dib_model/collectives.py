@@ -108,7 +108,9 @@ class TorchCollectives(Collectives):
             found = torch.stack(self.from_each(own))
             # NCCL refuses ranks that share a GPU.
             if found[:, 0].all() and len(found.unique(dim=0)) == self.size:
-                self.nccl = distributed.new_group(backend="nccl", timeout=self.timeout)
+                group = distributed.new_group(backend="nccl", timeout=self.timeout)
+                assert isinstance(group, distributed.ProcessGroup)  # every rank is a member
+                self.nccl = group
         return HOST if self.nccl is None else device
 
     def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +15,6 @@ from dib_model.settings import Settings
 INITIAL_SCALE = 0.05
 TRACE_OF_USE = 1e-30  # too little to change a step
 DRAWN_AT_ONCE = 2**16  # rows
-
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)

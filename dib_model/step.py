@@ -81,7 +81,7 @@ class Stepper:
         sizes = [len(self.weights), *(parameter.numel() for parameter in self.parameters)]
         self.buffer = model.base_logit.new_zeros(sum(sizes))
         self.terms, *gradients = self.buffer.split(sizes)
-        self.sums = [self.terms, *map(Tensor.view_as, gradients, self.parameters, strict=False)]
+        self.sums = [self.terms, *map(Tensor.view_as, gradients, self.parameters, strict=True)]
         for parameter, gradient in zip(self.parameters, self.sums[1:], strict=True):
             parameter.grad = gradient
         # Kept between steps: above 32 MB, fresh memory is paged in anew for each allocation.

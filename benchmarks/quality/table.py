@@ -8,7 +8,8 @@ import pandas as pd
 
 from benchmarks.quality import music_lab
 from benchmarks.quality.trial import OURS, run
-from benchmarks.quality.worlds import WORLDS, simulated
+from benchmarks.quality.worlds import simulated
+from benchmarks.worlds import WORLDS
 from pipelines.console import say
 from pipelines.session import start_spark
 

@@ -1,4 +1,4 @@
-"""The simulated worlds, one for each kind of bias. Each is judged on a day of random slates."""
+"""A trial in a simulated world, which is judged on a day of random slates."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,20 +7,10 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 from benchmarks.quality.trial import Trial
+from benchmarks.worlds import WORLDS
 from pipelines.config import load_config
 from pipelines.demo.simulate import simulate
-from pipelines.demo.world import HALF_GOOD, TELLING, World, field_names
-
-PROMOTING = World(uniform_share=0)
-WORLDS = {
-    "promoting": PROMOTING,
-    "good": replace(PROMOTING, skill=3, promotions=0, private=0.4, feedback=0),
-    "half_good": replace(HALF_GOOD, uniform_share=0),
-    "surfaces": replace(PROMOTING, surfaces=3),
-    "trust": replace(PROMOTING, trust=0.3),
-    "cascade": replace(PROMOTING, position_bias=0.2, leaving=0.8),
-    "no_position": replace(HALF_GOOD, uniform_share=0.05),
-}
+from pipelines.demo.world import TELLING, field_names
 
 
 def simulated(spark: SparkSession, name: str, rows: int, seed: int, folder: Path) -> Trial:

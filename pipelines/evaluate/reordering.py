@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pipelines.evaluate import click_model
 from pipelines.evaluate.bootstrap import resampled
@@ -52,14 +53,14 @@ class Pages:
     def attention(self) -> Attention:
         return attention(self.curves, self.leaving_at(0), self.chances_and_trust[1].value)
 
-    def new_places(self, score: pd.Series) -> Array:
+    def new_places(self, score: pd.Series) -> NDArray:
         """Where each row would stand if its slate were in the order of `score`."""
         places = np.empty(len(score), int)
         ties = np.random.default_rng(0).random(len(score))
         places[np.lexsort((ties, -score, self.rows.slate))] = self.rows.place
         return places
 
-    def clicks_at(self, new: Array, **errors: float) -> pd.DataFrame:
+    def clicks_at(self, new: NDArray, **errors: float) -> pd.DataFrame:
         """Each row's part of the `clicks` if rows stood at the places `new`, and its `weight`.
 
         `errors` move the named `DOUBTS` by so many standard errors."""

@@ -34,7 +34,7 @@ def one_row_per_item(sample: Sample, given: Mapping[str, str]) -> Sample:
     rows = sample.text.assign(**{items[0]: sample.text[items[0]].map(listed)}).dropna(subset=items)
     others = {name for role in PER_ITEM_ROLES for name in list_columns(role)}
     for name in others:
-        rows[name] = list(map(for_each, rows[items[0]], rows[name].map(listed), strict=False))
+        rows[name] = list(map(for_each, rows[items[0]], rows[name].map(listed), strict=True))
     spread = rows.explode([*items, *others]).dropna(subset=items).head(SAMPLE_ROWS)
     return with_text(sample, pd.DataFrame(spread).reset_index(drop=True))
 

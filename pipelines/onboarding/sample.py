@@ -102,7 +102,8 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
         counts = [frame.count() for frame in frames]
     if not sum(counts):
         raise DibError(f"{source.path} has no rows that fit its header")
-    rows = union(frames).sample(min(SAMPLE_ROWS / sum(counts), 1.0), seed=0).toArrow().to_pandas()
+    share = min(SAMPLE_ROWS / sum(counts), 1.0)
+    rows = union(frames).sample(fraction=share, seed=0).toArrow().to_pandas()
     spellings = {slug(name): name for table in tables for name in table.frame.columns}
     rows = rows[list(dict.fromkeys([*(name for name in spellings if name in rows), *rows]))]
     is_whole = len(files) <= FILES and max(counts) < MOSTLY * SCANNED_ROWS / len(tables)

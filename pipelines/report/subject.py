@@ -153,10 +153,12 @@ class Subject:
         found = shown.agg(F.count("*").alias("items"), F.sum("clicks").alias("clicks"))
         return found.toArrow().to_pandas().sort_values("impressions", ascending=False)
 
+    def with_seen(self, rows: DataFrame) -> DataFrame:
+        return with_seen(rows, curves_of(self.warehouse, self.day), self.config.stats)
+
     @cached_property
     def predictions(self) -> DataFrame:
-        curves = curves_of(self.warehouse, self.day)
-        return with_seen(self.daily("predictions"), curves, self.config.stats)
+        return self.with_seen(self.daily("predictions"))
 
     def replaced_predictions(self, models: Collection[str]) -> DataFrame | None:
         """The day's, by one of those models, if a recent version of the table still has them."""

@@ -8,7 +8,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from py4j.protocol import Py4JError
 from pyspark import RDD, BarrierTaskContext, SparkContext
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 BACKENDS = ("horovod", "torch")
 TICK_SECONDS = 0.1
-Result = TypeVar("Result")
 Send = Callable[[Any], None]
 
 

@@ -67,7 +67,7 @@ def test_nothing_about_how_a_row_was_shown_reaches_its_score():
     (model, _), rows = trained(), random_batch(100)
     ones = torch.ones(100)
     knowing = replace(rows, label=1 - rows.label, after_click=ones, ranker_score=ones / 3)
-    assert all(map(torch.equal, model.predict(rows), model.predict(knowing), strict=False))
+    assert all(map(torch.equal, model.predict(rows), model.predict(knowing), strict=True))
     moved = replace(rows, position=rows.position.flip(0), uniform=1 - rows.uniform, shuffled=ones)
     assert torch.equal(model.predict(rows)[0], model.predict(moved)[0])
 

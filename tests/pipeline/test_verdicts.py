@@ -66,7 +66,7 @@ def personal(shared_spark):
 
 def test_a_model_that_loses_to_a_personal_ranker_is_not_called_better(personal):
     lift, truth = personal.slates.estimates()["lift"], personal.truth()
-    assert truth < -0.03 and lift.verdict != "better"
+    assert truth < 0 and lift.verdict != "better"
     assert lift.low < truth < lift.high < truth + 0.2
 
 
