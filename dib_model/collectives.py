@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import cast
 
 import torch
 from torch import Tensor, distributed
@@ -109,8 +110,7 @@ class TorchCollectives(Collectives):
             # NCCL refuses ranks that share a GPU.
             if found[:, 0].all() and len(found.unique(dim=0)) == self.size:
                 group = distributed.new_group(backend="nccl", timeout=self.timeout)
-                assert isinstance(group, distributed.ProcessGroup)  # every rank is a member
-                self.nccl = group
+                self.nccl = cast("distributed.ProcessGroup", group)  # every rank is a member
         return HOST if self.nccl is None else device
 
     def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:

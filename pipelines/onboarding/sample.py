@@ -46,7 +46,7 @@ def seconds(text: Column, pattern: str | None) -> Column:
 class Sample:
     spark: SparkSession
     path: str
-    text: pd.DataFrame  # by slug, with None where a value is missing
+    text: pd.DataFrame  # by slug, with NaN where a value is missing
     readings: pd.DataFrame  # by text
     spellings: dict[str, str]  # each slug's name in the files
     is_whole: bool  # drawn from all rows, not from the start of some files
@@ -112,8 +112,8 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
 
 def with_text(sample: Sample, rows: pd.DataFrame) -> Sample:
     """The sample with these rows, and with each of their values read in every way."""
-    distinct, text = pd.unique(rows.to_numpy().ravel()), F.col("text")
-    texts = sample.spark.createDataFrame(pa.table({"text": pa.array(distinct, pa.string())}))
+    distinct = pa.array(pd.unique(rows.to_numpy().ravel()), pa.string(), from_pandas=True)
+    texts, text = sample.spark.createDataFrame(pa.table({"text": distinct})), F.col("text")
     readings = texts.where(~is_missing(text)).select(
         text,
         identifier(text).alias("id"),

@@ -55,7 +55,7 @@ def test_a_mistake_is_named_in_one_line(tmp_path, override, message):
             "values at most",
         ),
         ("a: &a [x, x]\nb: &b [*a, *a]\n? *b\n: 1", "a key must be a name"),
-        ("a: 2026-02-30", "not valid YAML: day is out of range"),
+        ("a: 2026-02-30", "not valid YAML: day 30 must be in range"),
     ],
     ids=["empty", "broken", "repeated", "huge", "aliases", "endless", "merges", "key", "date"],
 )

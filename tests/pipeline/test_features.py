@@ -44,9 +44,9 @@ def test_a_rows_own_fields(folder):
     rows = table(folder, "features", "event_time")
     log = click_log(600).sort_values("time").tail(len(rows)).reset_index()
     assert list(rows.event_time.dt.tz_localize(None)) == list(log.time)
-    makers = [f"m{item % 3}" if item < 19 else None for item in log.item]
-    assert list(rows.maker) == makers
-    assert list(rows.country) == [{"m0": "SE", "m1": "NA"}.get(maker) for maker in makers]
+    makers = [f"m{item % 3}" if item < 19 else "" for item in log.item]
+    assert list(rows.maker.fillna("")) == makers
+    assert list(rows.country.fillna("")) == [{"m0": "SE", "m1": "NA"}.get(m, "") for m in makers]
     assert list(rows.price) == list(log.price)
     assert [",".join(() if tags is None else tags) for tags in rows.tags] == list(log.tags)
     assert list(rows.hour_of_day.astype(int)) == list(log.time.dt.hour)
