@@ -32,13 +32,15 @@ def find_header(
     separators = [given.replace(r"\t", "\t")] if given else SEPARATORS
     readings = {separator: first_rows(text, separator, options) for separator in separators}
 
-    def fit(row: Cells, index: int) -> tuple[int, int, int]:
+    def fit(row: Cells, above: Sequence[Cells]) -> int:
         if columns:
-            return len(row) == len(columns), -index, len(row)
-        return len(set(map(slug, row)).intersection(expected)), -index, len(row)
+            return len(row) == len(columns)
+        named = len(set(map(slug, row)).intersection(expected))
+        # One value of a data row, such as `AD` or `video`, can spell a column's name by chance.
+        return named if named > 1 or all(is_title(other, row) for other in above) else 0
 
     candidates = [
-        (*fit(row, index), separator)
+        (fit(row, rows[:index]), -index, len(row), separator)
         for separator, rows in readings.items()
         for index, row in enumerate(rows)
     ]

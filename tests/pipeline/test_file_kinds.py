@@ -20,6 +20,7 @@ from pipelines.config.sources import Source
 from pipelines.errors import DibError
 from pipelines.session import prepare
 from pipelines.sources import values
+from pipelines.sources.csv_header import find_header
 from pipelines.sources.listing import list_files
 from pipelines.sources.reading import MALFORMED, read_tables, union
 from pipelines.sources.table import naming_files
@@ -144,3 +145,8 @@ def test_an_id_that_has_been_a_float_is_exact_or_recognised(spark):
     assert {text: serving.identifier(text) for text in kept} == kept
     with pytest.raises(ValueError, match="lost digits"):
         serving.identifier(float(LONG))
+
+
+def test_a_value_that_spells_an_expected_name_does_not_make_its_row_the_header():
+    header = find_header("code,kind\n1,NORMAL\n2,AD\n", {}, None, {"ad", "item"})
+    assert header.names == ("code", "kind")
