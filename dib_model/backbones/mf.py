@@ -9,6 +9,11 @@ from dib_model.backbones.base import Backbone, Factors, Pass, on_side, total
 from dib_model.batch import ITEM, ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
+# The most that the fields other than the ids weigh together, at the start. In the first steps all
+# their embeddings move the same way. A larger sum overshoots, which fills Adagrad's accumulators,
+# and then the factorisation hardly learns.
+TOTAL_STRENGTH = 5.5
+
 
 class Mf(Backbone):
     has_factors = True
@@ -18,7 +23,7 @@ class Mf(Backbone):
         super().__init__(settings, layout, blocks)
         is_item = on_side(layout, ITEM_ID, ITEM)
         self.register_buffer("sides", torch.stack([~is_item, is_item]).float(), persistent=False)
-        faint = len(layout.sides) ** -0.5
+        faint = min(len(layout.sides) ** -0.5, TOTAL_STRENGTH / len(layout.sides))
         self.strength = nn.Parameter(torch.where(on_side(layout, USER_ID, ITEM_ID), 1, faint))
         self.product = nn.ParameterList(torch.full((dim,), 2.0) for dim in blocks)
         # A side's bias is read off its vector, so that it too is split into blocks.
