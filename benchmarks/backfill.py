@@ -14,10 +14,10 @@ from benchmarks.timing import in_turn
 from benchmarks.wide_table import scratch_warehouse
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.demo.simulate import simulate
-from pipelines.demo.world import World
-from pipelines.operations.backfill import backfill
-from pipelines.stage import days_between
+from pipelines.runtime.days import days_between
+from pipelines.tools.demo.simulate import simulate
+from pipelines.tools.demo.world import World
+from pipelines.tools.operations.backfill import backfill
 
 
 def measure(days: int, rows: int) -> dict[str, float]:

@@ -18,16 +18,16 @@ from scipy.special import expit, logit
 
 from benchmarks.in_memory import SURFACE_NUMBERS, score_matrix
 from benchmarks.worlds import WORLDS
-from pipelines.config.schema import Stats
-from pipelines.console import say
-from pipelines.demo.world import FIRST_DAY, SLATE, World
-from pipelines.evaluate.bootstrap import Estimate
-from pipelines.evaluate.corrected import with_seen
-from pipelines.evaluate.off_policy import on_lists
-from pipelines.evaluate.slate_lift import Slates, slate_sample
-from pipelines.names import CONTEXT, REQUEST, SHUFFLED
-from pipelines.session import start_spark
-from pipelines.stats.positions import SCHEMA, position_stats
+from pipelines.io.names import CONTEXT, REQUEST, SHUFFLED
+from pipelines.runtime.console import say
+from pipelines.runtime.session import start_spark
+from pipelines.stages.evaluate.bootstrap import Estimate
+from pipelines.stages.evaluate.corrected import with_seen
+from pipelines.stages.evaluate.off_policy import on_lists
+from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
+from pipelines.stages.stats.positions import SCHEMA, position_stats
+from pipelines.stages.stats.settings import Stats
+from pipelines.tools.demo.world import FIRST_DAY, SLATE, World
 
 LIST_LENGTH, SHUFFLED_SHARE = 20, 0.05
 

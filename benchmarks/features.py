@@ -6,17 +6,17 @@ from pyspark.sql import functions as F
 
 from benchmarks import spark_peers
 from benchmarks.timing import in_turn
-from benchmarks.wide_table import SETTINGS, features, scratch_warehouse, sides
+from benchmarks.wide_table import SETTINGS, features, field_entities, scratch_warehouse
 from dib_model.batch import COLUMNS
-from pipelines.names import EVENT_COLUMNS
-from pipelines.train.export import encoded, export
-from pipelines.train.store import save_part
-from pipelines.train.vocabulary import fit_encoder
+from pipelines.io.names import EVENT_COLUMNS
+from pipelines.stages.train.shards import encoded, export
+from pipelines.stages.train.store import save_part
+from pipelines.stages.train.vocabulary import fit_encoder
 
 
 def measure(rows: int, count: int, rounds: int) -> dict[str, float]:
     with scratch_warehouse() as warehouse:
-        table, fields = features(warehouse, rows, count), sides(count)
+        table, fields = features(warehouse, rows, count), field_entities(count)
         key = F.xxhash64("event_id")
 
         def ours() -> None:

@@ -13,7 +13,7 @@ from dib_model.collectives import Collectives
 from dib_model.loop import fit
 from dib_model.model import Model
 from dib_model.settings import Settings
-from pipelines.demo.world import BLOCK_USERS, SLATE, SURFACES, World
+from pipelines.tools.demo.world import BLOCK_USERS, SLATE, SURFACES, World
 
 SURFACE_NUMBERS = {surface[0]: number for number, surface in enumerate(SURFACES)}
 

@@ -13,8 +13,8 @@ from benchmarks.workload import shape
 from dib_model.collectives import Collectives
 from dib_model.model import Model
 from dib_model.step import Stepper
-from pipelines.train.export import Export
-from pipelines.train.launcher import Send, run_ranks
+from pipelines.stages.train.launcher import Send, run_ranks
+from pipelines.stages.train.shards import ShardSet
 
 # `apart` exchanges nothing, and so shows what the machine's two cores allow.
 WAYS = ("alone", "apart", "together", "sharded")
@@ -54,7 +54,7 @@ def measure(fields: int, batch: int, steps: int, rounds: int) -> dict[str, float
 
 
 def take_turns(
-    fields: int, batch: int, rounds: int, one: Export, two: Export, ranks: Collectives, _: Send
+    fields: int, batch: int, rounds: int, one: ShardSet, two: ShardSet, ranks: Collectives, _: Send
 ) -> tuple[dict[str, list[Pass]], dict[str, int]]:
     torch.set_num_threads(1)
     counted = {way: Counted(ranks) for way in ("together", "sharded")}

@@ -4,16 +4,23 @@ from pyspark.sql import functions as F
 
 from benchmarks import spark_peers
 from benchmarks.timing import in_turn
-from benchmarks.wide_table import DAY, SETTINGS, features, save_untrained, scratch_warehouse, sides
-from pipelines.names import EVENT_COLUMNS
-from pipelines.score.scoring import score
-from pipelines.tables import on_days
-from pipelines.train.vocabulary import fit_encoder
+from benchmarks.wide_table import (
+    DAY,
+    SETTINGS,
+    features,
+    field_entities,
+    save_untrained,
+    scratch_warehouse,
+)
+from pipelines.io.frames import on_days
+from pipelines.io.names import EVENT_COLUMNS
+from pipelines.stages.score.scoring import score
+from pipelines.stages.train.vocabulary import fit_encoder
 
 
 def measure(rows: int, count: int, rounds: int) -> dict[str, float]:
     with scratch_warehouse() as warehouse:
-        table, fields = features(warehouse, rows, count), sides(count)
+        table, fields = features(warehouse, rows, count), field_entities(count)
         folder, where = warehouse.path("model"), on_days([DAY])
         save_untrained(fit_encoder(table, rows, fields, [], SETTINGS), folder)
         encoder = spark_peers.fit(table, fields, SETTINGS)

@@ -10,9 +10,9 @@ from benchmarks.timing import seconds
 from dib import Project
 from dib_model.batch import ITEM, ITEM_ID
 from dib_serving.scorer import Scorer
-from pipelines.demo.simulate import simulate
-from pipelines.demo.world import World
-from pipelines.session import start_spark
+from pipelines.runtime.session import start_spark
+from pipelines.tools.demo.simulate import simulate
+from pipelines.tools.demo.world import World
 
 
 def measure(candidates: int, requests: int) -> dict[str, float]:

@@ -10,9 +10,9 @@ from benchmarks.workload import BATCH_SIZE, skewed_batch
 from dib_model.batch import COLUMNS, Layout
 from dib_model.step import Stepper
 from dib_serving.encoder import Encoder
-from pipelines.train.export import CHUNK_ROWS, Export, packed, write_chunk
-from pipelines.train.reader import Shard
-from pipelines.train.store import save_part
+from pipelines.stages.train.reader import Shard
+from pipelines.stages.train.shards import CHUNK_ROWS, ShardSet, packed, write_chunk
+from pipelines.stages.train.store import save_part
 
 EPOCH_ROWS = 10**8  # what the steppers are told
 
@@ -22,7 +22,7 @@ class Pass(NamedTuple):
     waited: float  # for data
 
 
-def write_export(folder: str, layout: Layout, rows: int, ranks: int) -> Export:
+def write_export(folder: str, layout: Layout, rows: int, ranks: int) -> ShardSet:
     save_part(folder, "encoder", *Encoder([], [], [], np.zeros(0, np.int64), []).dumps())
     rng, starts = np.random.default_rng(0), range(0, rows, CHUNK_ROWS)
     chunks = {chunk: min(CHUNK_ROWS, rows - start) for chunk, start in enumerate(starts)}
@@ -36,10 +36,12 @@ def write_export(folder: str, layout: Layout, rows: int, ranks: int) -> Export:
             "position": batch.position.numpy(),
         }
         write_chunk(folder, ranks, pa.table(columns))
-    return Export(f"{folder}/all", ranks, chunks)
+    return ShardSet(f"{folder}/all", ranks, chunks)
 
 
-def one_pass(stepper: Stepper, export: Export, rank: int = 0, batch_size: int = BATCH_SIZE) -> Pass:
+def one_pass(
+    stepper: Stepper, export: ShardSet, rank: int = 0, batch_size: int = BATCH_SIZE
+) -> Pass:
     """Through Petastorm, as training reads."""
     started, stepping = time.perf_counter(), 0.0
     shard = Shard(export, rank, sum(stepper.model.layout.widths))

@@ -14,7 +14,7 @@ from pyspark.sql.types import FloatType
 
 from dib_model.batch import OTHER, Layout
 from dib_serving.encoder import Field
-from pipelines.config.schema import Train
+from pipelines.stages.train.settings import Train
 
 
 def fit(rows: DataFrame, fields: Collection[Field], settings: Train) -> PipelineModel:

@@ -5,20 +5,27 @@ from pyspark.sql import functions as F
 
 from benchmarks import spark_peers
 from benchmarks.timing import in_turn
-from benchmarks.wide_table import DAY, SETTINGS, features, save_untrained, scratch_warehouse, sides
+from benchmarks.wide_table import (
+    DAY,
+    SETTINGS,
+    features,
+    field_entities,
+    save_untrained,
+    scratch_warehouse,
+)
 from dib_model.batch import ITEM, ITEM_ID, OTHER
 from dib_model.settings import Policy
-from pipelines.recommend.audience import Audience
-from pipelines.recommend.lists import top_k
-from pipelines.tables import on_days
-from pipelines.train.vocabulary import fit_encoder
+from pipelines.io.frames import on_days
+from pipelines.stages.recommend.audience import Audience
+from pipelines.stages.recommend.lists import top_k
+from pipelines.stages.train.vocabulary import fit_encoder
 
 K = 20
 
 
 def measure(users: int, items: int, count: int, rounds: int) -> dict[str, float]:
     with scratch_warehouse() as warehouse:
-        rows, fields = max(users, items, 1000), sides(count)
+        rows, fields = max(users, items, 1000), field_entities(count)
         named = dict.fromkeys(["user_id", "item_id"], F.col("event_id"))
         table = features(warehouse, rows, count).withColumns(named)
         people, things = (table.where(F.col("event_id").cast("int") < n) for n in (users, items))

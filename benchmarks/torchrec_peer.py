@@ -18,7 +18,7 @@ from benchmarks.masked import MaskedDib
 from benchmarks.workload import BATCH_SIZE
 from dib_model.batch import Layout
 from dib_model.settings import Settings
-from pipelines.train.export import Export
+from pipelines.stages.train.shards import ShardSet
 
 
 class TorchRecStepper:
@@ -39,7 +39,7 @@ class TorchRecStepper:
         self.loss = torch.compile(dense if debiases else lambda x, y: entropy(dense.logit(x), y))
         self.first_rows = torch.tensor(layout.offsets[:-1])
 
-    def one_pass(self, export: Export) -> None:
+    def one_pass(self, export: ShardSet) -> None:
         for chunk in export.chunks:
             table = pq.read_table(
                 export.file(chunk, 0), columns=["ids", "label"], use_threads=False

@@ -13,12 +13,13 @@ from dib_model import checkpoint
 from dib_model.batch import ITEM, ITEM_ID, OTHER, USER_ID
 from dib_model.model import Model
 from dib_serving.encoder import Encoder, Field
-from pipelines.config.schema import Train
-from pipelines.features.declared import IDS
-from pipelines.session import prepare, start_spark
-from pipelines.tables import Warehouse, on_days
-from pipelines.train.field_reader import placed
-from pipelines.train.store import save_part
+from pipelines.io.frames import on_days
+from pipelines.io.warehouse import Warehouse
+from pipelines.runtime.session import prepare, start_spark
+from pipelines.stages.features.declared import IDS
+from pipelines.stages.train.field_reader import with_row_location
+from pipelines.stages.train.settings import Train
+from pipelines.stages.train.store import save_part
 
 DAY = date(2026, 3, 8)
 SETTINGS = Train()
@@ -32,7 +33,7 @@ def scratch_warehouse() -> Iterator[Warehouse]:
         yield Warehouse(spark, folder)
 
 
-def sides(count: int) -> dict[Field, str]:
+def field_entities(count: int) -> dict[Field, str]:
     """A fifth of the fields are numbers, and half describe the item."""
     ids = {Field(n, "categorical"): s for n, s in zip(IDS, (USER_ID, ITEM_ID), strict=True)}
     return ids | {
@@ -60,10 +61,10 @@ def features(warehouse: Warehouse, rows: int, count: int) -> DataFrame:
         F.lit(None).cast("int").alias("position"),
         F.lit(None).cast("double").alias("propensity"),
         F.lit(False).alias("uniform"),
-        *map(value, sides(count), sizes, strict=True),
+        *map(value, field_entities(count), sizes, strict=True),
     )
     warehouse.replace("features", table, on_days([DAY]))
-    return placed(warehouse.read("features"), on_days([DAY]))
+    return with_row_location(warehouse.read("features"), on_days([DAY]))
 
 
 def save_untrained(encoder: Encoder, folder: str) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pipelines.demo.world import HALF_GOOD, World
+from pipelines.tools.demo.world import HALF_GOOD, World
 
 PROMOTING = World(uniform_share=0)
 WORLDS = {

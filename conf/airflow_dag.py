@@ -1,14 +1,14 @@
 """dib's nightly run for Airflow 3. Copy it into the DAGs folder, and see docs/deployment.md."""
 
 import os
+import runpy
 from datetime import timedelta
+from pathlib import Path
 
 import pendulum
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import DAG, CronDataIntervalTimetable, chain
 from airflow.sdk.types import DagRunProtocol
-
-STAGES = ("ingest", "stats", "features", "train", "score", "recommend", "evaluate")
 
 HOME = os.environ.get("DIB_HOME", "/opt/dib")  # the archive of `./pixiw run pack`, unpacked
 ARCHIVE = os.environ.get("DIB_ARCHIVE")  # the archive itself, for executors that have no HOME
@@ -17,6 +17,12 @@ TIMEZONE = os.environ.get("DIB_TIMEZONE", "UTC")  # the config's `timezone`
 FIRST_DAY = os.environ.get("DIB_FIRST_DAY", "2026-03-08")
 # Without `log.user`, or with `recommend.k: 0`, there is nothing to recommend, and asking fails.
 RECOMMEND = os.environ.get("DIB_RECOMMEND", "1") != "0"
+EXPORT = os.environ.get("DIB_EXPORT", "1") != "0"
+
+# dib is not installed beside Airflow, so its list of stages is read from the archive.
+LIST_OF_STAGES = "lib/python3.14/site-packages/pipelines/stages/__init__.py"
+listed = runpy.run_path(str(Path(HOME, LIST_OF_STAGES)))
+STAGES = [name for name in listed["SUMMARIES"] if name not in listed["ON_REQUEST"]]
 
 
 def day(run: DagRunProtocol, later: int) -> str:
@@ -37,8 +43,8 @@ def submit(task: str, stage: str, later: int = 0, when: str = "all_success") -> 
         task_id=task,
         trigger_rule=when,
         name=f"dib {task}",
-        application=f"{HOME}/jobs/{stage}.py",
-        application_args=["--conf", CONF, "--date", f"{{{{ day(dag_run, {later}) }}}}"],
+        application=f"{HOME}/jobs/command.py",
+        application_args=[stage, "--conf", CONF, "--date", f"{{{{ day(dag_run, {later}) }}}}"],
         driver_memory="4g",
         archives=ARCHIVE and f"{ARCHIVE}#dib",
         conf={
@@ -59,10 +65,10 @@ with DAG(
     default_args={"retries": 2, "retry_delay": timedelta(minutes=10)},
     user_defined_macros={"day": day},
 ) as dag:
-    tasks = [submit(stage, stage) for stage in STAGES if RECOMMEND or stage != "recommend"]
-    chain(*tasks)
-    if RECOMMEND:
-        # The lists to serve build what they need, so they are made whatever became of yesterday.
-        # `evaluate` stays a last task too, and so any failure still fails the run.
-        next_lists = submit("recommend_next_day", "recommend", later=1, when="all_done")
-        tasks[STAGES.index("recommend")] >> next_lists
+    tasks = {name: submit(name, name) for name in STAGES if RECOMMEND or name != "recommend"}
+    chain(*tasks.values())
+    # What is served next builds what it needs, so it is made whatever became of yesterday.
+    # `evaluate` stays a last task too, and so any failure still fails the run.
+    served = [name for name, is_on in (("recommend", RECOMMEND), ("export", EXPORT)) if is_on]
+    next_day = (submit(f"{name}_next_day", name, later=1, when="all_done") for name in served)
+    chain(tasks["recommend" if RECOMMEND else "score"], *next_day)

@@ -9,15 +9,15 @@ from pyspark.sql import DataFrame
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.errors import DibError, suggest
-from pipelines.experiments.abtest import Readout, abtest
-from pipelines.experiments.compare import compare, needs_lists
-from pipelines.experiments.contenders import contender
-from pipelines.experiments.workbench import workbench
-from pipelines.operations.backfill import backfill
-from pipelines.session import settings_restored
-from pipelines.survey import open_warehouse
-from pipelines.tables import on_days
+from pipelines.io.frames import on_days
+from pipelines.io.warehouse import open_warehouse
+from pipelines.runtime.errors import DibError, suggest
+from pipelines.runtime.session import settings_restored
+from pipelines.tools.experiments.abtest import Readout, abtest
+from pipelines.tools.experiments.compare import compare, needs_lists
+from pipelines.tools.experiments.contenders import contender
+from pipelines.tools.experiments.workbench import workbench
+from pipelines.tools.operations.backfill import backfill
 
 __all__ = ["DibError", "Project"]
 
@@ -90,13 +90,13 @@ class Project:
     @settings_restored()
     def report(self, day: Day, out: str | Path | None = None) -> str:
         """Returns the page's path."""
-        from pipelines.report.page import write_report
+        from pipelines.tools.report.page import write_report
 
         return write_report(self.config, as_date(day), str(out) if out else None)
 
     @settings_restored()
     def export(self, day: Day, out: str | Path | None = None) -> str:
         """Returns the folder for `dib_serving.scorer.Scorer`."""
-        from pipelines.serving.export import export
+        from pipelines.tools.operations.export import export
 
         return export(self.config, as_date(day), str(out) if out else None)

@@ -28,7 +28,7 @@ class Layout:
 
     sizes: tuple[int, ...]  # table rows of each field, the reserved ones included
     widths: tuple[int, ...]  # slots of each field in a row of ids: more than one for a list
-    sides: tuple[str, ...]  # what each field describes
+    entities: tuple[str, ...]  # what each field describes
     positions: int = 1  # distinct position codes; code 0 is "not known"
     contexts: int = 1  # distinct context codes; code 0 is any context without a code of its own
     has_ranker_score: bool = False
@@ -45,10 +45,10 @@ class Layout:
         """Each field's first table row, and then the table's length."""
         return list(accumulate(self.sizes, initial=PADDING + 1))
 
-    def slots_of(self, *sides: str) -> list[bool]:
+    def slots_of(self, *entities: str) -> list[bool]:
         """For each slot, whether its field describes one of `sides`."""
-        fields = zip(self.sides, self.widths, strict=True)
-        return [side in sides for side, width in fields for _ in range(width)]
+        fields = zip(self.entities, self.widths, strict=True)
+        return [entity in entities for entity, width in fields for _ in range(width)]
 
     @property
     def unseen(self) -> list[int]:

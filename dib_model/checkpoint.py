@@ -20,11 +20,9 @@ FORMAT_4_POSITIONS = "position_term.examined"  # all that it knew of attention
 def dumps(model: Model) -> tuple[str, bytes]:
     """The model's description, and its weights with this rank's shard of the table."""
     settings = {field.name: getattr(model.settings, field.name) for field in fields(Settings)}
-    parts = {
-        "settings": settings,
-        "layout": asdict(model.layout),
-        "shards": model.table.owners.size,
-    }
+    layout = asdict(model.layout)
+    layout["sides"] = layout.pop("entities")  # its name in the stored format
+    parts = {"settings": settings, "layout": layout, "shards": model.table.owners.size}
     return json.dumps(parts), save(model.state_dict())
 
 
@@ -34,7 +32,7 @@ def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
         description,
         object_hook=lambda pairs: {k: tuple(v) if type(v) is list else v for k, v in pairs.items()},
     )
-    layout = Layout(**parts["layout"])
+    layout = Layout(entities=parts["layout"].pop("sides"), **parts["layout"])
     if isinstance(weights, bytes):
         state = load(weights)
     else:

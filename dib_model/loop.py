@@ -11,12 +11,12 @@ from torch import Tensor
 from dib_model.averaging import Average
 from dib_model.batch import Rows
 from dib_model.collectives import Collectives
-from dib_model.course import Checkpoints, Course, Epoch
 from dib_model.graphed_step import stepper_for
 from dib_model.model import Model
 from dib_model.ranker_copy import SAMPLED_SHARE
 from dib_model.sampling import Catalogue, Sampled
 from dib_model.step import DivergedError
+from dib_model.train_state import Checkpoints, Epoch, TrainState
 from dib_model.validation import platt, validate
 
 PAIRWISE_NEGATIVES, PAIRWISE_VALIDATION_NEGATIVES = 4, 8  # sampled items for each click
@@ -73,34 +73,34 @@ def fit(
     steps = settings.epochs * len(training) // size
     stepper = stepper_for(model, collectives, len(training), steps)
     average = Average(model, len(training))
-    course, checkpoints = Course(stepper, average), checkpoints or Checkpoints()
+    state, checkpoints = TrainState(stepper, average), checkpoints or Checkpoints()
     if saved := checkpoints.load():
-        course.restore(saved)
+        state.restore(saved)
 
     def train(rows: Rows, is_refit: bool = False) -> None:
-        epoch = len(course.history) + 1
-        best = course.best_logloss if course.history else None
-        batches = islice(rows.batches(size, settings.seed, epoch), course.steps, None)
+        epoch = len(state.history) + 1
+        best = state.best_logloss if state.history else None
+        batches = islice(rows.batches(size, settings.seed, epoch), state.steps, None)
         for batch, global_rows in batches:
-            course.step(batch, global_rows)
-            is_last = course.rows == len(rows)
-            is_checked = is_last or course.steps % stepper.steps_per_check == 0
-            if is_checked and not course.sums.isfinite().all():
+            state.step(batch, global_rows)
+            is_last = state.rows == len(rows)
+            is_checked = is_last or state.steps % stepper.steps_per_check == 0
+            if is_checked and not state.sums.isfinite().all():
                 raise DivergedError("the loss is not finite")
             average.follow(stepper.rows_done, now=is_last)
             if not is_refit and checkpoints.is_due():
-                checkpoints.save(course.dumps())
-            report(Progress(None if is_refit else epoch, course.rows / len(rows), best))
+                checkpoints.save(state.dumps())
+            report(Progress(None if is_refit else epoch, state.rows / len(rows), best))
         average.model.table.fill_untrained(stepper.sparse.squares[:, 0])
 
     epochs = settings.epochs if model.method.learns else 1
-    while len(course.history) < epochs and course.stalled < settings.patience:
+    while len(state.history) < epochs and state.stalled < settings.patience:
         if model.method.learns:
             train(training)
         result = validate(*logits_and_labels(average.model, judging, collectives))
-        course.end_epoch(len(training), result)
-    model.load_state_dict(course.best)
-    calibration = course.calibration
+        state.end_epoch(len(training), result)
+    model.load_state_dict(state.best)
+    calibration = state.calibration
 
     # `probability` is of the logged rows, unless those are all clicks.
     if judging is not validation:
@@ -116,7 +116,7 @@ def fit(
         calibration[1] = platt(calibration[0] * logit, label, fixed_slope=True)[1]
     calibration[1] += math.log(settings.negative_share)
     model.calibration.copy_(calibration)
-    return course.history
+    return state.history
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vecdot
 
-from dib_model.backbones.base import Factors, on_side
+from dib_model.backbones.base import Factors, describes_entity
 from dib_model.batch import ITEM, ITEM_ID, Batch
 from dib_model.model import Model
 
@@ -22,7 +22,7 @@ class Pairs:
     def __init__(self, model: Model, items: Batch) -> None:
         self.model, self.items = model, items
         self.is_item_slot = torch.tensor(model.layout.slots_of(ITEM_ID, ITEM))
-        self.is_item = on_side(model.layout, ITEM_ID, ITEM)[:, None]
+        self.is_item = describes_entity(model.layout, ITEM_ID, ITEM)[:, None]
         self.factors: Factors | None = None
         if model.backbone.has_factors and model.method.learns:
             parts = [self._factors(items[rows]) for rows in model.slices(len(items))]

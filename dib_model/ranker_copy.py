@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dib_model.backbones.base import Factors, on_side
+from dib_model.backbones.base import Factors, describes_entity
 from dib_model.backbones.mf import Mf
 from dib_model.batch import PAIR, Batch, Layout, LogTotals
 from dib_model.methods.base import cross_entropy
@@ -33,8 +33,8 @@ class RankerCopy(nn.Module):
         self.factorisation = Mf(settings, layout, [self.dim])
         # A pair's own fields are not known for a sampled item. Counters repeat what was shown
         # before, so they would explain exposure without saying why.
-        self.factorisation.sides *= ~on_side(layout, PAIR)
-        self.factorisation.sides[:, list(layout.counters)] = 0
+        self.factorisation.membership *= ~describes_entity(layout, PAIR)
+        self.factorisation.membership[:, list(layout.counters)] = 0
         self.register_buffer("standing", torch.zeros(layout.contexts, layout.positions))
         self.register_buffer("has_random_rows", torch.zeros(()))
         self.mean_vectors = nn.Parameter(torch.zeros(2, self.dim))  # a user's, and an item's

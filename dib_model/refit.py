@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from dib_model.batch import Batch, Rows
 from dib_model.collectives import Collectives
-from dib_model.course import Checkpoints, Epoch
 from dib_model.loop import Progress, fit
 from dib_model.model import Model
 from dib_model.settings import Settings
+from dib_model.train_state import Checkpoints, Epoch
 
 
 @dataclass(frozen=True)

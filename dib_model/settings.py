@@ -1,63 +1,55 @@
 """What can be set about a model and its training. Imports no torch, so configs validate quickly."""
 
 import pkgutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-
-def bounded(default: Any, **bounds: float) -> Any:
-    """A dataclass field whose bounds pydantic enforces when it reads a config."""
-    return field(default=default, metadata=bounds)
+from dib_model.backbones.settings import BackboneSettings
+from dib_model.bounds import bounded
+from dib_model.methods.settings import MethodSettings
 
 
 def modules_in(package: str) -> list[str]:
     """The names of the backbones or of the methods: each is a module of its package."""
     modules = pkgutil.iter_modules([str(Path(__file__).parent / package)])
-    return [module.name for module in modules if module.name != "base"]
+    return [module.name for module in modules if module.name not in ("base", "settings")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """docs/configuration.md describes each setting."""
+class Settings(BackboneSettings, MethodSettings):
+    """The settings of the optimisers and the training loop, and those of the model itself."""
 
-    backbone: str = "dcn_v2"
-    method: str = "dib"
     seed: int = bounded(0, ge=0, lt=2**32)
-
-    dim: int = bounded(16, ge=3, le=1024)
-    cross_layers: int = bounded(1, ge=1, le=16)
-    cross_rank: int | None = bounded(32, ge=1, le=4096)
-    structure: Literal["parallel", "stacked"] = "parallel"
-    mlp: tuple[int, ...] = (64, 32)
-
-    position_term: bool = True
-    conformity: float | None = bounded(None, ge=0, le=2)
-    sampled_negatives: int = bounded(0, ge=0, le=100)
-    negative_share: float = bounded(1.0, gt=0, le=1)
-
-    ranker_dim: int = bounded(8, ge=1, le=1024)
-    z_share: float = bounded(0.75, gt=0, lt=1)
-    shared_share: float = bounded(0.25, gt=0, lt=1)
-    without_terms: tuple[Literal["a", "b", "c", "d"], ...] = ()
-    gamma: float = bounded(0.1, gt=0, lt=1)
-    alpha: float = bounded(0.09, gt=0, lt=1)
-    beta: float = bounded(1e-4, ge=0)
-    light_terms_every: int | None = bounded(None, ge=1, le=100)
-    popularity_power: float | None = bounded(None, ge=0, le=2)
-    auxiliary_weight: float = bounded(0.1, ge=0)
-    penalty_weight: float = bounded(0.01, ge=0)
-    agreement: float = bounded(0.1, gt=0, le=1)
-
     learning_rate: float = bounded(4e-3, gt=0)
+    """Adam's, for all but the embeddings."""
+
     embedding_learning_rate: float = bounded(0.2, gt=0)
+    """Row-wise Adagrad's."""
+
     embedding_damping: float = bounded(0.1, gt=0)
+    """Added to Adagrad's accumulators."""
+
     embedding_prior: float | None = bounded(None, ge=0)
+    """The precision of the normal prior on embeddings. The default rises from 8 at 10,000 rows to
+    25 at 300,000, and is 8 for pairwise methods. Higher suits noisier logs."""
+
     dense_prior: float = bounded(2.0, ge=0)
+    """Likewise for the other weights."""
+
     batch_size: int | None = bounded(None, ge=1, le=2**20)
+    """Over all ranks. The default gives 50 to 100 steps an epoch, from 16 up to 2,048 rows, and is
+    4,096 from 819,200 training rows."""
+
     epochs: int = bounded(10, ge=1)
+    """At most."""
+
     patience: int = bounded(2, ge=1)
+    """Stop after this many epochs that do not lower the validation log loss by 0.01%."""
+
     refit: bool | Literal["all"] = True
+    """After early stopping, make one pass over the validation rows, the freshest there are. `all`
+    trains anew on every row for the best number of epochs, which suits a small log."""
 
     def __post_init__(self) -> None:
         for setting, name in (("backbone", self.backbone), ("method", self.method)):
@@ -93,5 +85,10 @@ class Policy:
     """How scores become lists. Changing it needs no training."""
 
     popularity_weight: float | None = bounded(None, ge=0, le=4)  # None is the method's own
+    """The power of popularity in `adjusted_score`."""
+
     reranker: Literal["xquad", "compensation"] | None = None
+    """`xquad` or `compensation`."""
+
     reranker_weight: float = bounded(0.1, ge=0, le=1)
+    """From 0 to 1."""

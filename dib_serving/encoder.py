@@ -7,8 +7,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, repeat
-from typing import Literal, NamedTuple
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,28 +16,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
-from xxhash import xxh64_intdigest
 
-from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, RESERVED_ROWS, UNSEEN, Batch, Layout
+from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, UNSEEN, Batch, Layout
+from dib_serving.kinds import KINDS
 
-HASH_SEED = 42  # as in Spark's xxhash64
 TRANSPOSED_ROWS = 512  # at once, to stay in cache
 SINCE_FORMAT_5 = ("contexts", "ranker_scores", "counters")  # an earlier model has none of them
-
-Kind = Literal["categorical", "numeric", "multi"]
 
 
 class Field(NamedTuple):
     name: str
-    kind: Kind
-
-
-def hashed(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-    """The hashes of the distinct values, and each row's place among them: for null, one beyond."""
-    encoded = pc.dictionary_encode(texts)
-    values = encoded.dictionary.cast(pa.large_binary()).to_pylist()
-    hashes = np.fromiter(map(xxh64_intdigest, values, repeat(HASH_SEED)), np.uint64, len(values))
-    return hashes.view(np.int64), np.asarray(encoded.indices.fill_null(len(values)))
+    kind: str  # a key of `KINDS`
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -46,22 +35,13 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column
 
 
-def first_values(lists: pa.Array, most: int) -> tuple[pa.Array, NDArray, NDArray]:
-    """The first `most` values of each list, with each one's row and its place in the list."""
-    row = np.asarray(pc.list_parent_indices(lists))
-    lengths = np.bincount(row, minlength=len(lists))
-    place = np.arange(len(row)) - (lengths.cumsum() - lengths)[row]
-    kept = place < most
-    return pc.list_flatten(lists).filter(kept), row[kept], place[kept]
-
-
 @dataclass(frozen=True)
 class Encoder:
     fields: Sequence[Field]
     values: Sequence[NDArray]  # for each field, its vocabulary or the edges between its bins
     widths: Sequence[int]
     positions: NDArray[np.int64]  # ascending
-    sides: Sequence[str]  # what each field describes
+    entities: Sequence[str]  # what each field describes
     contexts: Sequence[str] = ()  # those that have attention of their own
     ranker_scores: Sequence[float] = ()  # evenly spaced quantiles of the logging ranker's score
     counters: Sequence[str] = ()  # the fields that count earlier days' rows
@@ -69,18 +49,18 @@ class Encoder:
     @cached_property
     def layout(self) -> Layout:
         sizes = (
-            RESERVED_ROWS + len(values) + (field.kind == "numeric")
+            KINDS[field.kind].row_count(values)
             for field, values in zip(self.fields, self.values, strict=True)
         )
         return Layout(
             tuple(sizes),
             tuple(self.widths),
-            tuple(self.sides),
+            tuple(self.entities),
             positions=len(self.positions) + 1,
             contexts=len(self.contexts) + 1,
             has_ranker_score=bool(self.ranker_scores),
             counters=tuple(n for n, field in enumerate(self.fields) if field.name in self.counters),
-            numeric=tuple(n for n, field in enumerate(self.fields) if field.kind == "numeric"),
+            numeric=tuple(n for n, field in enumerate(self.fields) if KINDS[field.kind].is_ordered),
         )
 
     @cached_property
@@ -88,13 +68,13 @@ class Encoder:
         return [pd.Index(values) for values in self.values]
 
     @property
-    def one_sided_fields(self) -> list[str]:
-        return [f.name for f, side in zip(self.fields, self.sides, strict=True) if side != PAIR]
+    def single_entity_fields(self) -> list[str]:
+        return [f.name for f, side in zip(self.fields, self.entities, strict=True) if side != PAIR]
 
-    def names(self, *sides: str) -> list[str]:
+    def names(self, *entities: str) -> list[str]:
         """Of all fields, or of those that describe one of `sides`."""
-        every = zip(self.fields, self.sides, strict=True)
-        return [field.name for field, side in every if side in sides or not sides]
+        every = zip(self.fields, self.entities, strict=True)
+        return [field.name for field, side in every if side in entities or not entities]
 
     def context(self, rows: pa.Table | pa.RecordBatch) -> dict[str, NDArray]:
         """Those of a batch's other columns that `rows` has, each after an underscore."""
@@ -126,12 +106,9 @@ class Encoder:
                 slots[start] = offset + UNSEEN
             elif column.null_count == len(column):
                 slots[start] = offset + NULL
-            elif field.kind == "multi":
-                slots[start] = offset + NULL
-                values, row, place = first_values(whole(column), width)
-                slots[start + place, row] = self._rows(number, offset, values)
             else:
-                slots[start] = self._rows(number, offset, whole(column))
+                known, out = self.indexes[number], slots[start : start + width]
+                KINDS[field.kind].encode(whole(column), known, offset, out)
             start += width
         ids = np.empty(slots.shape[::-1], np.int32)
         for first in range(0, len(rows), TRANSPOSED_ROWS):
@@ -161,20 +138,10 @@ class Encoder:
         standing = (below + up_to + 1) / (2 * len(quantiles) + 2)
         return np.where(np.isnan(scores) | (len(quantiles) == 0), 0, standing)
 
-    def _rows(self, number: int, offset: int, column: pa.Array) -> NDArray:
-        if self.fields[number].kind == "numeric":
-            values = np.asarray(column)
-            bins = np.searchsorted(self.values[number], values, side="left")
-            return offset + np.where(np.isnan(values), NULL, RESERVED_ROWS + bins)
-        hashes, places = hashed(column)
-        found = self.indexes[number].get_indexer(hashes)
-        codes = np.append(np.where(found < 0, UNSEEN, RESERVED_ROWS + found), NULL)
-        return (offset + codes).astype(np.int32).take(places)
-
     def dumps(self) -> tuple[str, bytes]:
         arrays = {str(n): values for n, values in enumerate(self.values)}
-        described = ("fields", "widths", "sides", *SINCE_FORMAT_5)
-        description = json.dumps({name: getattr(self, name) for name in described})
+        described = {name: getattr(self, name) for name in ("fields", "widths", *SINCE_FORMAT_5)}
+        description = json.dumps(described | {"sides": self.entities})
         return description, save(arrays | {"positions": self.positions})
 
     @staticmethod

@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dib_serving import values
-from dib_serving.encoder import Encoder, hashed
+from dib_serving.encoder import Encoder
+from dib_serving.kinds import KINDS
+from dib_serving.kinds.base import hashed
 
 FORMAT = 1
 MANIFEST, MODEL, TIME = "serving.json", "model.onnx", "event_time"
@@ -24,7 +26,7 @@ def flag_spellings(encoder: Encoder) -> Iterator[tuple[str, pa.Array]]:
     for field, vocabulary in zip(encoder.fields, encoder.values, strict=True):
         each = (FLAGS, pc.utf8_capitalize(FLAGS), pc.utf8_upper(FLAGS))
         known = [one for one in each if np.isin(vocabulary, hashed(one)[0]).any()]
-        if field.kind == "categorical" and known and known[0] is not FLAGS:
+        if KINDS[field.kind].is_one_token and known and known[0] is not FLAGS:
             yield field.name, known[0]
 
 
@@ -75,7 +77,7 @@ class Scorer:
         try:
             if name != TIME:
                 kind, separator = self.inputs[name], self.manifest["list_separator"]
-                return {name: values.column(getattr(given, "values", given), kind, separator)}
+                return {name: KINDS[kind].column(getattr(given, "values", given), separator)}
             clocks = [values.clock(moment, self.manifest["timezone"]) for moment in given]
             return {f: pa.array([clock[f] for clock in clocks]) for f in self.manifest["time"]}
         except (TypeError, ValueError) as error:

@@ -1,22 +1,75 @@
-"""Python values as the pipeline would have read them from a log."""
+"""Python values as the text that a log would hold for them, and `TextOps` on that text."""
 
 import ast
 import json
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
-NO_ID = ("", "\\N", "NULL", "null", "nan", "NaN")  # not NA or None, which are also names
-EXACT_BELOW = 2**53  # from here on, one float stands for several whole numbers
-JAVA_FLOAT = r"^-?[1-9]\.[0-9]+E([7-9]|1[0-5])$"
+from dib_serving.parsing import EXACT_BELOW
+
+
+class PythonText:
+    """`TextOps` on one string, or None."""
+
+    def trim(self, text: str | None) -> str | None:
+        return text and text.strip(" ")
+
+    def lower(self, text: str | None) -> str | None:
+        return text and text.lower()
+
+    def size(self, values: Any) -> int:
+        return len(values or ())
+
+    length = size
+
+    def is_null(self, value: Any) -> bool:
+        return value is None
+
+    def is_in(self, text: str | None, words: Collection[str]) -> bool:
+        return text in words
+
+    def replace(self, text: str | None, pattern: str, replacement: str) -> str | None:
+        return text and re.sub(pattern, replacement, text)
+
+    def coalesce(self, value: Any, fallback: Any) -> Any:
+        return fallback if value is None else value
+
+    def matches(self, text: str | None, pattern: str, part: str = "") -> bool:
+        return text is not None and part in text and bool(re.search(pattern, text, re.ASCII))
+
+    def to_float(self, text: str | None) -> float | None:
+        with suppress(ValueError):
+            if text and text.isascii() and "_" not in text:  # as Spark reads numbers
+                return None if math.isnan(value := float(text)) else value
+        return None
+
+    def whole_digits(self, text: str | None) -> str | None:
+        value = self.to_float(text)
+        return (
+            str(int(value)) if value and value.is_integer() and abs(value) < EXACT_BELOW else None
+        )
+
+    def case(self, *cases: tuple[Any, Any], otherwise: Any = None) -> Any:
+        return next((value for holds, value in cases if holds), otherwise)
+
+    def split(self, text: str | None, separator: str) -> list[str | None] | None:
+        for read in (json.loads, ast.literal_eval) if text and text.lstrip()[:1] == "[" else ():
+            with suppress(ValueError, SyntaxError):
+                return list(map(as_text, read(text or "")))
+        return None if text is None else list(text.split(separator))
+
+    def each(self, values: list | None, read: Callable[[Any], Any]) -> list | None:
+        return values and [value for value in map(read, values) if value is not None]
+
+
+PYTHON = PythonText()
 
 
 def as_spark_spells(number: float) -> str:
@@ -26,17 +79,12 @@ def as_spark_spells(number: float) -> str:
     return f"{digits}E{int(exponent)}" if exponent else digits.replace("inf", "Infinity")
 
 
-@lru_cache(maxsize=2**16, typed=True)
-def identifier(value: Any) -> str | None:
-    if isinstance(value, str):
-        text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", value.strip(" "))
-        if re.match(JAVA_FLOAT, text) and float(text).is_integer():
-            text = str(int(float(text))) if abs(float(text)) < EXACT_BELOW else text
-        return None if text in NO_ID else text
+def as_text(value: Any) -> str | None:
+    """Spell a single value as the pipeline spells a value of that type in a file."""
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):
             if not re.search(rb"[\x00-\x08\x0e-\x1f]", value):
-                return identifier(value.decode())
+                return value.decode()
         return value.hex().upper()
     if pd.isna(value):
         return None
@@ -45,36 +93,6 @@ def identifier(value: Any) -> str | None:
             raise ValueError(f"the id {value} is a float that has lost digits; pass it as text")
         return str(int(value)) if float(value).is_integer() else as_spark_spells(float(str(value)))
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
-
-
-def number(value: Any) -> float | None:
-    """Through text, as a log is read: a float32's 0.1 is 0.1, and so in the same bin."""
-    text = "" if pd.isna(value) else str(value).strip().lower()
-    return None if text in MISSING else float(text)
-
-
-def items(value: Any, separator: str) -> list[str] | None:
-    """A sequence, an array as JSON or Python spells it, or a separated list."""
-    if isinstance(value, str):
-        for read in (json.loads, ast.literal_eval) if value.lstrip().startswith("[") else ():
-            with suppress(ValueError, SyntaxError):
-                return items(list(read(value)), separator)
-        value = value.split(separator)
-    elif isinstance(value, bytes) or not np.iterable(value):
-        return None if pd.isna(value) else items([value], separator)
-    return [text for text in map(identifier, value) if text]
-
-
-def column(values: Iterable[Any], kind: str, separator: str) -> pa.Array:
-    if isinstance(values, np.ndarray) and values.dtype != np.float32:
-        if kind == "numeric" and values.dtype.kind in "fiu":
-            return pa.array(values.astype(float), from_pandas=True)
-        values = values.tolist()
-    if kind == "numeric":
-        return pa.array(list(map(number, values)), pa.float64())
-    if kind == "multi":
-        return pa.array([items(value, separator) for value in values], pa.list_(pa.string()))
-    return pa.array(list(map(identifier, values)), pa.string())
 
 
 def crossed(parts: Iterable[Any]) -> str:

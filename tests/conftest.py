@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
@@ -7,7 +10,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared_spark():
-    from pipelines.session import start_spark
+    from pipelines.runtime.session import start_spark
 
     # Tiny data never repays the optimising compiler.
     quick = {"driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}
@@ -16,7 +19,22 @@ def shared_spark():
 
 @pytest.fixture
 def spark(shared_spark):
-    from pipelines.session import prepare
+    from pipelines.runtime.session import prepare
 
     prepare(shared_spark, "UTC")
     return shared_spark
+
+
+@pytest.fixture(scope="session")
+def built(shared_spark, tmp_path_factory):
+    from tests.pipeline.logs import click_log
+    from tests.pipeline.whole import build
+
+    folder = tmp_path_factory.mktemp("nightly") / "it's a folder"
+    build(folder, click_log())
+    return folder
+
+
+@pytest.fixture
+def copy(built, tmp_path):
+    return Path(shutil.copytree(built, tmp_path / "copy"))

@@ -19,7 +19,7 @@ import xgboost
 from numpy.typing import NDArray
 
 from dib_serving.encoder import Field
-from pipelines.names import CONTEXT, REQUEST
+from pipelines.io.names import CONTEXT, REQUEST
 
 # Leaves, the least rows in a leaf, and whether the item id is a category, besides its counters.
 SETTINGS = [(31, 100, False), (15, 300, True), (127, 200, False), (7, 50, False), (63, 50, True)]

@@ -10,8 +10,8 @@ from benchmarks.quality import music_lab
 from benchmarks.quality.trial import OURS, run
 from benchmarks.quality.worlds import simulated
 from benchmarks.worlds import WORLDS
-from pipelines.console import say
-from pipelines.session import start_spark
+from pipelines.runtime.console import say
+from pipelines.runtime.session import start_spark
 
 MUSIC_LAB = "music_lab"
 

@@ -9,9 +9,8 @@ import pandas as pd
 
 from benchmarks.quality import peers
 from pipelines.config import Config
-from pipelines.experiments.workbench import workbench
-from pipelines.tables import on_days
-from pipelines.train.store import load_encoder
+from pipelines.stages.train.store import load_encoder
+from pipelines.tools.experiments.workbench import workbench
 
 OURS = {"default": "dib", "plain": "plain"}
 
@@ -31,7 +30,7 @@ def run(trial: Trial, peer_trials: int) -> dict[str, float]:
             model = bench.trained(replace(config.train, method=method))
             scored[name] = bench.predictions([model.folder]).toArrow().to_pandas()
         fields = load_encoder(bench.training(config.train).folder).fields
-        rows = bench.job.warehouse.read("features").where(on_days([*bench.job.window(day), day]))
+        rows = bench.inputs.table("features")
         table = peers.as_table(rows.toArrow().to_pandas(), fields, day)
     for name, scores in peers.scores(table, peer_trials):
         scored[name] = table.test.assign(score=scores)

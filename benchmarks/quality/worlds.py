@@ -9,8 +9,8 @@ from pyspark.sql import SparkSession
 from benchmarks.quality.trial import Trial
 from benchmarks.worlds import WORLDS
 from pipelines.config import load_config
-from pipelines.demo.simulate import simulate
-from pipelines.demo.world import TELLING, field_names
+from pipelines.tools.demo.simulate import simulate
+from pipelines.tools.demo.world import TELLING, field_names
 
 
 def simulated(spark: SparkSession, name: str, rows: int, seed: int, folder: Path) -> Trial:

@@ -15,9 +15,9 @@ from typing import Annotated
 import pyspark
 import typer
 
-from pipelines.console import activity, say
-from pipelines.errors import DibError
-from pipelines.jars import PACKED, delta_package, jars_of, s3_package
+from pipelines.runtime.console import activity, say
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.jars import PACKED, delta_package, jars_of, s3_package
 
 HERE, PREFIX = Path(__file__).resolve().parent, Path(sys.prefix)
 CHECKOUT = HERE.parents[1]

@@ -51,9 +51,9 @@ class Backbone(nn.Module):
         return self.tower(hidden + self.deep_bias.to(hidden)).squeeze(-1)
 
 
-def on_side(layout: Layout, *sides: str) -> Tensor:
+def describes_entity(layout: Layout, *entities: str) -> Tensor:
     """[fields]: whether each describes one of `sides`."""
-    return torch.tensor([side in sides for side in layout.sides])
+    return torch.tensor([entity in entities for entity in layout.entities])
 
 
 def total(terms: Iterable[Tensor]) -> Tensor:

@@ -13,7 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vecdot
 
-from dib_model.backbones.base import Backbone, Factors, Pass, on_side, total, tower, weights
+from dib_model.backbones.base import (
+    Backbone,
+    Factors,
+    Pass,
+    describes_entity,
+    total,
+    tower,
+    weights,
+)
 from dib_model.batch import ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
@@ -98,8 +106,8 @@ class DcnV2(Backbone):
 
         From random weights, a small log is memorised before any such product is found.
         """
-        is_user, is_item = on_side(layout, USER_ID), on_side(layout, ITEM_ID)
-        strength = torch.where(is_user | is_item, 1, 0.25 / len(layout.sides) ** 0.5)
+        is_user, is_item = describes_entity(layout, USER_ID), describes_entity(layout, ITEM_ID)
+        strength = torch.where(is_user | is_item, 1, 0.25 / len(layout.entities) ** 0.5)
         for block, dim in enumerate(blocks):
             down = torch.kron(2 * (strength * ~is_item)[:, None], torch.eye(dim))
             up = torch.kron(2.0 * ~is_user[None], torch.eye(dim))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dib_model.backbones.base import Backbone, Factors, Pass, on_side, total
+from dib_model.backbones.base import Backbone, Factors, Pass, describes_entity, total
 from dib_model.batch import ITEM, ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
@@ -17,21 +17,25 @@ TOTAL_STRENGTH = 5.5
 
 class Mf(Backbone):
     has_factors = True
-    sides: Tensor  # [2, fields]: which fields make up the user's vector, and which the item's
+    membership: Tensor  # [2, fields]: which fields make up the user's vector, and which the item's
 
     def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
         super().__init__(settings, layout, blocks)
-        is_item = on_side(layout, ITEM_ID, ITEM)
-        self.register_buffer("sides", torch.stack([~is_item, is_item]).float(), persistent=False)
-        faint = min(len(layout.sides) ** -0.5, TOTAL_STRENGTH / len(layout.sides))
-        self.strength = nn.Parameter(torch.where(on_side(layout, USER_ID, ITEM_ID), 1, faint))
+        is_item = describes_entity(layout, ITEM_ID, ITEM)
+        self.register_buffer(
+            "membership", torch.stack([~is_item, is_item]).float(), persistent=False
+        )
+        faint = min(len(layout.entities) ** -0.5, TOTAL_STRENGTH / len(layout.entities))
+        self.strength = nn.Parameter(
+            torch.where(describes_entity(layout, USER_ID, ITEM_ID), 1, faint)
+        )
         self.product = nn.ParameterList(torch.full((dim,), 2.0) for dim in blocks)
         # A side's bias is read off its vector, so that it too is split into blocks.
         self.bias = nn.ParameterList(torch.full((2, dim), 0.5) for dim in blocks)
 
     def vectors(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         """[rows, 2, block's dim] for each block: the user's vector and the item's."""
-        return [(self.sides * self.strength) @ block for block in blocks]
+        return [(self.membership * self.strength) @ block for block in blocks]
 
     def factorised(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
         logits = [

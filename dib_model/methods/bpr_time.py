@@ -19,7 +19,7 @@ class BprTime(Bpr):
 
     def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor:
         """The second block holds each period's change, so an untrained one keeps the last bias."""
-        changes = blocks[1][:, self.layout.sides.index(ITEM_ID)]
+        changes = blocks[1][:, self.layout.entities.index(ITEM_ID)]
         periods = torch.arange(PERIODS, device=changes.device)
         return (changes * (periods >= batch.period.clamp(max=PERIODS - 1)[:, None])).sum(1)
 

@@ -25,7 +25,7 @@ class Dib(Pointwise):
 
     def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor:
         """The item's bias has a weak prior, so an item's own clicks can overrule the ranker."""
-        return BIAS_SCALE * blocks[1][:, self.layout.sides.index(ITEM_ID), 0]
+        return BIAS_SCALE * blocks[1][:, self.layout.entities.index(ITEM_ID), 0]
 
 
 METHOD = Dib

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import typer
 
 from pipelines.cli import experiments, onboarding, operations, results, stages
-from pipelines.console import SPARK_LOG, say
-from pipelines.errors import DibError, describe
-from pipelines.secrets import redact
+from pipelines.runtime.console import SPARK_LOG, say
+from pipelines.runtime.errors import DibError, describe
+from pipelines.runtime.secrets import redact
 
 app = typer.Typer(
     help="Debiased recommendation on Spark: click logs in, unbiased scores and metrics out.",

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from rich import print as show
 
-from pipelines.cli.options import Conf, Day, Overrides
-from pipelines.console import say, show_whole
-from pipelines.errors import DibError
+from pipelines.cli.options import Conf, Day, Overrides, read_config
+from pipelines.runtime.console import say, show_whole
+from pipelines.runtime.errors import DibError
 
 app = typer.Typer()
 
@@ -22,16 +22,15 @@ def tune(
     overrides: Overrides = None,
 ) -> None:
     """Search for training settings on the validation rows, and write them into a config."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
     if out.resolve() == conf.resolve():
         raise DibError("--out is the config itself, which would lose its comments; name a new file")
     if not out.parent.is_dir():
         raise DibError(f"--out: there is no folder {out.parent}")
 
-    from pipelines.experiments import tune as tuning
-    from pipelines.experiments.workbench import workbench
+    from pipelines.tools.experiments import tune as tuning
+    from pipelines.tools.experiments.workbench import workbench
 
     with workbench(config, day.date()) as bench:
         tuning.write_config(config, tuning.tune(bench, config.train, trials), out)
@@ -51,18 +50,17 @@ def compare(
     overrides: Overrides = None,
 ) -> None:
     """Train methods over several seeds, and say which beat the baseline on the day."""
-    from pipelines.config import load_config
-    from pipelines.experiments.contenders import contender
+    from pipelines.tools.experiments.contenders import contender
 
-    config, shown = load_config(conf, overrides or []), words(metrics)
+    config, shown = read_config(conf, overrides), words(metrics)
     tables = [
         {name: contender(config, backbone, name) for name in [baseline, *words(methods)]}
         for backbone in words(backbones) or [config.train.backbone]
     ]
 
-    from pipelines.experiments import compare as comparing
-    from pipelines.experiments.summary import as_table
-    from pipelines.experiments.workbench import workbench
+    from pipelines.tools.experiments import compare as comparing
+    from pipelines.tools.experiments.summary import as_table
+    from pipelines.tools.experiments.workbench import workbench
 
     lists = comparing.needs_lists(config, tables[0], shown)
     with workbench(config, day.date()) as bench:
@@ -78,7 +76,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate a biased log, and compare a plain and a debiased model with the truth."""
-    from pipelines.demo.compare import run_demo
+    from pipelines.tools.demo.compare import run_demo
 
     show(run_demo(folder, rows, seed))
 

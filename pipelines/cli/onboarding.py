@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from pipelines.cli.options import Conf, Overrides
-from pipelines.console import answer
-from pipelines.errors import DibError
+from pipelines.runtime.console import answer
+from pipelines.runtime.errors import DibError
 
 app = typer.Typer()
 
@@ -44,7 +44,7 @@ def init(
     encoding: Annotated[str | None, typer.Option(help="Of text files that are not UTF-8.")] = None,
 ) -> None:
     """Sample a log and its dimension tables, and write a commented config for them."""
-    from pipelines.config.sources import Source
+    from pipelines.io.sources.settings import Source
 
     if out.exists():
         raise DibError(f"{out} exists; remove it, or name another with --out")
@@ -60,7 +60,7 @@ def init(
     given |= {"propensity": propensity, "uniform": uniform, "time_format": time_format}
     given |= {"shuffled": shuffled, "request": request, "ranker_score": ranker_score}
 
-    from pipelines.onboarding.init import init
+    from pipelines.tools.onboarding.init import init
 
     answer(init(source, others, {name: v for name, v in given.items() if v}, key or [], out))
 
@@ -68,7 +68,7 @@ def init(
 @app.command()
 def check(conf: Conf, overrides: Overrides = None) -> None:
     """Check a config against its data and this environment, and list every problem."""
-    from pipelines.onboarding.check import check
+    from pipelines.tools.onboarding.check import check
 
     if count := len(check(conf, overrides or [], answer)):
         raise DibError(f"{count} problem{'s' * (count > 1)} found")

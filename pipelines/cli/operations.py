@@ -1,17 +1,19 @@
 """The commands that keep a warehouse going."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
-from pipelines.cli.options import Conf, Force, Overrides, date_option
-from pipelines.config.schema import DAYS_PER_JOB
-from pipelines.console import answer, show_whole
+from pipelines.cli.options import Conf, Force, Overrides, date_option, read_config
+from pipelines.runtime.console import answer, show_whole
+from pipelines.runtime.days import DAYS_PER_JOB
+from pipelines.stages import ON_REQUEST, SUMMARIES
 
 app = typer.Typer()
 
-StageName = Literal["ingest", "stats", "features", "train", "score", "recommend", "evaluate"]
+StageName = StrEnum("StageName", [name for name in SUMMARIES if name not in ON_REQUEST])  # type: ignore[misc]
 
 
 @app.command()
@@ -20,7 +22,7 @@ def backfill(
     first: Annotated[datetime, date_option("--from", "The first day.")],
     last: Annotated[datetime, date_option("--to", "The last day, included.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the plan.")] = False,
-    until: Annotated[StageName, typer.Option(help="The last stage to build.")] = "evaluate",
+    until: Annotated[StageName | None, typer.Option(help="The last stage to build.")] = None,
     days_per_job: Annotated[
         int, typer.Option(min=1, help="Of the stages before train.")
     ] = DAYS_PER_JOB,
@@ -28,13 +30,14 @@ def backfill(
     force: Force = False,
 ) -> None:
     """Build what a range of days needs and lacks. Run it again to resume."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
 
-    from pipelines.operations import backfill
+    from pipelines.tools.operations import backfill
 
-    backfill.backfill(config, first.date(), last.date(), until, force, dry_run, days_per_job)
+    backfill.backfill(
+        config, first.date(), last.date(), until and str(until), force, dry_run, days_per_job
+    )
 
 
 @app.command()
@@ -47,11 +50,10 @@ def status(
     overrides: Overrides = None,
 ) -> None:
     """Show each day by stage, and why one is stale or failed."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
 
-    from pipelines.operations import status
+    from pipelines.tools.operations import status
 
     found = status.status(config, first and first.date(), last and last.date())
     show_whole(found.table())
@@ -69,11 +71,10 @@ def rollback(
     overrides: Overrides = None,
 ) -> None:
     """Take a model out of service, and publish an earlier model's output instead."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
 
-    from pipelines.operations import rollback
+    from pipelines.tools.operations import rollback
 
     rollback.rollback(config, day.date(), model)
 
@@ -87,10 +88,9 @@ def maintain(
     overrides: Overrides = None,
 ) -> None:
     """Compact and vacuum the tables, and remove what killed runs left behind."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
 
-    from pipelines.operations import maintain
+    from pipelines.tools.operations import maintain
 
     maintain.maintain(config, keep_hours)

@@ -2,9 +2,12 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from pipelines.config import Config
 
 
 def date_option(flag: str, summary: str) -> Any:
@@ -17,3 +20,10 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", help="Override a config key, as train.seed=1.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Rebuild what is up to date too.")]
+
+
+def read_config(conf: Path, overrides: list[str] | None) -> Config:
+    """Each command calls this before it imports Spark, so that a wrong config fails at once."""
+    from pipelines.config import load_config
+
+    return load_config(conf, overrides or [])

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from pipelines.cli.options import Conf, Overrides, date_option
-from pipelines.console import answer, show_whole
-from pipelines.errors import DibError
+from pipelines.cli.options import Conf, Force, Overrides, date_option, read_config
+from pipelines.runtime.console import answer, show_whole
+from pipelines.runtime.errors import DibError
+from pipelines.stages import SUMMARIES
 
 app = typer.Typer()
 
@@ -20,11 +21,10 @@ def report(
     overrides: Overrides = None,
 ) -> None:
     """Write one HTML page on the day's log and model, and print its path."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
 
-    from pipelines.report.page import write_report
+    from pipelines.tools.report.page import write_report
 
     answer(write_report(config, day.date(), out))
 
@@ -42,15 +42,14 @@ def abtest(
     overrides: Overrides = None,
 ) -> None:
     """Read out an A/B test: the lift by day and overall, and a check of the sample ratio."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
     try:
         shares = {name: float(n) for name, _, n in (one.rpartition("=") for one in share or [])}
     except ValueError:
         raise DibError("--share: expected ARM=NUMBER, such as control=0.9") from None
 
-    from pipelines.experiments import abtest
+    from pipelines.tools.experiments import abtest
 
     days = first and first.date(), last and last.date()
     found = abtest.abtest(config, arm, *days, control, shares)
@@ -58,7 +57,7 @@ def abtest(
     answer("\n".join(found.findings()))
 
 
-@app.command()
+@app.command(help=SUMMARIES["export"])
 def export(
     conf: Conf,
     day: Annotated[datetime, date_option("--date", "The day to serve. It needs no log yet.")],
@@ -66,12 +65,11 @@ def export(
         str | None, typer.Option(help="Gets a folder for the model; by default in the warehouse.")
     ] = None,
     overrides: Overrides = None,
+    force: Force = False,
 ) -> None:
-    """Write the model in service as ONNX and the day's features as tables, and print its folder."""
-    from pipelines.config import load_config
 
-    config = load_config(conf, overrides or [])
+    config = read_config(conf, overrides)
 
-    from pipelines.serving import export
+    from pipelines.tools.operations import export
 
-    answer(export.export(config, day.date(), out))
+    answer(export.export(config, day.date(), out, force))

@@ -10,9 +10,9 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from pipelines import secrets
 from pipelines.config.schema import Config
-from pipelines.errors import DibError, suggest
+from pipelines.runtime import secrets
+from pipelines.runtime.errors import DibError, suggest
 
 MAX_BYTES, MAX_VALUES = 2**20, 100_000
 

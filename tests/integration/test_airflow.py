@@ -2,11 +2,11 @@
 
 import json
 import shutil
+import sysconfig
 from datetime import timedelta
 
 import pytest
 
-from pipelines.nightly import STAGES
 from tests.integration.conftest import CHECKOUT, TINY, run, service
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
@@ -47,7 +47,11 @@ def airflow(host, programs, tmp_path):
     """The variables of an Airflow worker that has the DAG."""
     (tmp_path / "airflow/dags").mkdir(parents=True)
     shutil.copy(CHECKOUT / "conf/airflow_dag.py", tmp_path / "airflow/dags")
+    installed = tmp_path / f"home/lib/python{sysconfig.get_python_version()}"
+    installed.mkdir(parents=True)
+    (installed / "site-packages").symlink_to(CHECKOUT)
     return host | {
+        "DIB_HOME": str(tmp_path / "home"),
         "PATH": f"{host['PATH']}:{programs}",
         "AIRFLOW_HOME": str(tmp_path / "airflow"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
@@ -74,13 +78,13 @@ def test_a_day_is_run_once_it_has_ended_in_its_time_zone(programs, airflow, zone
 def test_todays_lists_do_not_wait_for_yesterday_to_succeed(programs, airflow):
     assert inspect(programs, airflow)["last"] == {
         "evaluate": ["recommend", "all_success"],
-        "recommend_next_day": ["recommend", "all_done"],
+        "export_next_day": ["recommend_next_day", "all_done"],
     }
 
 
 def test_recommending_can_be_left_out(programs, airflow):
-    found = inspect(programs, airflow | {"DIB_RECOMMEND": "0"})
-    assert found["tasks"] == [stage.name for stage in STAGES if stage.name != "recommend"]
+    found = inspect(programs, airflow | {"DIB_RECOMMEND": "0", "DIB_EXPORT": "0"})
+    assert found["tasks"] == ["ingest", "stats", "features", "train", "score", "evaluate"]
 
 
 def test_the_dag_builds_its_day_and_the_lists_of_the_next(airflow, unpacked, tmp_path):
@@ -95,3 +99,4 @@ def test_the_dag_builds_its_day_and_the_lists_of_the_next(airflow, unpacked, tmp
     assert set(table(folder, "predictions").event_date) == {DAY}
     assert set(table(folder, "metrics").event_date) == {DAY}
     assert set(table(folder, "recommendations").event_date) == {DAY, DAY + timedelta(1)}
+    assert len(list(folder.glob("warehouse/serving/*/serving.json"))) == 1

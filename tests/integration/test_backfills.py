@@ -8,9 +8,9 @@ import pytest
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.errors import DibError
-from pipelines.operations.backfill import backfill
-from pipelines.operations.rollback import rollback
+from pipelines.runtime.errors import DibError
+from pipelines.tools.operations.backfill import backfill
+from pipelines.tools.operations.rollback import rollback
 from tests.integration.watching import contents, polling, start
 from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 
@@ -110,7 +110,7 @@ def test_rollbacks_across_days_are_finished_kept_and_undone(spark, tmp_path, mon
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "pipelines.operations.rollback.build_needed", Mock(side_effect=KeyboardInterrupt)
+            "pipelines.tools.operations.rollback.build_needed", Mock(side_effect=KeyboardInterrupt)
         )
         rollback(config, DAYS[1])
     rollback(config, DAYS[0])

@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 from pipelines import nightly
-from pipelines.audit.left_out import left_out_days
 from pipelines.config import load_config
-from pipelines.demo.compare import top_pick, with_truth
-from pipelines.demo.simulate import simulate
-from pipelines.demo.world import HALF_GOOD
+from pipelines.stages.audit.left_out import left_out_days
+from pipelines.tools.demo.compare import top_pick, with_truth
+from pipelines.tools.demo.simulate import simulate
+from pipelines.tools.demo.world import HALF_GOOD
 from tests.pipeline import logs
 from tests.pipeline.logs import click_log, make_config, table, write_config
 
@@ -75,7 +75,10 @@ def test_left_out_days_count_nowhere(spark, tmp_path, capsys):
     warehouse = nightly.run(config, logs.DAY, "train").warehouse
     told = capsys.readouterr().err
     assert f"warning: {silent} is left out of training and calibration: its click rate is 0" in told
-    assert list(left_out_days(warehouse, config, [first, silent, by_hand])) == [silent, by_hand]
+    assert list(left_out_days(warehouse.read("events"), config, [first, silent, by_hand])) == [
+        silent,
+        by_hand,
+    ]
 
     nightly.run(config, logs.DAY, "features")
     sound, model = log[log.time.dt.date == first], table(tmp_path, "models").iloc[0]

@@ -5,7 +5,7 @@ import pytest
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.errors import DibError
+from pipelines.runtime.errors import DibError
 from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 
 FIELDS = {"categorical": ["maker", "plan"], "counter_windows": [], "recent_clicks": 0}

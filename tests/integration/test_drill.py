@@ -13,13 +13,14 @@ import pytest
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.operations.backfill import backfill
+from pipelines.stages import ON_REQUEST
+from pipelines.tools.operations.backfill import backfill
 from tests.integration.conftest import QUICK_JAVA
 from tests.integration.watching import contents, days_of, polling, start
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 SEED = int(os.environ.get("DRILL_SEED", 0))
-STAGES = {stage.name: stage for stage in nightly.STAGES}
+STAGES = {stage.name: stage for stage in nightly.STAGES if stage.name not in ON_REQUEST}
 VICTIMS = {
     "ingest": ["driver", "driver's JVM", "executor"],
     "stats": ["driver", "driver's JVM"],

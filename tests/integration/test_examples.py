@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.features.declared import column_fields
+from pipelines.stages.features.declared import column_fields
 from tests.pipeline.logs import DAY, click_log
 
 LOG = click_log(2000)

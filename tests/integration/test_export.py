@@ -7,7 +7,7 @@ import pytest
 
 from dib import Project
 from dib_serving.scorer import Scorer
-from pipelines.serving.onnx_model import write_onnx
+from pipelines.stages.export.onnx_model import write_onnx
 from tests.model.cases import random_batch, trained
 from tests.pipeline.logs import DAY, click_log, table, write_config
 from tests.pipeline.whole import LOG, as_requests

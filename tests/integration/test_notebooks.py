@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from pipelines.demo import simulate
-from pipelines.demo.compare import run_demo
+from pipelines.tools.demo import simulate
+from pipelines.tools.demo.compare import run_demo
 from tests.pipeline.logs import table
 
 
@@ -18,7 +18,6 @@ def executed(notebook):
 
 
 def test_the_demo_and_its_notebooks(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipelines.recommend.job.MAX_PAIRS_UNASKED", 0)
     fields = simulate.config()["fields"]
     assert 2 + sum(map(len, fields.values())) == 100
     # A few of them, for speed.
@@ -31,13 +30,16 @@ def test_the_demo_and_its_notebooks(spark, tmp_path, monkeypatch):
         "debiased",
         "best possible",
     ]
-    assert table(tmp_path / "demo", "runs").query("stage == 'recommend'").rows_out.tolist() == [0]
+    assert table(tmp_path / "demo", "runs").query("stage == 'recommend'").rows_out.item() > 0
 
     (tmp_path / "notebooks").mkdir()
     monkeypatch.chdir(tmp_path / "notebooks")
     names = executed("tour")
     shown = [float(list(column.cells)[1]) for column in result.columns[1:3]]
     assert list(names["auc"].uniform[["plain", "dib"]]) == pytest.approx(shown, abs=1e-3)
-    assert "the plain one" in Path("../demo/warehouse/reports/2026-03-08.html").read_text()
+    assert (
+        "order and in plain training"
+        in Path("../demo/warehouse/reports/2026-03-08.html").read_text()
+    )
     assert executed("bias")["curve"].examination[5] == pytest.approx(1 / 5, abs=0.1)
     assert executed("methods")["auc"]["mean"]["uniform", "dib"] == pytest.approx(shown[1], abs=0.05)

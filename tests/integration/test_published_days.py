@@ -5,8 +5,8 @@ import pytest
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.errors import DibError
-from pipelines.operations.backfill import backfill
+from pipelines.runtime.errors import DibError
+from pipelines.tools.operations.backfill import backfill
 from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 
 FIELDS = {"categorical": ["device"], "counter_windows": [], "recent_clicks": 0}
@@ -52,7 +52,7 @@ def test_lists_stay_through_late_data_and_new_settings_until_a_backfill(spark, t
     assert versions(tmp_path) == before
 
     backfill(config, DAY, DAY, "score")
-    with pytest.raises(DibError, match=f"and its lists by {model}"):
+    with pytest.raises(DibError, match=f"and `recommendations` by model {model}"):
         nightly.run(config, DAY)
     backfill(config, DAY, DAY, "recommend")
     models = {

@@ -13,8 +13,8 @@ import psutil
 import pytest
 import torch
 
-from pipelines.errors import DibError, describe
-from pipelines.train.launcher import BACKENDS, run_ranks
+from pipelines.runtime.errors import DibError, describe
+from pipelines.stages.train.launcher import BACKENDS, run_ranks
 
 STALL = 3
 SOON = 8  # seconds from the cause, or from the stall's limit, to the end of every rank

@@ -11,11 +11,11 @@ from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
 from pipelines import nightly
-from pipelines.errors import DibError
-from pipelines.ingest import job as ingest_job
-from pipelines.ingest.slates import with_slates
-from pipelines.tables import Warehouse
-from pipelines.train.field_reader import PLACE, placed, with_fields
+from pipelines.io.warehouse import Warehouse
+from pipelines.runtime.errors import DibError
+from pipelines.stages.ingest import stage as ingest_job
+from pipelines.stages.ingest.slates import with_slates
+from pipelines.stages.train.field_reader import PLACE, with_fields, with_row_location
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions, write_config
 from tests.pipeline.test_ingest import ingest
 from tests.pipeline.test_onboarding import init
@@ -207,9 +207,9 @@ def test_a_file_that_changes_while_it_is_read(tmp_path, monkeypatch):
     read_days = ingest_job.read_days
 
     def ingest_while_it_becomes(before, after):
-        def changing(job):
+        def changing(*arguments):
             after.to_csv(tmp_path / "log.csv", index=False)
-            return read_days(job)
+            return read_days(*arguments)
 
         monkeypatch.setattr(ingest_job, "read_days", changing)
         return ingest(tmp_path, before.to_csv(index=False))
@@ -275,7 +275,12 @@ def test_fields_under_a_path_with_escapes_and_after_column_mapping(spark, tmp_pa
     rows = spark.sql(f"SELECT DATE'{DAY}' AS event_date, 'e' AS event_id, 'x' AS old")
 
     def fields(name):
-        places = placed(warehouse.read("features"), "true").select(*PLACE).toArrow().to_batches()
+        places = (
+            with_row_location(warehouse.read("features"), "true")
+            .select(*PLACE)
+            .toArrow()
+            .to_batches()
+        )
         return [row[name] for part in with_fields(places, [name]) for row in part.to_pylist()]
 
     warehouse.replace_all("features", rows)

@@ -11,9 +11,9 @@ import pytest
 import s3fs
 from deltalake import DeltaTable
 
-from pipelines import jars, storage
-from pipelines.config.sources import Source
-from pipelines.sources.listing import list_files
+from pipelines.io.sources.listing import list_files
+from pipelines.io.sources.settings import Source
+from pipelines.runtime import jars, storage
 from tests.integration.conftest import (
     QUICK_JAVA,
     TINY,

@@ -3,8 +3,8 @@ from scipy.stats import t
 
 from pipelines import nightly
 from pipelines.config import load_config
-from pipelines.experiments.abtest import abtest
-from pipelines.experiments.workbench import workbench
+from pipelines.tools.experiments.abtest import abtest
+from pipelines.tools.experiments.workbench import workbench
 from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 from tests.pipeline.test_experiments import dib
 
@@ -55,7 +55,7 @@ def test_an_experiment_writes_no_production_table_and_still_has_rotated_days(spa
     nightly.run(load_config(conf), DAY, "features")
     before = versions(tmp_path)
     with workbench(load_config(conf), DAY) as bench:
-        assert bench.job.warehouse.path("features") == str(tmp_path / "warehouse/features")
+        assert bench.run.warehouse.path("features") == str(tmp_path / "warehouse/features")
 
     (tmp_path / "log/2026-03-01.csv").unlink()
     click_log(1, seed=1).assign(time="2026-03-03 12:00:00").to_csv(
@@ -63,8 +63,8 @@ def test_an_experiment_writes_no_production_table_and_still_has_rotated_days(spa
     )
     other = ["--set", "fields.categorical=[device]", "--set", "stats.trend=0"]
     with workbench(load_config(conf, other[1::2]), DAY) as bench:
-        assert "device" in bench.job.warehouse.read("features").columns
-        assert bench.training(bench.job.config.train).totals.rows == 1 + sum(log.time.dt.date < DAY)
+        assert "device" in bench.run.warehouse.read("features").columns
+        assert bench.training(bench.config.train).totals.rows == 1 + sum(log.time.dt.date < DAY)
     readout = abtest(load_config(conf, ["log.label=price > 1"]), "device", control="phone")
     assert readout.lifts.query("day == 'overall'").click_rate.min() > 0.4
     assert versions(tmp_path) == before

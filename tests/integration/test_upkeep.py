@@ -4,7 +4,7 @@ import pytest
 from deltalake import DeltaTable
 
 from pipelines import nightly
-from pipelines.operations.maintain import maintain
+from pipelines.tools.operations.maintain import maintain
 from tests.pipeline.logs import DAY, click_log, make_config, table
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from deltalake import DeltaTable
 
-from pipelines.nightly import STAGES
+from pipelines.state import STAGES
 from tests.integration.conftest import QUICK_JAVA
 
 TABLES = [table for stage in STAGES for table in stage.writes]

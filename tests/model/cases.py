@@ -17,11 +17,11 @@ from dib_model.batch import (
     LogTotals,
 )
 from dib_model.collectives import Collectives
-from dib_model.course import Checkpoints
 from dib_model.embedding import Shards
 from dib_model.loop import fit
 from dib_model.model import Model
 from dib_model.settings import Settings
+from dib_model.train_state import Checkpoints
 
 LAYOUT = Layout((22, 14, 6, 8), (1, 1, 1, 3), (USER_ID, ITEM_ID, OTHER, ITEM), positions=4)
 WITH_BINS = replace(LAYOUT, numeric=(2,))

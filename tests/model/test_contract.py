@@ -12,7 +12,7 @@ from dib_model.embedding import Shards
 from dib_model.model import Model
 from dib_model.settings import Settings, modules_in
 from dib_model.validation import auc
-from pipelines.train.launcher import run_ranks
+from pipelines.stages.train.launcher import run_ranks
 from tests.model.cases import LAYOUT, random_batch, trained
 
 CASES = list(product(modules_in("backbones"), modules_in("methods")))

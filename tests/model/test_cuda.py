@@ -17,8 +17,8 @@ from dib_model.loop import fit
 from dib_model.settings import modules_in
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc
-from pipelines.train.backends import connected, join
-from pipelines.train.rendezvous import Board, BoardServer
+from pipelines.stages.train.backends import connected, join
+from pipelines.stages.train.rendezvous import RendezvousClient, RendezvousServer
 from tests.model.cases import WITH_BINS, Kept, random_batch, rows_for, started, trained
 from tests.model.test_padding import LEARNING, NO_LISTS
 
@@ -170,10 +170,12 @@ def train_as_rank(rank, ranks, address, as_hosts):
     if as_hosts:  # NCCL then takes the one GPU for two, and joins them by sockets
         os.environ["NCCL_HOSTID"] = f"host{rank}"
         collectives.identity = lambda _: [rank]
-    pulse = Mock()
-    with connected(Board(address, rank, ["127.0.0.1"] * ranks), "torch", pulse) as joined:
+    heartbeat = Mock()
+    with connected(
+        RendezvousClient(address, rank, ["127.0.0.1"] * ranks), "torch", heartbeat
+    ) as joined:
         if ranks == 1:  # which would not join by itself
-            joined = join(Board(address, rank, ["127.0.0.1"]), "torch", pulse)
+            joined = join(RendezvousClient(address, rank, ["127.0.0.1"]), "torch", heartbeat)
         models = [
             trained(joined, device="cuda", dtype=dtype, **settings)[0]
             for settings, dtype in product(ON_RANKS, [torch.float64, None])
@@ -185,8 +187,8 @@ def train_as_rank(rank, ranks, address, as_hosts):
     ("ranks", "as_hosts", "carrier"), [(1, False, "cuda"), (2, True, "cuda"), (2, False, "cpu")]
 )
 def test_ranks_use_nccl_unless_they_share_a_gpu_and_train_as_the_cpu_does(ranks, as_hosts, carrier):
-    with BoardServer("127.0.0.1") as board, get_context("spawn").Pool(ranks) as pool:
-        work = [(rank, ranks, ("127.0.0.1", board.port), as_hosts) for rank in range(ranks)]
+    with RendezvousServer("127.0.0.1") as rendezvous, get_context("spawn").Pool(ranks) as pool:
+        work = [(rank, ranks, ("127.0.0.1", rendezvous.port), as_hosts) for rank in range(ranks)]
         carriers, saved = zip(*pool.starmap_async(train_as_rank, work, 1).get(120), strict=True)
     assert set(carriers) == {carrier}
     cases, batch = product(ON_RANKS, [torch.float64, None]), random_batch(200, seed=9)

@@ -9,7 +9,7 @@ import torch
 from benchmarks.in_memory import batch_of, fitted, layout_of
 from dib_model.model import Model
 from dib_model.settings import Settings
-from pipelines.demo.world import SURFACES, World
+from pipelines.tools.demo.world import SURFACES, World
 from tests.model.cases import LAYOUT, random_batch, trained
 from tests.model.worlds import Simulated
 

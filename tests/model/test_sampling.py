@@ -78,7 +78,7 @@ def test_probability_is_corrected_for_dropped_negatives():
 
 
 def test_a_model_with_sampled_items_is_blind_to_pair_fields():
-    layout, rows = replace(LAYOUT, sides=(*LAYOUT.sides[:3], PAIR)), random_batch(50)
+    layout, rows = replace(LAYOUT, entities=(*LAYOUT.entities[:3], PAIR)), random_batch(50)
     changed = replace(rows, ids=torch.cat([rows.ids[:, :3], rows.ids[:, 3:].flip(0)], 1))
     for method, is_blind in (("bpr", True), ("plain", False)):
         model = Model(Settings(method=method), layout)

@@ -16,13 +16,18 @@ from tests.model.cases import LAYOUT, WITH_BINS, Kept, trained
 
 
 class Threaded(Collectives):
-    def __init__(self, rank, board, barrier):
-        self.rank, self.size, self.board, self.barrier = rank, len(board), board, barrier
+    def __init__(self, rank, rendezvous, barrier):
+        self.rank, self.size, self.rendezvous, self.barrier = (
+            rank,
+            len(rendezvous),
+            rendezvous,
+            barrier,
+        )
 
     def from_each(self, own):
-        self.board[self.rank] = own
+        self.rendezvous[self.rank] = own
         self.barrier.wait()
-        found = list(self.board)
+        found = list(self.rendezvous)
         self.barrier.wait()
         return found
 
@@ -54,11 +59,11 @@ def one_draw_at_a_time(monkeypatch):
 
 def on_ranks(kept, is_sharded=True, **settings):
     """The model that so many ranks train, and its history."""
-    board, barrier = [None] * len(kept), Barrier(len(kept), timeout=30)
+    rendezvous, barrier = [None] * len(kept), Barrier(len(kept), timeout=30)
     shards = len(kept) if is_sharded else 1
 
     def train(rank):
-        collectives = Threaded(rank, board, barrier)
+        collectives = Threaded(rank, rendezvous, barrier)
         model, history = trained(
             collectives, checkpoints=kept[rank], is_sharded=is_sharded, **settings
         )

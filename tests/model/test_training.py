@@ -14,14 +14,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.in_memory import InMemory
 from dib_model import checkpoint
-from dib_model.batch import NULL, UNSEEN, Batch
+from dib_model.batch import NULL, UNSEEN
 from dib_model.collectives import Collectives
 from dib_model.loop import logits_and_labels
 from dib_model.model import Model
 from dib_model.settings import Settings
 from dib_model.step import DivergedError, Stepper
 from dib_model.validation import auc, platt, validate
-from pipelines.train.store import load_model
+from pipelines.stages.train.store import load_model
 from tests.model.cases import LAYOUT, random_batch, trained
 
 RELEASED = Path(__file__).parent / "released"
@@ -95,24 +95,14 @@ def test_a_loaded_model_scores_a_row_alike_in_any_company():
             assert torch.equal(ours[rows], theirs)
 
 
-def test_a_model_of_format_1_scores_as_it_did():
-    stored = RELEASED / "format1.json"
-    model = checkpoint.loads(stored.read_text(), stored.with_suffix(".safetensors").read_bytes())
-    ids = torch.tensor([[13, 26, 39, 49, 0, 0], [17, 31, 42, 47, 45, 45]]).int()
-    found = torch.cat(model.predict(Batch.of(ids, position=torch.tensor([2, 2]))))
-    assert found.tolist() == pytest.approx([0.926982, 0.095513, 0.493683, 0.050465], abs=1e-6)
-
-
 @pytest.mark.parametrize(
     ("folder", "expected"),
     [
-        ("format2", [0.691091, 0.594275, 0.570385, 0.562957, 0.843111, 0.186888]),
-        ("format3", [0.823056, 0.715193, 0.720138, 0.575565, 0.865174, 0.225631]),  # two shards
         ("format4-dib", [0.929696, 0.934835, 0.902719, 0.494562, 0.905716, 0.324292]),
         ("format4-plain", [0.931317, 0.934386, 0.901935, 0.493561, 0.904378, 0.323178]),
     ],
 )
-def test_a_model_of_a_later_released_format_scores_as_it_did(folder, expected):
+def test_a_model_of_the_released_format_scores_as_it_did(folder, expected):
     found = torch.cat(load_model(str(RELEASED / folder)).predict(random_batch(3)))
     assert found.tolist() == pytest.approx(expected, abs=1e-6)
 

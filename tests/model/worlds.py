@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from benchmarks.in_memory import as_batch, fitted
-from pipelines.demo.world import SLATE
+from pipelines.tools.demo.world import SLATE
 
 
 class Simulated:

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from pipelines.evaluate.auc_gain import auc_gain, paired_scores
+from pipelines.stages.evaluate.auc_gain import auc_gain, paired_scores
 
 
 def test_the_gain_equals_scikit_learns_and_its_interval_a_bootstrap_over_all_pairs():

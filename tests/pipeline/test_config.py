@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from pipelines.config import Config, load_config
-from pipelines.errors import DibError
-from pipelines.features.declared import declared_fields
-from pipelines.ingest.index import reading_settings
+from pipelines.runtime.errors import DibError
+from pipelines.stages.features.declared import declared_fields
+from pipelines.stages.ingest.index import reading_settings
 from tests.pipeline.logs import make_config, write_config
 
 ROOT = Path(__file__).parents[2]

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
-from pipelines.audit.labels import Total, broken_days
-from pipelines.audit.left_out import BY_HAND, daily_totals, in_agreement, judged
-from pipelines.config.schema import Stats
-from pipelines.ingest.floods import with_flood_marked
-from pipelines.names import CONTEXT, REQUEST
-from pipelines.stage import span
-from pipelines.stats.items import item_stats
+from pipelines.io.names import CONTEXT, REQUEST
+from pipelines.runtime.days import span
+from pipelines.stages.audit.labels import Total, broken_days
+from pipelines.stages.audit.left_out import BY_HAND, daily_totals, in_agreement, judged
+from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.stats.items import item_stats
+from pipelines.stages.stats.settings import Stats
 from tests.pipeline.logs import DAY, make_config
 
 

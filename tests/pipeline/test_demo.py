@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pipelines.demo.compare import run_demo, top_pick
-from pipelines.demo.world import World
-from pipelines.errors import DibError
+from pipelines.runtime.errors import DibError
+from pipelines.tools.demo.compare import run_demo, top_pick
+from pipelines.tools.demo.world import World
 
 
 def test_the_simulated_log_is_biased_as_it_says():

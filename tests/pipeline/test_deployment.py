@@ -1,6 +1,5 @@
 """What of the deployments needs no server. tests/integration runs them."""
 
-import ast
 import os
 import subprocess
 import sys
@@ -8,21 +7,21 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import typer
 
-from pipelines import s3
-from pipelines.errors import DibError
-from pipelines.nightly import STAGES
+from pipelines.cli import app
+from pipelines.runtime import s3
+from pipelines.runtime.errors import DibError
+from pipelines.stages import SUMMARIES
+from pipelines.state import STAGES
 from tests.pipeline.logs import make_config
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_dag_has_a_task_and_a_script_for_each_stage():
-    nodes = ast.parse((ROOT / "conf/airflow_dag.py").read_text()).body
-    values = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
-    names = ast.literal_eval(values["STAGES"])
-    assert list(names) == [stage.name for stage in STAGES]
-    assert all((ROOT / f"jobs/{name}.py").exists() for name in names)
+def test_each_listed_stage_has_its_name_and_a_command():
+    assert [stage.name for stage in STAGES] == list(SUMMARIES)
+    assert set(SUMMARIES) < set(typer.main.get_command(app).commands)
 
 
 def test_hadoop_is_given_the_aws_variables():
@@ -57,7 +56,7 @@ def test_the_keys_of_the_config_replace_the_variables_and_their_token():
 
 def test_a_dimension_alone_on_s3_counts(tmp_path):
     config = make_config(tmp_path, dimensions=[{"path": "s3://bucket/users.csv", "key": "user"}])
-    assert "s3://bucket/users.csv" in s3.locations(config)
+    assert "s3://bucket/users.csv" in config.locations
 
 
 def test_credentials_in_a_url_are_refused_and_not_repeated():
@@ -67,7 +66,8 @@ def test_credentials_in_a_url_are_refused_and_not_repeated():
 
 
 def test_a_missing_s3fs_is_one_line():
-    script = "import sys; sys.modules['s3fs'] = None; from pipelines import storage, errors\n"
+    script = "import sys; sys.modules['s3fs'] = None; "
+    script += "from pipelines.runtime import storage, errors\n"
     script += "try: storage.exists('s3a://bucket/x')\nexcept errors.DibError as e: print(e)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "S3 needs the s3fs package; install it, or dib's `s3` extra\n"

@@ -9,12 +9,12 @@ from obp import ope
 from pyspark.sql import functions as F
 from scipy.stats import binomtest
 
-from pipelines.errors import DibError
-from pipelines.evaluate.bootstrap import estimate, resampled
-from pipelines.evaluate.corrected import corrected_ranking
-from pipelines.evaluate.estimators import off_policy
-from pipelines.evaluate.off_policy import on_lists
-from pipelines.experiments.abtest import read_out
+from pipelines.runtime.errors import DibError
+from pipelines.stages.evaluate.bootstrap import estimate, resampled
+from pipelines.stages.evaluate.corrected import corrected_ranking
+from pipelines.stages.evaluate.estimators import off_policy
+from pipelines.stages.evaluate.off_policy import on_lists
+from pipelines.tools.experiments.abtest import read_out
 from tests.pipeline.logs import DAY
 
 OPEN_BANDIT = Path(__file__).parents[3] / "shared/data/open_bandit"

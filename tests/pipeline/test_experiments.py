@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ttest_1samp, ttest_rel
 
 from pipelines.cli import main
-from pipelines.experiments.summary import summarise
+from pipelines.tools.experiments.summary import summarise
 from tests.pipeline.logs import DAY, write_config
 
 

@@ -16,14 +16,15 @@ from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
 from dib_serving import values as serving
-from pipelines.config.sources import Source
-from pipelines.errors import DibError
-from pipelines.session import prepare
-from pipelines.sources import values
-from pipelines.sources.csv_header import find_header
-from pipelines.sources.listing import list_files
-from pipelines.sources.reading import MALFORMED, read_tables, union
-from pipelines.sources.table import naming_files
+from pipelines.io.frames import union
+from pipelines.io.sources import values
+from pipelines.io.sources.csv_header import find_header
+from pipelines.io.sources.listing import list_files
+from pipelines.io.sources.reading import read_tables
+from pipelines.io.sources.settings import Source
+from pipelines.io.sources.table import MALFORMED, naming_files
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.session import prepare
 from tests.pipeline.test_sources import read_all
 
 LONG = 2**60 + 1

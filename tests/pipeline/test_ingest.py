@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from pipelines import nightly
-from pipelines.errors import DibError
+from pipelines.runtime.errors import DibError
 from tests.pipeline.logs import DAY, make_config, table, versions
 
 pytestmark = pytest.mark.usefixtures("spark")

@@ -6,9 +6,9 @@ import os
 import fsspec
 import pytest
 
-from pipelines.config.sources import Source
-from pipelines.errors import DibError
-from pipelines.sources.listing import list_files
+from pipelines.io.sources.listing import list_files
+from pipelines.io.sources.settings import Source
+from pipelines.runtime.errors import DibError
 
 
 def write(folder, *names):

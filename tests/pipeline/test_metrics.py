@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from pipelines.evaluate.metrics import compute
+from pipelines.stages.evaluate.metrics import compute
 
 
 def oracle(rows):

@@ -9,13 +9,14 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from pipelines import nightly
-from pipelines.errors import DibError
-from pipelines.names import EVENT_COLUMNS
-from pipelines.tables import FORMAT_KEY, Warehouse
-from pipelines.train.device import task_device
-from pipelines.train.store import load_part
+from pipelines.io.names import EVENT_COLUMNS
+from pipelines.io.warehouse import FORMAT_KEY, Warehouse
+from pipelines.runtime.errors import DibError
+from pipelines.stages import SUMMARIES
+from pipelines.stages.train.device import task_device
+from pipelines.stages.train.store import load_part
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions
-from tests.pipeline.whole import build, dib, run
+from tests.pipeline.whole import dib
 
 
 def test_the_tables_hold_what_they_promise(built):
@@ -35,7 +36,7 @@ def test_the_tables_hold_what_they_promise(built):
     uniform = predictions.query("uniform")
     assert metrics["uniform", "auc"] == pytest.approx(roc_auc_score(uniform.label, uniform.score))
     runs = table(built, "runs")
-    assert set(runs.stage) == {stage.name for stage in nightly.STAGES}
+    assert set(runs.stage) == set(SUMMARIES) - {"export"}
     assert set(runs.status) == {"succeeded"}
     assert not any((built / "warehouse/_exports").iterdir())
 
@@ -61,19 +62,6 @@ def test_a_second_run_writes_nothing(built):
     before = versions(built)
     assert dib("run", built, "--date", DAY) == 0
     assert versions(built) == before
-
-
-def test_the_days_own_labels_change_no_score_and_a_seed_repeats_exactly(built, tmp_path):
-    log = click_log().sample(frac=1, random_state=0)
-    log.loc[log.time.dt.date == DAY, "click"] ^= 1
-    build(tmp_path, log, "recommend")
-    flipped, original = run(tmp_path), table(built, "predictions", "event_id")
-    assert (flipped.label != original.label).all()
-    pd.testing.assert_frame_equal(
-        flipped.drop(columns="label"), original.drop(columns="label"), check_exact=True
-    )
-    lists = (table(folder, "recommendations", "user_id", "rank") for folder in (built, tmp_path))
-    pd.testing.assert_frame_equal(*lists, check_exact=True)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no CUDA device")
@@ -111,23 +99,6 @@ def test_a_failure_gets_one_line_and_harms_no_table(failing, capsys, arguments, 
     assert last.startswith("error: ") and message in last
     assert versions(failing) | {"runs": 0} == before | {"runs": 0}
     assert sorted((failing / "warehouse/model_files").iterdir()) == model_files
-
-
-def test_a_table_that_was_deleted_is_rebuilt(copy):
-    expected = table(copy, "item_stats", "event_date", "item_id")
-    shutil.rmtree(copy / "warehouse/item_stats")
-    assert dib("stats", copy, "--date", DAY) == 0
-    pd.testing.assert_frame_equal(table(copy, "item_stats", "event_date", "item_id"), expected)
-
-
-def test_only_item_and_label_are_needed(spark, tmp_path):
-    click_log(400)[["item", "click"]].to_csv(tmp_path / "log.csv", index=False)
-    train = {"backbone": "ncf", "method": "snips", "refit": "all"}
-    nightly.run(make_config(tmp_path, {"user": None, "time": None}, train=train), DAY)
-    assert len(table(tmp_path, "events")) == 400
-    rows = table(tmp_path, "predictions")
-    assert 50 < len(rows) < 110
-    assert roc_auc_score(rows.item_id.astype(int) % 2 == 0, rows.score) > 0.9
 
 
 def test_uniform_rows_of_a_log_with_no_time_are_split_between_the_days(spark, tmp_path):

@@ -7,8 +7,8 @@ import yaml
 
 from pipelines.cli import main
 from pipelines.config import load_config
-from pipelines.features.declared import declared_fields
-from pipelines.onboarding.attention import differences
+from pipelines.stages.features.declared import declared_fields
+from pipelines.tools.onboarding.attention import differences
 from tests.pipeline.logs import click_log, write_config
 from tests.pipeline.whole import dib
 

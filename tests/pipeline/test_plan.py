@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from dib_model.batch import OTHER, RESERVED_ROWS
 from dib_serving.encoder import Encoder, Field
 from pipelines.config import Config
-from pipelines.ledger import Built
-from pipelines.nightly import STAGES
-from pipelines.plan import Facts, Plan
-from pipelines.stage import stretches
-from pipelines.train.warm_start import grown, source_rows
+from pipelines.engine.ledger import Record
+from pipelines.engine.plan import Plan, PlanInputs
+from pipelines.runtime.days import stretches
+from pipelines.stages.train.warm_start import grown, source_rows
+from pipelines.state import STAGES
 from tests.pipeline.logs import ROLES
 
 MONDAY = date(2026, 3, 2)
@@ -35,7 +35,7 @@ def plan(facts, numbers, fields=FIELDS, exclude_days=(), **train):
 
 
 def log(numbers):
-    return Facts({day(number): f"rows {number}" for number in numbers})
+    return PlanInputs({day(number): f"rows {number}" for number in numbers})
 
 
 def changed(before, after):
@@ -59,7 +59,7 @@ def test_a_backfill_plans_what_nightly_runs_would_have(numbers, every_days, warm
 
 def test_late_rows_reach_their_day_and_what_reads_it():
     facts = log(range(10))
-    late = replace(facts, events={**facts.events, day(2): "more rows"})
+    late = replace(facts, log_days={**facts.log_days, day(2): "more rows"})
     found = changed(plan(facts, range(10)), plan(late, range(10)))
     assert (found["ingest"], found["stats"], found["features"]) == ([2], [3, 4], [2, 3, 4])
     assert (found["train"], found["score"]) == ([3, 4, 5, 6], [2, 3, 4, 5, 6])
@@ -78,11 +78,11 @@ def test_a_published_day_keeps_its_model_and_follows_only_its_own_events():
     model, published = first.model(today), {}
     for name in ("score", "recommend"):
         basis = first.basis(first.stages[name], today)
-        published[name, today] = Built(first.needed[name][today], 1, None, basis, model, None)
-    facts = replace(facts, published=published, served={today: model})
+        published[name, today] = Record(first.needed[name][today], 1, basis, None, {})
+    facts = replace(facts, published=published, fixed_models={today: model})
 
     def after(number, **train):
-        late = replace(facts, events={**facts.events, day(number): "more rows"})
+        late = replace(facts, log_days={**facts.log_days, day(number): "more rows"})
         found = changed(first, plan(late, [4], **train))
         return [name for name in ("train", "score", "recommend", "evaluate") if found[name]]
 
@@ -118,8 +118,8 @@ def test_how_training_is_run_changes_no_model():
 def test_a_rollback_outlasts_late_rows_and_not_new_settings():
     before = plan(log(range(5)), range(1, 4), warm_start=True)
     good = before.model(day(2))
-    late = log(range(5)).events | {day(2): "more rows"}
-    facts = Facts(late, trained=before.needed["train"], pins={before.slot(day(3)): good})
+    late = log(range(5)).log_days | {day(2): "more rows"}
+    facts = PlanInputs(late, trained=before.needed["train"], rollbacks={before.slot(day(3)): good})
     after = plan(facts, [3, 4], warm_start=True)
     assert after.model(day(3)) == good
     assert after.inputs(after.stages["train"], [day(4)])["train"] == dict([good])
@@ -128,7 +128,7 @@ def test_a_rollback_outlasts_late_rows_and_not_new_settings():
 
 def test_after_a_failed_training_a_backfill_goes_on_as_nightly_runs_would():
     whole = plan(log(range(5)), range(1, 5), warm_start=True)
-    whole.do_without(day(2))
+    whole.forget_training(day(2))
     night = plan(replace(log(range(5)), trained=dict([whole.model(day(1))])), [3], warm_start=True)
     assert whole.model(day(3)) == night.model(day(3))
 

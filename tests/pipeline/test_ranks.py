@@ -10,8 +10,8 @@ import pytest
 import torch
 from pyspark import TaskContext
 
-from pipelines.errors import DibError
-from pipelines.train.launcher import BACKENDS, run_ranks
+from pipelines.runtime.errors import DibError
+from pipelines.stages.train.launcher import BACKENDS, run_ranks
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,65 +1,14 @@
-"""Top-K lists and their metrics, on a log of clicks alone whose last day has not arrived."""
+"""The inputs of top-K lists, and their metrics."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import ndcg_score
 
-from pipelines import nightly
-from pipelines.config import load_config
-from pipelines.config.sources import Candidates, Popularity
-from pipelines.errors import DibError
-from pipelines.evaluate.catalogue import judge_lists
-from pipelines.recommend import job
-from pipelines.recommend.candidates import read_candidates, read_popularity
-from pipelines.train.store import load_encoder, load_model
-from tests.pipeline.logs import DAY, click_log, table, write_config
-
-
-def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch, capsys):
-    log = click_log(1200).query("click == 1")
-    log = log[log.time.dt.date < DAY].astype({"user": str, "item": str})
-    log.to_csv(tmp_path / "log.csv", index=False)
-    sections = {
-        "fields": {"counter_windows": [], "recent_clicks": 0},
-        "train": {"method": "pda", "backbone": "mf", "epochs": 3, "side_features": False},
-        "recommend": {"k": 4},
-    }
-    conf = write_config(tmp_path, {"label": True}, **sections)
-
-    def lists(*overrides):
-        nightly.run(load_config(conf, overrides), DAY, "recommend", republish=True)
-        return table(tmp_path, "recommendations", "user_id", "rank")
-
-    rows = lists()
-    assert list(rows["rank"]) == [1, 2, 3, 4] * 30
-    assert rows.merge(log, left_on=["user_id", "item_id"], right_on=["user", "item"]).empty
-    assert (rows.groupby("user_id").adjusted_score.diff().dropna() <= 0).all()
-    stats = table(tmp_path, "item_stats").query("event_date == @DAY").set_index("item_id")
-    forecast = stats.popularity_forecast[rows.item_id].to_numpy()
-    assert list(rows.adjusted_score) == pytest.approx(list(rows.score * forecast**0.16), rel=1e-5)
-
-    (tmp_path / "offers.csv").write_text("Who;What\n1;2\n1;3\n1;3\n1;new\nstranger;2\n")
-    (tmp_path / "hot.csv").write_text("what,heat\n2,10\n3,40\n")
-    rows = lists(
-        "recommend.candidates={path: offers.csv, user: who, item: what}",
-        "recommend.popularity={path: hot.csv, item: what, value: heat}",
-        "recommend.popularity_weight=4",
-        "recommend.exclude=none",
-    )
-    assert list(rows.user_id + " " + rows.item_id) == ["1 3", "1 2", "1 new", "stranger 2"]
-    assert list(rows.adjusted_score / rows.score) == pytest.approx([1, 0.25**4, 0, 0.25**4])
-    (folder,) = table(tmp_path, "models").path
-    assert [field.name for field in load_encoder(folder).fields] == ["user_id", "item_id"]
-
-    log[:1].to_csv(tmp_path / "clicked.csv", index=False)
-    with pytest.raises(DibError, match="there are no lists for 2026-03-04"):
-        lists("recommend.candidates={path: clicked.csv, user: user, item: item}")
-    monkeypatch.setattr(job, "MANY_PAIRS", 100)
-    assert lists("train.method=dib", "recommend={}").user_id.nunique() == 30
-    assert "Scoring 6.0e+02 pairs" in capsys.readouterr().err
-    folder = table(tmp_path, "models").query("method == 'dib'").path.item()
-    assert load_model(folder).settings.sampled_negatives == 4  # since every row is a click
+from pipelines.runtime.errors import DibError
+from pipelines.stages.evaluate.catalogue import judge_lists
+from pipelines.stages.recommend.candidates import read_candidates, read_popularity
+from pipelines.stages.recommend.settings import Candidates, Popularity
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from pipelines.ledger import FAILED, Ledger
-from pipelines.tables import Warehouse
+from pipelines.engine.ledger import FAILED, Ledger
+from pipelines.io.warehouse import Warehouse
 from tests.pipeline.logs import DAY, table, versions
 from tests.pipeline.whole import dib
 

@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pyspark.sql import functions as F
 
-from pipelines.config.sources import Clicks
-from pipelines.errors import DibError
-from pipelines.ingest import limits
-from pipelines.ingest.attribution import attribute
-from pipelines.ingest.duplicates import resolution
-from pipelines.ingest.limits import Counts
-from pipelines.ingest.parts import Part
-from pipelines.ingest.position_bases import mixed_bases
+from pipelines.runtime.errors import DibError
+from pipelines.stages.ingest import limits
+from pipelines.stages.ingest.attribution import attribute
+from pipelines.stages.ingest.duplicates import resolution
+from pipelines.stages.ingest.limits import Counts
+from pipelines.stages.ingest.parts import Part
+from pipelines.stages.ingest.position_bases import mixed_bases
+from pipelines.stages.ingest.settings import Clicks
 from tests.pipeline.logs import DAY, make_config
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from pipelines import cli, nightly
-from pipelines.errors import DibError
-from pipelines.secrets import redact
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.secrets import redact
 from tests.pipeline.logs import DAY, write_config
 from tests.pipeline.whole import dib
 

@@ -4,13 +4,15 @@ import sys
 import numpy as np
 import onnx
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
 from dib import Project
-from dib_serving import values
+from dib_serving import parsing, values
+from dib_serving.kinds import KINDS
 from dib_serving.scorer import Scorer
-from pipelines.sources import values as in_spark
+from pipelines.io.sources.values import SPARK
 from tests.pipeline.logs import DAY, click_log, table
 from tests.pipeline.whole import as_requests, dib
 
@@ -48,9 +50,20 @@ def test_values_are_read_as_spark_reads_them(spark):
     texts += ["['a', 'b']", '["a,b", 2]', "[new] a,b", None]
     rng = np.random.default_rng(0)
     numbers = rng.normal(size=len(texts)).round(3) * 10.0 ** np.arange(-5, 10)
-    rows = spark.createDataFrame(pd.DataFrame({"text": texts, "number": numbers}))
-    read = in_spark.identifier(F.col("text")), F.col("number"), in_spark.items(F.col("text"))
-    cross = F.to_json(F.array(*(part.cast("string") for part in read)))
+    rows = spark.createDataFrame(pa.table({"text": texts, "number": numbers}))
+    kinds = [KINDS[name] for name in ("categorical", "multi")]
+    read = [kind.parse(SPARK, F.col("text"), ",") for kind in kinds]
+    cross = F.to_json(F.array(*(part.cast("string") for part in (*read, F.col("number")))))
     for text, number, theirs in rows.select("*", cross).collect():
-        assert values.crossed([values.identifier(text), number, values.items(text, ",")]) == theirs
-    assert values.column(np.float32([0.1]), "numeric", ",").to_pylist() == [0.1]
+        assert values.crossed([*(kind.read(text, ",") for kind in kinds), number]) == theirs
+    assert KINDS["numeric"].column(np.float32([0.1]), ",").to_pylist() == [0.1]
+
+
+def test_numbers_and_ids_parse_alike_in_spark_and_in_python(spark):
+    rng = np.random.default_rng(0)
+    parts = ["1", "0", "234", "007", ",", ".", ".0", " ", "\xa0", "-", "E7", "E15", "e3", "NaN"]
+    texts = sorted({"".join(rng.choice(parts, rng.integers(1, 6))) for _ in range(4000)})
+    rules = (parsing.identifier, parsing.number, parsing.is_missing)
+    rows = spark.createDataFrame(pd.DataFrame({"text": texts}))
+    for text, *theirs in rows.select("text", *(r(SPARK, F.col("text")) for r in rules)).collect():
+        assert [rule(values.PYTHON, text) for rule in rules] == theirs, text

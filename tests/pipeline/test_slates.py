@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from pipelines.ingest.floods import with_flood_marked
-from pipelines.ingest.slates import has_click_above, with_slates
-from pipelines.names import CONTEXT, REQUEST
+from pipelines.io.names import CONTEXT, REQUEST
+from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.ingest.slates import has_click_above, with_slates
 from tests.pipeline.logs import DAY
 
 SCHEMA = (

@@ -9,13 +9,14 @@ import pytest
 from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
-from pipelines.errors import DibError
-from pipelines.ingest.index import list_log
-from pipelines.ingest.parsing import IMPRESSIONS, open_log, parse
-from pipelines.session import prepare
-from pipelines.sources import values
-from pipelines.sources.reading import union
-from pipelines.sources.table import naming_files
+from dib_serving import parsing
+from pipelines.io.frames import union
+from pipelines.io.sources import values
+from pipelines.io.sources.table import naming_files
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.session import prepare
+from pipelines.stages.ingest.index import list_log
+from pipelines.stages.ingest.parsing import IMPRESSIONS, open_log, parse
 from tests.pipeline.logs import DAY, make_config
 
 CLEAN = """user,item,click,time,note
@@ -184,4 +185,6 @@ def test_numbers(spark):
 
 def test_lists(spark):
     expected = {"a, b,,1.0": ["a", "b", "1"], '["a,b", 2]': ["a,b", "2"], "": [], "[]": []}
-    assert read_all(spark, values.items, expected) == expected
+    assert (
+        read_all(spark, lambda text: parsing.items(values.SPARK, text, ","), expected) == expected
+    )

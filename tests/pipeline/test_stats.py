@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from pipelines.config.schema import Stats
-from pipelines.names import CONTEXT, SHUFFLED
-from pipelines.stats.conformity import estimate
-from pipelines.stats.curves import with_curve
-from pipelines.stats.items import item_stats
-from pipelines.stats.positions import position_stats
+from pipelines.io.names import CONTEXT, SHUFFLED
+from pipelines.stages.stats.conformity import estimate
+from pipelines.stages.stats.curves import with_curve
+from pipelines.stages.stats.items import item_stats
+from pipelines.stages.stats.positions import position_stats
+from pipelines.stages.stats.settings import Stats
 from tests.pipeline.logs import DAY
 
 TRUTH = 1 / np.arange(1, 6)

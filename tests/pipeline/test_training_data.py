@@ -14,20 +14,28 @@ from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
 from dib_model.batch import COLUMNS, NULL, OTHER, PADDING, UNSEEN
-from dib_serving.encoder import Encoder, Field, hashed
-from pipelines.config.schema import Stats, Train
-from pipelines.errors import DibError
-from pipelines.stage import span
-from pipelines.tables import on_days
-from pipelines.train import export as exporting
-from pipelines.train import reader
-from pipelines.train.context import as_trained, propensity_floor
-from pipelines.train.field_reader import PLACE, in_file_order, placed, with_fields
-from pipelines.train.reader import Shard
-from pipelines.train.split import VALIDATION, day_to_validate, is_used, with_split
-from pipelines.train.store import save_part
-from pipelines.train.vocabulary import bin_edges, fit_encoder
-from pipelines.train.window import is_settled
+from dib_serving.encoder import Encoder, Field
+from dib_serving.kinds import KINDS
+from dib_serving.kinds.base import hashed
+from pipelines.io.frames import on_days
+from pipelines.runtime.days import span
+from pipelines.runtime.errors import DibError
+from pipelines.stages.stats.settings import Stats
+from pipelines.stages.train import reader
+from pipelines.stages.train import shards as exporting
+from pipelines.stages.train.field_reader import (
+    ROW_LOCATION,
+    in_file_order,
+    with_fields,
+    with_row_location,
+)
+from pipelines.stages.train.reader import Shard
+from pipelines.stages.train.row_context import as_trained, propensity_floor
+from pipelines.stages.train.settings import Train
+from pipelines.stages.train.split import VALIDATION, day_to_validate, is_used, with_split
+from pipelines.stages.train.store import save_part
+from pipelines.stages.train.vocabulary import fit_encoder
+from pipelines.stages.train.window import is_settled
 from tests.pipeline.logs import DAY
 
 FIELDS = [Field("word", "categorical"), Field("size", "numeric"), Field("tags", "multi")]
@@ -38,7 +46,7 @@ def in_delta(rows, folder, **options):
     """As a day of `features`."""
     dated = rows.withColumn("event_date", F.lit(DAY))
     dated.write.options(**options).save(str(folder), "delta", "append", "event_date")
-    return placed(rows.sparkSession.read.load(str(folder), "delta"), on_days([DAY]))
+    return with_row_location(rows.sparkSession.read.load(str(folder), "delta"), on_days([DAY]))
 
 
 def test_the_hash_is_sparks_as_in_released_models(spark):
@@ -68,12 +76,12 @@ def test_fields_read_from_the_files_are_those_that_spark_reads(spark, tmp_path, 
     table = in_delta(later, folder, mergeSchema="true").where("event_id not like '%3'")
 
     names = ["event_id", *(field.name for field in FIELDS)]
-    places = table.select(*PLACE).toArrow().to_batches(max_chunksize=70)
+    places = table.select(*ROW_LOCATION).toArrow().to_batches(max_chunksize=70)
     parts = list(with_fields(places, names))
     found = [row for part in parts for row in part.to_pylist()]
     assert len(parts) > 4 and len(found) == 622
     assert found == table.select(names).toArrow().to_pylist()
-    shuffled = in_file_order(table.select(*PLACE).repartition(3)).toArrow().to_batches()
+    shuffled = in_file_order(table.select(*ROW_LOCATION).repartition(3)).toArrow().to_batches()
     assert len(list(with_fields(shuffled, names))) == len(parts)
 
 
@@ -107,7 +115,7 @@ def test_rare_capped_unseen_and_null_values(spark, tmp_path):
 @given(st.lists(st.floats() | st.sampled_from([0.0, 1.0])), st.integers(2, 8))
 def test_no_bin_is_empty(values, bins):
     sample = np.array(values, float)
-    edges, known = bin_edges(sample, bins), sample[~np.isnan(sample)]
+    edges, known = KINDS["numeric"].fit(sample, bins), sample[~np.isnan(sample)]
     assert len(edges) < bins
     assert len(set(np.searchsorted(edges, known))) == (len(edges) + 1 if len(known) else 0)
 
@@ -211,7 +219,7 @@ def exported(spark, folder, count, ranks):
         F.lit("all").alias("_split"),
     )
     rows.write.parquet(path := f"{folder}/rows{ranks}")
-    rows = placed(spark.read.parquet(path), "true")
+    rows = with_row_location(spark.read.parquet(path), "true")
     rows = exporting.encoded(rows, ["event_id", "size", "position", "_split"], target)
     own = {"_label": F.col("size") % 2, "_key": F.xxhash64("event_id")}
     rows = rows.withColumns({f"_{name}": F.lit(1) for name in COLUMNS} | own)

@@ -11,15 +11,15 @@ from pyspark.sql import functions as F
 from scipy.special import expit
 
 from benchmarks.coverage import click_rate, events
-from pipelines.config.schema import Stats
-from pipelines.demo.world import SLATE, World
-from pipelines.evaluate.auc_gain import auc_gain
-from pipelines.evaluate.bootstrap import Estimate
-from pipelines.evaluate.slate_lift import Slates, slate_sample
-from pipelines.names import REQUEST
-from pipelines.report.bias import attention_figure
-from pipelines.report.findings import answer, in_auc
-from pipelines.stats.positions import SCHEMA, position_stats
+from pipelines.io.names import REQUEST
+from pipelines.stages.evaluate.auc_gain import auc_gain
+from pipelines.stages.evaluate.bootstrap import Estimate
+from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
+from pipelines.stages.stats.positions import SCHEMA, position_stats
+from pipelines.stages.stats.settings import Stats
+from pipelines.tools.demo.world import SLATE, World
+from pipelines.tools.report.bias import attention_figure
+from pipelines.tools.report.findings import answer, in_auc
 
 # The ranker knows more than the model does, so the model's order loses clicks.
 PERSONAL = World(rows=80_000, seed=1001, skill=4, promotions=0.2, private=0.8, surfaces=3)

@@ -20,7 +20,7 @@ def run(folder, *overrides, until="score", republish=False):
     return table(folder, "predictions", "event_id")
 
 
-def build(folder, log, until="evaluate"):
+def build(folder, log, until=None):
     write_config(folder, LOG, **SECTIONS)
     log.to_csv(folder / "log.csv", index=False)
     nightly.run(load_config(folder / "dib.yaml"), DAY, until)

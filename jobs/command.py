@@ -1,0 +1,5 @@
+"""`spark-submit jobs/command.py COMMAND ...` does what `dib COMMAND ...` does."""
+
+from pipelines.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""Folders in the warehouse that one run works in."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipelines.io.warehouse import Warehouse
+from pipelines.runtime import storage
+
+EXPORTS, CHECKPOINTS = "_exports", "_checkpoints"
+
+
+def folder_lock(*parts: str) -> str:
+    return "/".join(parts)
+
+
+@contextmanager
+def own_folder(warehouse: Warehouse, *parts: str) -> Iterator[str]:
+    """One that no other run uses or cleans away meanwhile."""
+    with warehouse.locks.hold(writes=[folder_lock(*parts)]):
+        yield warehouse.path(*parts)
+
+
+@contextmanager
+def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
+    with own_folder(warehouse, EXPORTS, uuid.uuid4().hex) as folder:
+        try:
+            yield folder
+        finally:
+            storage.remove(folder)
+
+
+@contextmanager
+def checkpoint_folder(warehouse: Warehouse, name: str) -> Iterator[str]:
+    """Lock a folder that is removed only if the block succeeds, so that a rerun can resume."""
+    with own_folder(warehouse, CHECKPOINTS, name) as folder:
+        yield folder
+        storage.remove(folder)

@@ -1,0 +1,72 @@
+"""CSV files that share a header, as a DataFrame of text."""
+
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pipelines.io.frames import literal
+from pipelines.io.names import slug
+from pipelines.io.sources.csv_header import Header
+from pipelines.io.sources.listing import File
+from pipelines.io.sources.table import FILE, MALFORMED, check_width, file_name
+from pipelines.io.sources.text_files import has_wide_line_ends
+
+OPEN_QUOTE = (
+    "has a quote that does not close on its line. If values hold line breaks, set `options: "
+    "{multiLine: true}`; if quotes are ordinary text, set `options: {quote: ''}`"
+)
+SWALLOWED_ROWS = (
+    "has a quote that takes in whole rows. If quotes are ordinary text, set `options: {quote: ''}`"
+)
+
+
+def read_csv(
+    spark: SparkSession, files: Sequence[File], options: Mapping[str, str], header: Header
+) -> DataFrame:
+    """Every cell is read as text, so that an id keeps its zeros and digits."""
+    check_width(header.names, files[0])
+    names = [name if slug(name) else f"unnamed_{i}" for i, name in enumerate(header.names)]
+    cells = [f"c{i}" for i in range(len(names))]
+    whole_files = {"multiLine": "true"} if has_wide_line_ends(options) else {}
+    reader = spark.read.options(
+        columnNameOfCorruptRecord=MALFORMED,
+        sep=header.separator,
+        escape='"',
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+    ).options(**{**options, **whole_files, "header": "false", "mode": "PERMISSIVE"})
+    schema = ", ".join(f"{cell} string" for cell in [*cells, MALFORMED])
+    frame = reader.csv([literal(file.url) for file in files], schema=schema)
+    for row in [(), *header.not_data]:
+        values = [F.lit(cell or None).cast("string") for cell in [*row, *[""] * len(cells)]]
+        is_row = F.array(*cells) == F.array(*values[: len(cells)])
+        frame = frame.where(~(F.col("c0").eqNullSafe(values[0]) & is_row))
+    if options.get("quote", '"') == '"':
+        frame = frame.where(check_quotes(cells, header.separator, options))
+    named = (F.col(cell).alias(name) for cell, name in zip(cells, names, strict=True))
+    return frame.select(*named, MALFORMED, file_name().alias(FILE))
+
+
+def check_quotes(cells: Sequence[str], separator: str, options: Mapping[str, str]) -> Column:
+    """A condition that is true of every row, or fails the job where quotes would cost rows.
+
+    A line break in quotes and two stray quotes look the same, so the config has to say which it is.
+    """
+    mark = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
+    line, values = F.col(MALFORMED), F.concat_ws("\0", *cells)
+    if options.get("multiline") == "true":
+        cell = rf"[^\n\x00{mark}]*+"
+        whole_row = rf"\n{cell}(?:{mark}(?! ){cell}){{{max(len(cells) - 1, 2)}}}[\n\x00]"
+        is_wrong, fault, shown = values.rlike(whole_row), SWALLOWED_ROWS, values
+    elif has_wide_line_ends(options):
+        is_wrong, fault, shown = values.contains("\n"), OPEN_QUOTE, values
+    else:
+        # A line that was merely cut short inside its quotes is left to be rejected.
+        is_odd = F.regexp_count(line, F.lit('"')) % 2 == 1
+        is_full = F.regexp_count(line, F.lit(mark)) >= len(cells) - 1
+        closes = line.rlike(rf'^(?:[^"]|"")*+(?<!{mark})"({mark}|$)')
+        is_wrong, fault, shown = is_odd & (is_full | closes), OPEN_QUOTE, line
+    start = F.translate(F.substring(shown, 1, 200), "\0\r\n", f"{separator[0]}  ")
+    message = F.concat(file_name(), F.lit(f" {fault}. The row starts: "), start)
+    return F.when(is_wrong, F.raise_error(message).isNull()).otherwise(True)

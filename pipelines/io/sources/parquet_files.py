@@ -1,0 +1,83 @@
+"""Parquet files that share a schema, and Delta tables, as DataFrames."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pipelines.io.frames import literal
+from pipelines.io.sources.listing import File
+from pipelines.io.sources.table import (
+    DATA_FILE,
+    FILE,
+    MALFORMED,
+    check_width,
+    file_name,
+    leaf,
+    leaves,
+    with_leaves,
+)
+from pipelines.runtime import storage
+from pipelines.runtime.errors import DibError, describe
+
+OPTIONS = {
+    "parquet.page.verify-checksum.enabled": "true",
+    # Otherwise one placeholder date in the year 1 fails a file that Spark did not write.
+    "int96rebasemode": "CORRECTED",
+    "datetimerebasemode": "CORRECTED",
+}
+
+
+class StoredColumn(NamedTuple):
+    path: str
+    physical_type: str
+    logical_type: str
+
+
+def parquet_columns(file: File) -> tuple[StoredColumn, ...]:
+    try:
+        with storage.open_file(file.url) as opened:
+            schema = pq.read_metadata(opened).schema
+    except (OSError, pa.ArrowInvalid) as error:
+        raise DibError(f"cannot read {file.url} as parquet: {error}") from None
+    return tuple(StoredColumn(c.path, c.physical_type, str(c.logical_type)) for c in schema)
+
+
+def read_parquet(
+    spark: SparkSession,
+    files: Sequence[File],
+    options: Mapping[str, str],
+    columns: Sequence[StoredColumn],
+) -> DataFrame:
+    check_width(columns, files[0])
+    try:
+        frame = spark.read.options(**{**OPTIONS, **options}).parquet(
+            *(literal(file.url) for file in files)
+        )
+    except AnalysisException as error:
+        raise DibError(f"cannot read {files[0].url} as parquet: {describe(error)}") from None
+    # Spark has no nanoseconds and reads a count, which would pass for a time in UTC.
+    naive = {
+        c.path for c in columns if "isAdjustedToUTC=false, timeUnit=nanoseconds" in c.logical_type
+    }
+    times = {p: wall_clock(leaf(p)) for p, _ in leaves(frame.schema) if ".".join(p) in naive}
+    ours = {FILE: file_name(), MALFORMED: F.lit(None).cast("string")}
+    return frame.withColumns(with_leaves(times) | ours)
+
+
+def read_delta(spark: SparkSession, table: File, options: Mapping[str, str]) -> DataFrame:
+    """Read the version that was listed, whatever has been written to the table since."""
+    pinned = {} if "timestampasof" in options else {"versionasof": str(table.version)}
+    frame = spark.read.format("delta").options(**{**pinned, **options}).load(table.url)
+    return frame.withColumns(
+        {FILE: F.lit(table.name), DATA_FILE: file_name(), MALFORMED: F.lit(None).cast("string")}
+    )
+
+
+def wall_clock(nanoseconds: Column) -> Column:
+    micros = F.call_function("div", nanoseconds, F.lit(1000))
+    return F.timestamp_add("MICROSECOND", micros, F.expr("TIMESTAMP_NTZ'1970-01-01'"))

@@ -1,0 +1,94 @@
+"""Files to DataFrames, one for each layout that the files have."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pipelines.io.names import mentioned, slug
+from pipelines.io.sources.csv_files import read_csv
+from pipelines.io.sources.csv_header import Header, find_header
+from pipelines.io.sources.json_files import read_json
+from pipelines.io.sources.listing import File
+from pipelines.io.sources.parquet_files import parquet_columns, read_delta, read_parquet
+from pipelines.io.sources.roles import rows_where
+from pipelines.io.sources.settings import Source
+from pipelines.io.sources.table import FILE, Table, reader_options, text_columns
+from pipelines.io.sources.text_files import TextFiles
+
+
+def read_tables(
+    spark: SparkSession, source: Source, files: Sequence[File], expected: Collection[str]
+) -> list[Table]:
+    """Like `open_tables`, once it is certain that all the text decodes."""
+    require_text(spark, source, files)
+    return open_tables(spark, source, files, expected)
+
+
+def require_text(spark: SparkSession, source: Source, files: Sequence[File]) -> None:
+    """Refuse the first CSV or JSON file that has bytes which do not decode."""
+    if texts := [file for file in files if file.format in ("csv", "json")]:
+        reader = TextFiles(spark, reader_options(source, texts))
+        for file in texts:
+            reader.require_decodable(file)
+
+
+def open_tables(
+    spark: SparkSession, source: Source, files: Sequence[File], expected: Collection[str]
+) -> list[Table]:
+    """Open the files' rows that match `source.where`. Bytes that do not decode are replaced.
+
+    `expected` holds slugs of columns that the config names; they mark a CSV file's header.
+    """
+    tables = []
+    for (layout, partitions), group in by_layout(spark, source, files, expected).items():
+        frame = read_group(spark, source, group, layout)
+        if frame is None:
+            continue
+        folders = [name for name in partitions if slug(name) not in map(slug, frame.columns)]
+        frame = frame.withColumns({name: folder_value(name) for name in folders})
+        table = Table(frame, group, text_columns(frame, group[0]), folders)
+        tables.append(
+            replace(table, frame=rows_where(table, source.where)) if source.where else table
+        )
+    return tables
+
+
+def by_layout(
+    spark: SparkSession, source: Source, files: Sequence[File], expected: Collection[str]
+) -> dict[tuple[Hashable, tuple[str, ...]], list[File]]:
+    """Group the files that one reader can take together, and leave out blank CSV files."""
+    options, named = reader_options(source, files), {*expected, *mentioned(source.where or "")}
+    texts = TextFiles(spark, options)
+    groups = defaultdict(list)
+    for file in files:
+        layout: Hashable = file.format
+        if file.format == "csv":
+            layout = find_header(texts.head(file), options, source.columns, named)
+        elif file.format == "parquet":
+            layout = parquet_columns(file)
+        if layout is not None:
+            groups[layout, file.partitions].append(file)
+    return groups
+
+
+def read_group(
+    spark: SparkSession, source: Source, files: Sequence[File], layout: Hashable
+) -> DataFrame | None:
+    options = reader_options(source, files)
+    if isinstance(layout, Header):
+        return read_csv(spark, files, options, layout)
+    if isinstance(layout, tuple):
+        return read_parquet(spark, files, options, layout)
+    if layout == "delta":
+        return read_delta(spark, files[0], options)
+    return read_json(spark, files, options)
+
+
+def folder_value(name: str) -> Column:
+    value = F.regexp_extract(FILE, f".*/{re.escape(name)}=([^/]*)/", 1)
+    decoded = F.try_url_decode(F.replace(value, F.lit("+"), F.lit("%2B")))
+    return F.nullif(F.coalesce(decoded, value), F.lit("__HIVE_DEFAULT_PARTITION__"))

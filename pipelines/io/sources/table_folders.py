@@ -1,0 +1,79 @@
+"""Folders that a table format or a streaming sink manages. Not all their files are live."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+from fsspec import AbstractFileSystem
+
+from pipelines.runtime.errors import DibError
+
+SINK_LOG = "_spark_metadata"
+EXPORT = "export its rows as Parquet or Delta"
+# What marks the root of each kind of table, and what to do instead of reading its files.
+MARKERS = {
+    "_delta_log": ("a Delta", "name the table's own folder, and choose rows with `where`"),
+    ".hoodie": ("a Hudi", EXPORT),
+    "metadata/*.metadata.json": ("an Iceberg", EXPORT),
+}
+HIVE_TRANSACTION = re.compile(r"/(base_\d{7}|(delete_)?delta_\d{7}_\d{7})[^/]*/")
+
+
+def live_files(
+    fs: AbstractFileSystem, names: Collection[str], is_local: bool, key: str
+) -> list[str]:
+    """Leave out the files that a streaming sink has not committed, and refuse those of a table."""
+    paths = {name: os.path.realpath(name) if is_local else name for name in names}
+    for name in filter(HIVE_TRANSACTION.search, names):
+        raise DibError(f"{key}.path: {name} is a raw file of a transactional Hive table; {EXPORT}")
+    for folder in folders_to_search(paths.values(), is_local):
+        with suppress(PermissionError):  # a user may have rights only to a part of a bucket
+            for marker, (kind, fix) in MARKERS.items():
+                if has_marker(fs, folder, marker):
+                    raise DibError(
+                        f"{key}.path takes in raw files of {kind} table, {folder}, which include "
+                        f"overwritten and deleted rows; {fix}"
+                    )
+            if fs.exists(f"{folder}/{SINK_LOG}"):
+                committed = committed_files(fs, f"{folder}/{SINK_LOG}")
+                paths = {
+                    name: path
+                    for name, path in paths.items()
+                    if not path.startswith(f"{folder}/") or PurePosixPath(path).name in committed
+                }
+    return list(paths)
+
+
+def folders_to_search(paths: Collection[str], is_local: bool) -> list[str]:
+    """The folders above the files. A remote look-up is slow, so there the folders named for a
+    partition or a number are searched only above the first and the last file."""
+    own = sorted({PurePosixPath(path).parent for path in paths})
+    ends = {folder for end in own[:1] + own[-1:] for folder in (end, *end.parents)}
+    every = {folder for each in own for folder in (each, *each.parents)}
+    chosen = (f for f in every if is_local or f in ends or not re.search(r"=|^\d", f.name))
+    return sorted(str(folder) for folder in chosen if folder.name)
+
+
+def has_marker(fs: AbstractFileSystem, folder: str, marker: str) -> bool:
+    name, _, suffix = marker.partition("/*")
+    path = f"{folder}/{name}"
+    if not fs.isdir(path):
+        return False
+    return any(entry.endswith(suffix) for entry in fs.ls(path, detail=False))
+
+
+def committed_files(fs: AbstractFileSystem, log: str) -> set[str]:
+    """Read the names of the files in the log of Spark's file sink. It has a file for each batch,
+    and a `.compact` one repeats all that came before it."""
+    named = (re.search(r"/(\d+)(\.compact)?$", path) for path in fs.ls(log, detail=False))
+    committed = set()
+    for batch in sorted(filter(None, named), key=lambda match: -int(match[1])):
+        _version, *lines = fs.cat_file(batch.string).splitlines()
+        committed |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines}
+        if batch[2]:
+            break
+    return committed

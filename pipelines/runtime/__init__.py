@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: Spark, storage, secrets, the console and errors."""

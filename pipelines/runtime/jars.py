@@ -1,0 +1,82 @@
+"""The jars that Spark does not ship, fetched once into the user's cache."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pyspark
+from pyspark.find_spark_home import _find_spark_home
+
+from pipelines.runtime.console import say
+from pipelines.runtime.errors import DibError
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dib")
+PACKED = Path("share/dib")  # within a packed environment, whose hosts may not reach Maven
+# Where Debian and Red Hat keep the certificates that the machine trusts, a company proxy's among
+# them. A Java from conda does not look there.
+TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
+SHIPPED_WITH_SPARK = (
+    "com.fasterxml.jackson.core:jackson-core",
+    "com.fasterxml.jackson.core:jackson-databind",
+    "com.fasterxml.jackson.datatype:jackson-datatype-jdk8",
+    "org.apache.hadoop:hadoop-client-api",
+    "org.apache.hadoop:hadoop-client-runtime",
+    "org.apache.logging.log4j:log4j-api",
+    "org.apache.logging.log4j:log4j-slf4j2-impl",
+    "org.apache.parquet:parquet-hadoop",
+    "org.roaringbitmap:RoaringBitmap",
+    "org.slf4j:slf4j-api",
+)
+
+
+def delta_package() -> str:
+    spark = ".".join(pyspark.__version__.split(".")[:2])
+    return f"io.delta:delta-spark_{spark}_2.13:{version('delta-spark')}"
+
+
+def s3_package(hadoop: str) -> str:
+    """It must be of exactly Spark's Hadoop version. It brings the AWS SDK."""
+    return f"org.apache.hadoop:hadoop-aws:{hadoop}"
+
+
+def jars_of(package: str) -> list[Path]:
+    name = package.replace(":", "-")
+    packed = sys.prefix / PACKED / name
+    folder = packed if packed.exists() else CACHE / name
+    if not folder.exists():
+        say(f"Fetching {package} (once)")
+        fetch(package, folder)
+    # Ivy also brings older copies of Jackson's and Google's annotations, which Spark has.
+    return sorted(jar for jar in folder.glob("*.jar") if not jar.name.startswith("com."))
+
+
+def fetch(package: str, folder: Path) -> None:
+    """Let Spark resolve the package for an empty job, so that its Ivy settings apply."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    trust = [f"-Djavax.net.ssl.trustStore={store}" for store in TRUST_STORES if store.exists()]
+    java_options = " ".join([*trust[:1], os.environ.get("JAVA_TOOL_OPTIONS", "")])
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        job = Path(scratch, "empty.py")
+        job.touch()
+        command = [
+            str(Path(_find_spark_home(), "bin", "spark-submit")),
+            *("--master", "local", "--deploy-mode", "client"),
+            *("--packages", package),
+            *("--exclude-packages", ",".join(SHIPPED_WITH_SPARK)),
+            *("--conf", f"spark.jars.ivy={scratch}"),
+            str(job),
+        ]
+        environment = os.environ | {"JAVA_TOOL_OPTIONS": java_options}
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if result.returncode:
+            log = CACHE / "fetch.log"
+            log.write_text(result.stdout + result.stderr)
+            raise DibError(f"could not fetch {package} from Maven; see {log}")
+        try:
+            Path(scratch, "jars").rename(folder)
+        except OSError:
+            if not folder.exists():  # else another run fetched it meanwhile
+                raise

@@ -1,0 +1,188 @@
+"""The Spark session, whether `dib` or `spark-submit` started the process."""
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from py4j.java_gateway import JVMView
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from pipelines.runtime import s3
+from pipelines.runtime.console import SPARK_LOG
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.jars import delta_package, jars_of, s3_package
+
+# Results depend on these. A value that does not parse must become null, to be rejected by row.
+REQUIRED = {
+    "spark.sql.ansi.enabled": "false",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.legacy.javaCharsets": "true",
+    "spark.sql.legacy.codingErrorAction": "true",
+    "spark.sql.csv.parser.columnPruning.enabled": "false",
+    "spark.sql.csv.filterPushdown.enabled": "false",
+    "spark.sql.json.filterPushdown.enabled": "false",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+}
+DEFAULTS = {
+    "spark.app.name": "dib",
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.databricks.delta.snapshotPartitions": "1",
+    # Every read is by day, so statistics on other columns would only slow the writes.
+    "spark.databricks.delta.stats.collect": "false",
+    "spark.databricks.delta.writeChecksumFile.enabled": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.constraintPropagation.enabled": "false",
+    # The JVM never compiles a longer method, and wide rows make long ones.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
+    "spark.sql.codegen.cache.maxEntries": "1000",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # A Python worker holds one row group of `features` at a time.
+    "spark.hadoop.parquet.block.row.count.limit": str(2**17),
+    "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64m",
+    # Each plan is described anew whenever a stage of it ends, and wide rows make long plans.
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.maxPlanStringLength": "20000",
+    "spark.ui.showConsoleProgress": "false",
+}
+TIME_ZONE = "spark.sql.session.timeZone"
+# These print analysis errors that we catch and explain.
+QUERY_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
+JAVA_OPTIONS = (
+    "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages -XX:ReservedCodeCacheSize=512m",
+    "-Xlog:disable -Xlog:all=warning:stderr",  # by default its warnings are on standard output
+    # Ten times Java's own: optimising the planner's code takes a core that it never pays back.
+    "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000",
+    "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=400000",
+)
+LAUNCH_DEFAULTS = {
+    "spark.driver.memory": "4g",
+    "spark.driver.defaultJavaOptions": " ".join(JAVA_OPTIONS),
+}
+LOCAL_DEFAULTS = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.python.daemon.module": "pipelines.worker_daemon",
+    "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+}
+
+
+def start_spark(
+    settings: Mapping[str, str], workers: int, locations: Iterable[str] = ()
+) -> SparkSession:
+    """`spark-submit`'s flags win over the config's `settings`, and those over our defaults.
+
+    `locations` are what the run reads and writes, so that Spark can be made ready for S3.
+    """
+    if running := SparkSession.getActiveSession():
+        return running
+    wanted = {f"spark.{key.removeprefix('spark.')}": value for key, value in settings.items()}
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        check_java()
+        slots = max(len(os.sched_getaffinity(0)), workers)
+        launch = {"spark.master": f"local[{slots}]"} | LAUNCH_DEFAULTS | wanted
+        # These go on the JVM's command line, where anyone could read Hadoop's credentials.
+        public = [item for item in launch.items() if not item[0].startswith("spark.hadoop.")]
+        with stderr_to_log():
+            SparkContext._ensure_initialized(conf=SparkConf().setAll(public))
+    SparkContext._ensure_initialized()
+
+    given = wanted | dict(SparkConf().getAll())
+    is_local = is_one_process(given.get("spark.master", "local"))
+    conf = DEFAULTS | (LOCAL_DEFAULTS if is_local else {}) | given
+    jars = load(DEFAULTS["spark.sql.extensions"], delta_package())
+    if on_s3 := s3.connect(settings, locations):
+        conf = s3.spark_defaults() | conf
+        hadoop = jvm().org.apache.hadoop.util.VersionInfo.getVersion()
+        jars += load(s3.FILE_SYSTEM, s3_package(hadoop))
+    if jars and not is_local:
+        conf["spark.jars"] = ",".join(filter(None, [conf.get("spark.jars"), *jars]))
+    spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
+    if on_s3:
+        # This travels with each task. `spark.executorEnv` would be written into launch scripts.
+        spark.sparkContext.environment.update(s3.variables())
+    spark.sparkContext.setLogLevel(conf.get("spark.log.level", "WARN"))
+    return spark
+
+
+def is_one_process(master: str) -> bool:
+    """Unlike `local-cluster[...]`, which has executors."""
+    return master.partition("[")[0] == "local"
+
+
+def check_java() -> None:
+    """Look where Spark will. Its own complaint is that a gateway process exited."""
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which(f"{home}/bin/java" if home else "java"):
+        where = f"in JAVA_HOME ({home})" if home else "on the PATH"
+        raise DibError(f"there is no Java {where}; install Java 25, or point JAVA_HOME at it")
+
+
+@contextmanager
+def settings_restored() -> Iterator[None]:
+    """Undo, when the block ends, what `prepare` and `s3.connect` have changed within it, so that a
+    caller who shares the session and the process finds them as they were."""
+    session = SparkSession.getActiveSession()
+    settings = session.conf.getAll if session else {}
+    silenced = {name: logging.getLogger(name).disabled for name in QUERY_LOGGERS}
+    variables = s3.variables()
+    try:
+        yield
+    finally:
+        for name in s3.variables():
+            del os.environ[name]
+        os.environ.update(variables)
+        for name, was_disabled in silenced.items():
+            logging.getLogger(name).disabled = was_disabled
+        if session := SparkSession.getActiveSession():
+            for key in (*REQUIRED, TIME_ZONE):
+                if key in settings:
+                    session.conf.set(key, settings[key])
+                else:
+                    session.conf.unset(key)
+
+
+def prepare(spark: SparkSession, timezone: str) -> None:
+    """Apply the settings that results depend on."""
+    for key, value in (REQUIRED | {TIME_ZONE: timezone}).items():
+        spark.conf.set(key, value)
+    for name in QUERY_LOGGERS:
+        logging.getLogger(name).disabled = True
+
+
+def load(name: str, package: str) -> list[str]:
+    """Put the package on the driver's class path, unless its class is there. Returns added jars."""
+    loader = jvm().java.lang.Thread.currentThread().getContextClassLoader()
+    if loader.getResource(f"{name.replace('.', '/')}.class") is not None:
+        return []
+    jars = [jar.as_uri() for jar in jars_of(package)]
+    for jar in jars:
+        loader.addURL(jvm().java.net.URL(jar))
+    return jars
+
+
+def jvm() -> JVMView:
+    assert SparkContext._jvm is not None
+    return SparkContext._jvm
+
+
+@contextmanager
+def stderr_to_log() -> Iterator[None]:
+    """A JVM started in this block keeps the log file as its standard error."""
+    terminal = os.dup(2)
+    SPARK_LOG.touch(0o600)
+    with SPARK_LOG.open("ab") as log:
+        os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

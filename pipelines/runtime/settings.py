@@ -1,0 +1,44 @@
+"""The base class of the config's sections, and the types of value that they share."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+)
+
+from pipelines.runtime.days import MAX_DAYS
+
+
+def locate(path: str, info: ValidationInfo) -> str:
+    """A URL as it is; a path made absolute, from the config file's folder."""
+    path = path.removeprefix("file://")
+    if "://" in path:
+        return path.rstrip("/")
+    folder = (info.context or {}).get("folder", ".")
+    return os.path.abspath(Path(folder, Path(path).expanduser()))
+
+
+def spark_text(value: Any) -> Any:
+    """Spark takes every option as text, and spells booleans in lower case."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Text = Annotated[str, Field(min_length=1)]
+Location = Annotated[Text, AfterValidator(locate)]
+Names = Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Key = Annotated[Names, Field(min_length=1)]
+Options = dict[str, Annotated[str, BeforeValidator(spark_text)]]
+Days = Annotated[int, Field(ge=1, le=MAX_DAYS)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )

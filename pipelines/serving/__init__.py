@@ -1,1 +1,0 @@
-"""What serving loads: the unbiased model as ONNX, and the latest features by key."""

@@ -1,0 +1,148 @@
+"""Whether the dimensions still describe the log's events.
+
+A change to an undated dimension rebuilds the earlier days as well, so comparing a day with those
+would show nothing. Each day is therefore compared with what `runs` recorded of its own last build.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import date
+from itertools import chain
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
+
+from pipelines.config import Config
+from pipelines.engine.ledger import Record
+from pipelines.engine.stage import History
+from pipelines.io.frames import on_days
+from pipelines.runtime.console import say
+from pipelines.runtime.days import stretches
+from pipelines.stages.audit.labels import ENOUGH_ROWS
+from pipelines.stages.features.declared import resolve
+from pipelines.stages.features.joins import DimensionRows, holds_for, same_key
+
+LEAST_UNMATCHED = 20  # events of a day that may always lack their row
+SEVERAL_VALUES = 4  # a column with fewer, such as a flag, may well come to have only one
+
+
+class Filled(NamedTuple):
+    """What a dimension's column held for a day's events, as `runs` keeps it in `filled`."""
+
+    share: float  # of the events that have the dimension's key, those that got a value
+    values: int  # roughly how many distinct ones
+
+
+class Matches(NamedTuple):
+    """How a day's events fared in one dimension. Anonymous rows, having no key, are not counted."""
+
+    events: int
+    unmatched: int  # those for which no row holds on that day
+    filled: Mapping[str, Filled]  # by column
+
+
+def keyed_requests(table: DimensionRows, days: Collection[date]) -> DataFrame:
+    assert table.requests is not None
+    return table.requests.where(on_days(days)).dropna(subset=table.lookup.log_key)
+
+
+def count_matches(table: DimensionRows, days: Collection[date]) -> dict[date, Matches]:
+    lookup, requests = table.lookup, keyed_requests(table, days)
+
+    def events(where: Column) -> Column:
+        return F.sum(F.when(where, F.col("_events")).otherwise(0))
+
+    def has_value(name: str) -> Column:
+        is_list = isinstance(table.rows.schema[name].dataType, ArrayType)
+        return F.size(name) > 0 if is_list else F.col(name).isNotNull()
+
+    found = (
+        requests.join(table.rows, holds_for(requests, lookup), "left")
+        .groupBy("event_date")
+        .agg(
+            F.sum("_events"),
+            events(F.col(lookup.key[0]).isNull()),
+            F.array(*(events(has_value(name)) for name in lookup.columns)),
+            F.array(*(F.approx_count_distinct(name, 0.2) for name in lookup.columns)),
+        )
+    )
+    matches = dict.fromkeys(days, Matches(0, 0, {}))
+    for day, count, unmatched, with_value, distinct in found.collect():
+        columns = zip(lookup.columns, with_value, distinct, strict=True)
+        filled = {name: Filled(round(n / count, 3), values) for name, n, values in columns}
+        matches[day] = Matches(count, unmatched, filled)
+    return matches
+
+
+def dimension_faults(
+    config: Config,
+    tables: Sequence[DimensionRows],
+    matches: Sequence[Mapping[date, Matches]],
+    history: History,
+) -> Iterator[str]:
+    """`matches` are from `count_matches`, for each of `tables`."""
+    for table, every_day in zip(tables, matches, strict=True):
+        days = {
+            day: found for day, found in every_day.items() if day not in config.log.exclude_days
+        }
+        lost = lost_values(config, days, history.records["features"])
+        for fault in chain(unmatched_keys(config, table, days), lost):
+            yield f"{table.lookup.settings.path}: {fault}"
+
+
+def unmatched_keys(
+    config: Config, table: DimensionRows, days: Mapping[date, Matches]
+) -> Iterator[str]:
+    lookup, limit = table.lookup, config.audit.max_unmatched_keys
+
+    def over_the_limit(counts: Mapping[date, int]) -> dict[date, int]:
+        allowed = {day: max(limit * days[day].events, LEAST_UNMATCHED) for day in counts}
+        return {day: count for day, count in counts.items() if count > allowed[day]}
+
+    over = over_the_limit({day: found.unmatched for day, found in days.items()})
+    if over and lookup.is_dated:
+        # A key whose first row is dated later was new on the day, or the table had not yet begun.
+        requests = keyed_requests(table, over)
+        absent = requests.join(table.rows, same_key(requests, lookup), "left_anti")
+        counts = dict(map(tuple, absent.groupBy("event_date").agg(F.sum("_events")).collect()))
+        early, over = over, over_the_limit(counts)
+        if late := early.keys() - over.keys():
+            say(
+                f"over {limit:.0%} of the events of {stretches(late)} come before their first row "
+                f"in {lookup.settings.path}, so its columns are null for them",
+                "warning",
+            )
+    if over:
+        count, events = sum(over.values()), sum(days[day].events for day in over)
+        yield (
+            f"it has no row for the {', '.join(lookup.settings.key)} of {count:,} of {events:,} "
+            f"events ({count / events:.0%}) on {stretches(over)}, and audit.max_unmatched_keys "
+            f"allows {limit:.0%}"
+        )
+
+
+def lost_values(
+    config: Config, days: Mapping[date, Matches], built: Mapping[date, Record]
+) -> Iterator[str]:
+    """Yield a reason for each column that tells far less of the same days than it did before."""
+    ignored = {resolve(config, name) for name in config.audit.ignored_fields}
+    for name in sorted({name for found in days.values() for name in found.filled} - ignored):
+        pairs = [
+            (found.events, Filled(*built[day].details["filled"][name]), found.filled[name])
+            for day, found in days.items()
+            if day in built and name in built[day].details["filled"] and name in found.filled
+        ]
+        if (events := sum(count for count, _, _ in pairs)) < ENOUGH_ROWS:
+            continue
+        before = sum(count * then.share for count, then, _ in pairs) / events
+        after = sum(count * now.share for count, _, now in pairs) / events
+        had_several = any(then.values >= SEVERAL_VALUES for _, then, _ in pairs)
+        has_one = all(now.values <= 1 for _, _, now in pairs)
+        if before - after > config.audit.max_null_rise:
+            yield (
+                f"{name} is now null for {1 - after:.0%} of the events of days on which it was "
+                f"null for {1 - before:.0%} (audit.max_null_rise)"
+            )
+        elif had_several and has_one and before > config.audit.max_null_rise:
+            yield f"{name} now has one value on days on which it had several (audit.max_null_rise)"

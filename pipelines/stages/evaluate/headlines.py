@@ -1,0 +1,27 @@
+"""The metrics that a run prints."""
+
+from rich.table import Table
+
+from pipelines.stages.evaluate.bootstrap import Estimates
+
+AT_CUTOFFS = ("ndcg@5", "catalogue_recall@20")
+POLICIES = {"reordered": "Each slate in the model's order", "lists": "The model's lists"}
+
+
+def headlines(metrics: Estimates) -> list[Table]:
+    shown = {
+        (name, metric): value
+        for (name, metric), value in metrics.items()
+        if name in ("all", "uniform") and ("@" not in metric or metric in AT_CUTOFFS)
+    }
+    slices = sorted({name for name, _ in shown})
+    table = Table("metric", *slices)
+    for metric in sorted({metric for _, metric in shown}):
+        values = (shown.get((name, metric)) for name in slices)
+        form = ",.0f" if metric == "rows" else ".4f"
+        table.add_row(metric, *(value.spelled(form) if value else "" for value in values))
+    lifts = Table("policy", "lift in click rate (95% interval)", "from")
+    for name, policy in POLICIES.items():
+        if lift := metrics.get((name, "lift")):
+            lifts.add_row(policy, lift.spelled("+.1%"), "" if lift.value is None else lift.note)
+    return [table, lifts] if lifts.rows else [table]

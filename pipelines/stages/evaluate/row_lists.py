@@ -1,0 +1,43 @@
+"""Where the log has no users, a list for each impression, by its own fields."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from dib_model.batch import OTHER
+from pipelines.config import Config
+from pipelines.engine.ledger import total_rows
+from pipelines.engine.stage import Inputs, Workspace
+from pipelines.io.frames import materialize
+from pipelines.stages.audit.sampling import is_sampled
+from pipelines.stages.recommend.lists import top_k
+from pipelines.stages.recommend.stage import audience_of
+from pipelines.stages.train.registry import require_fields
+from pipelines.stages.train.store import load_encoder
+
+MAX_PAIRS, MAX_ITEMS = 20_000_000, 20_000
+
+
+def applies(config: Config) -> bool:
+    return bool(config.recommend.k and not config.log.user)
+
+
+def lists_by_row(config: Config, inputs: Inputs, workspace: Workspace) -> DataFrame | None:
+    """Make lists for a sample of the day's rows, with the `event_id` as `user_id`."""
+    day, items = inputs.day, total_rows(inputs.records["stats"])
+    if not 0 < items <= MAX_ITEMS:
+        return None
+    model, count = require_fields(config, inputs.model), MAX_PAIRS // items
+    folder, row_count = model.folder(config.warehouse), inputs.records["features"][day].rows
+    encoder, nothing = load_encoder(folder), F.array().cast("array<long>")
+    rows = inputs.table("features").where(is_sampled({day: row_count}, count))
+    users = rows.select(
+        F.col("event_id").alias("user_id"),
+        *encoder.names(OTHER),
+        *(nothing.alias(name) for name in ("_clicked", "_excluded")),
+    )
+    people = audience_of(config, inputs, workspace, folder)
+    people = replace(people, users=users, size=min(count, row_count))
+    lists = top_k(people, {folder: {model.model_id: config.recommend}}, config.recommend.k)
+    return materialize(lists, workspace.scratch)

@@ -1,0 +1,1 @@
+"""The model in service to a folder that the scorer loads."""

@@ -1,0 +1,100 @@
+"""The steps that give events their fields: logged, looked up, counted, and crossed."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import date
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.io.frames import on_days, union
+from pipelines.io.names import EVENT_COLUMNS, event_columns
+from pipelines.stages.audit.left_out import in_agreement
+from pipelines.stages.features import declared, history
+from pipelines.stages.features.dimensions import ROLE_ALIASES, Lookup
+from pipelines.stages.features.joins import DimensionRows, with_columns
+from pipelines.stages.ingest.floods import with_flood_marked
+
+
+class Past(NamedTuple):
+    """What the counters and the recent clicks need besides the events."""
+
+    position_stats: DataFrame | None  # None if counters are not corrected for position
+    left_out: Mapping[date, Collection[date]]  # for each day to build, the days not to count
+
+
+def logged_columns(config: Config, lookups: Sequence[Lookup]) -> list[str]:
+    """Return the log's own columns that fields are made from, or that are a dimension's key."""
+    wanted = declared.source_columns(config).union(*(lookup.log_key for lookup in lookups))
+    return sorted(wanted.difference(EVENT_COLUMNS, *(lookup.columns for lookup in lookups)))
+
+
+def with_logged_text(
+    events: DataFrame, names: Sequence[str], log_columns: Collection[str]
+) -> DataFrame:
+    """Keep the event columns and the log's columns `names`. One that `events` lack is null."""
+
+    def source(name: str) -> Column:
+        if name in ROLE_ALIASES and name not in log_columns:
+            return F.col(ROLE_ALIASES[name])
+        return F.col(name) if name in events.columns else F.lit(None).cast("string")
+
+    return events.select(*event_columns(events), *(source(name).alias(name) for name in names))
+
+
+def with_time_fields(
+    events: DataFrame, dimensions: Sequence[DimensionRows], config: Config
+) -> DataFrame:
+    """Add the time fields. One replaces a logged column of its name, so a dimension that is keyed
+    by that column is joined first."""
+    names = declared.time_fields(config)
+    keyed = (rows.lookup for rows in dimensions if set(names).intersection(rows.lookup.log_key))
+    events = with_columns(events, dimensions, [name for lookup in keyed for name in lookup.columns])
+    clock = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
+    return events.withColumns({name: clock[name].cast("string") for name in names})
+
+
+def history_tables(
+    events: DataFrame,
+    dimensions: Sequence[DimensionRows],
+    past: Past,
+    config: Config,
+    next_day: date | None = None,
+) -> Iterator[tuple[list[str], DataFrame]]:
+    """Yield the recent clicks and then each counter, as its key and a table by key and day.
+
+    The days are those of `past.left_out`. They must be days of `events`, or else `next_day`.
+    """
+    groups = [
+        (on_days(days), F.expr(on_days(skipped)))
+        for days, skipped in in_agreement(past.left_out, declared.history_days(config))
+    ]
+    if declared.has_recent_clicks(config):
+        length, reach = config.fields.recent_clicks, config.fields.recent_days
+        recent = [
+            history.recent_clicks(events, length, reach, is_left_out, next_day).where(days)
+            for days, is_left_out in groups
+        ]
+        yield ["user_id"], union(recent)
+    if keys := declared.counter_keys(config):
+        marked = with_flood_marked(events, events)
+        rated = history.with_expected_clicks(marked, past.position_stats, config)
+    for name, key in keys.items():
+        keyed = with_columns(rated, dimensions, key)
+        counts = [
+            history.counters(keyed, name, key, config, is_left_out, next_day).where(days)
+            for days, is_left_out in groups
+        ]
+        yield key, union(counts)
+
+
+def with_crosses(events: DataFrame, config: Config) -> DataFrame:
+    """Add each cross whose parts `events` have, as a JSON array of those parts."""
+    return events.withColumns(
+        {
+            name: F.to_json(F.array(*(F.col(part).cast("string") for part in key)))
+            for name, key in declared.crosses(config).items()
+            if set(key) <= set(events.columns)
+        }
+    )

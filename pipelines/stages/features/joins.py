@@ -1,0 +1,149 @@
+"""The dimension rows that a job's events need, joined as of each event's day."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.io.frames import broadcast_if_small, materialize
+from pipelines.io.sources.table import FILE, MALFORMED
+from pipelines.io.sources.values import TOO_LONG, as_text, overlong
+from pipelines.runtime.errors import DibError
+from pipelines.stages.features.dimensions import Lookup
+from pipelines.stages.features.values import check_values, typed, unreadable
+from pipelines.stages.ingest.parsing import content_hash
+
+
+@dataclass(frozen=True)
+class DimensionRows:
+    """One of `rows` for each key and span of days, `_from` included and `_until` not."""
+
+    lookup: Lookup
+    rows: DataFrame
+    size: int  # in rows, where one with long values counts for several
+    # How many `_events` of each `event_date` have each `log_key`. None if all rows were loaded.
+    requests: DataFrame | None
+
+
+def with_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
+    """The columns, and the keys through which they are looked up."""
+    needed = set(names)
+    for lookup in reversed(lookups):
+        if needed.intersection(lookup.columns):
+            needed.update(lookup.log_key)
+    return needed
+
+
+def with_columns(
+    events: DataFrame, tables: Sequence[DimensionRows], names: Collection[str]
+) -> DataFrame:
+    """Add those of `names` that dimensions have and `events` lack."""
+    lacking = with_keys(set(names) - set(events.columns), [table.lookup for table in tables])
+    lacking -= set(events.columns)
+    # Rows are shuffled for a large table, so that goes first, unless a key needs an earlier one.
+    is_chained = any(lacking.intersection(table.lookup.log_key) for table in tables)
+    for table in (
+        tables if is_chained else sorted(tables, key=lambda t: -t.size * len(t.rows.columns))
+    ):
+        lookup = table.lookup
+        if columns := sorted(lacking.intersection(lookup.columns)):
+            working = [name for name in table.rows.columns if name[0] == "_"]
+            rows = broadcast_if_small(table.rows.select(*working, *columns), table.size)
+            events = events.join(rows, holds_for(events, lookup), "left").drop(*working)
+    return events
+
+
+def key_of(events: DataFrame, lookup: Lookup) -> list[Column]:
+    return [as_text(F.col(name), events.schema[name].dataType) for name in lookup.log_key]
+
+
+def same_key(events: DataFrame, lookup: Lookup) -> list[Column]:
+    return [a == F.col(b) for a, b in zip(key_of(events, lookup), lookup.key, strict=True)]
+
+
+def holds_for(events: DataFrame, lookup: Lookup) -> list[Column]:
+    """Return the conditions under which a row of `DimensionRows` is that of an event."""
+    day = F.col("event_date")
+    in_force = [day >= F.col("_from"), day < F.col("_until")] if lookup.is_dated else []
+    return [*same_key(events, lookup), *in_force]
+
+
+def load_dimension(
+    lookup: Lookup,
+    config: Config,
+    scratch: str,
+    events: DataFrame | None = None,
+    where: str = "true",
+    event_count: int = 0,
+) -> DimensionRows:
+    """Check the dimension, and load the rows that the `events` matching `where` need, or all rows.
+
+    `event_count` is an upper bound on the number of those events.
+    """
+    has_repeats, requests = check_rows(lookup), None
+    every = lookup.frame.dropna(subset=lookup.key)
+    rows = every = every.select(*lookup.key, "_from", "_at", *lookup.columns)
+    if events is not None:
+        keys = events.where(where).groupBy(*dict.fromkeys(["event_date", *lookup.log_key]))
+        requests = materialize(keys.agg(F.count("*").alias("_events")), scratch)
+        used = requests.select(F.xxhash64(*key_of(requests, lookup)).alias("_used")).distinct()
+        is_used = F.xxhash64(*lookup.key) == F.col("_used")
+        rows = every.join(broadcast_if_small(used, event_count), is_used, "left_semi")
+    rows, texts = materialize(rows, scratch), [*lookup.key, *lookup.columns]
+    count, *lengths = rows.agg(F.count("*"), *map(F.sum, map(F.octet_length, texts))).collect()[0]
+    size = count + sum(filter(None, lengths)) // 16 // (2 + len(texts))
+    if not count and events is not None:
+        require_a_match(events, every, lookup)
+    if unreadable(rows, lookup.columns, config):
+        check_values(every, lookup.columns, config, lookup.settings.path)
+
+    if has_repeats:
+        rows = rows.dropDuplicates([*lookup.key, "_at"])
+    rows = typed(rows, lookup.columns, config)
+    if not lookup.is_dated:
+        return DimensionRows(lookup, rows.drop("_from", "_at"), size, requests)
+    until = F.lead("_from", 1, "9999-01-01").over(Window.partitionBy(*lookup.key).orderBy("_at"))
+    return DimensionRows(lookup, rows.withColumn("_until", until).drop("_at"), size, requests)
+
+
+def check_rows(lookup: Lookup) -> bool:
+    """Whether any row is repeated, which is harmless. Two that disagree are not."""
+    frame, version = lookup.frame, [*lookup.key, "_at"]
+    frame = frame.withColumn("_long", overlong([*lookup.key, *lookup.columns]))
+    is_bad = F.coalesce(MALFORMED, "_long").isNotNull() | F.col("_from").isNull()
+    is_repeated = F.count("*") > 1
+    if (
+        frame.groupBy(*version)
+        .agg((F.bool_or(is_bad) | is_repeated).alias("odd"))
+        .where("odd")
+        .isEmpty()
+    ):
+        return False
+    for row in frame.where(is_bad).take(1):
+        if row[MALFORMED]:
+            raise DibError(f"{row[FILE]} has a malformed row: {row[MALFORMED][:200]}")
+        if row["_long"]:
+            raise DibError(f"{row[FILE]}: {row['_long']} {TOO_LONG}")
+        raise DibError(f"{row[FILE]}: {row['_date']!r} is not a year-first date; set time_format")
+    content = content_hash(lookup.columns)
+    keys = frame.dropna(subset=lookup.key).groupBy(*version)
+    for row in keys.agg((F.min(content) < F.max(content)).alias("_odd")).where("_odd").take(1):
+        key = ", ".join(f"{n} {v}" for n, v in zip(lookup.settings.key, row, strict=False))
+        fix = "; keep one" + ", or if they are versions, set snapshot_date or valid_from" * (
+            not lookup.is_dated
+        )
+        raise DibError(f"{lookup.settings.path} has rows that disagree for {key}{fix}")
+    return True
+
+
+def require_a_match(events: DataFrame, rows: DataFrame, lookup: Lookup) -> None:
+    matched = events.join(rows.select(lookup.key), same_key(events, lookup), "left_semi")
+    if matched.isEmpty() and not events.isEmpty():
+        ours, theirs = events.select(lookup.log_key).first(), rows.select(lookup.key).first()
+        raise DibError(
+            f"{lookup.settings.path} matches no event: the log has keys like {list(ours or [])}, "
+            f"and its {', '.join(lookup.settings.key)} has {list(theirs or [])}; "
+            "check key and log_key"
+        )

@@ -1,0 +1,134 @@
+"""The features stage: each event with the value of every field."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from pyspark.sql import DataFrame
+
+from pipelines.config import Config
+from pipelines.engine.ledger import Row, total_rows
+from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.io.frames import broadcast_if_small, on_days
+from pipelines.io.names import event_columns
+from pipelines.stages.audit.dimensions import Matches, count_matches, dimension_faults
+from pipelines.stages.audit.left_out import recorded_left_out
+from pipelines.stages.features import declared, fields
+from pipelines.stages.features.dimensions import Lookup, open_dimensions
+from pipelines.stages.features.joins import DimensionRows, load_dimension, with_columns
+from pipelines.stages.features.values import check_values, typed
+from pipelines.stages.stats.items import lookback
+
+
+def reads_examination(config: Config) -> bool:
+    has_counters = declared.counter_keys(config)
+    return bool(has_counters and config.log.position and config.fields.position_corrected)
+
+
+def reads(config: Config) -> dict[str, tuple[int, int]]:
+    """The statistics say which earlier days are left out, and how each day's rows were examined."""
+    if not (back := declared.history_days(config)):
+        return {"ingest": (0, 0)}
+    first = min(lookback(config.stats) - back, 0)
+    if reads_examination(config):
+        first = min(first, 1 - max(config.fields.counter_windows))
+    return {"ingest": (-back, 0), "stats": (first, 0)}
+
+
+def depends_on(config: Config, dimension_hashes: Sequence[int]) -> object:
+    return config.fields.model_dump(exclude={"entity"}), config.dimensions, dimension_hashes
+
+
+def past_of(config: Config, inputs: Inputs) -> fields.Past:
+    stats, back = inputs.records.get("stats", {}), declared.history_days(config)
+    is_corrected = reads_examination(config) and stats  # a log's first day has no statistics
+    return fields.Past(
+        inputs.table("position_stats") if is_corrected else None,
+        {day: recorded_left_out(stats, day, back, config.stats) for day in inputs.days},
+    )
+
+
+def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    days, ingested = on_days(inputs.days), inputs.records["ingest"]
+    lookups = open_dimensions(workspace.spark, config, inputs.source.columns)
+    logged = fields.logged_columns(config, lookups)
+    events = fields.with_logged_text(inputs.table("events"), logged, inputs.source.columns)
+    check_values(events.where(days), logged, config, config.log.path)
+    events, count = typed(events, logged, config), total_rows(ingested, inputs.days)
+    dimensions = load_dimensions(
+        events, lookups, config, workspace.scratch, (days, count), ("true", total_rows(ingested))
+    )
+    matches = [count_matches(dimension, inputs.days) for dimension in dimensions]
+    return Output(
+        {"features": build_features(events, dimensions, past_of(config, inputs), config, count)},
+        {day: outcome(ingested[day].rows, [of[day] for of in matches]) for day in inputs.days},
+        audit=partial(dimension_faults, config, dimensions, matches),
+    )
+
+
+def load_dimensions(
+    events: DataFrame,
+    lookups: Sequence[Lookup],
+    config: Config,
+    scratch: str,
+    target: tuple[str, int],
+    window: tuple[str, int],
+) -> list[DimensionRows]:
+    """Load the dimension rows that the `target` days need. If a column feeds a counter or another
+    join, load them for the whole `window`. Each is a condition on `events`, with their number."""
+    keys = [*declared.counter_keys(config).values(), *(lookup.log_key for lookup in lookups)]
+    dimensions: list[DimensionRows] = []
+    for lookup in (lookup for lookup in lookups if lookup.columns):
+        needed = window if set().union(*keys).intersection(lookup.columns) else target
+        keyed = with_columns(events, dimensions, lookup.log_key)
+        dimensions.append(load_dimension(lookup, config, scratch, keyed, *needed))
+    return dimensions
+
+
+def build_features(
+    events: DataFrame,
+    dimensions: Sequence[DimensionRows],
+    past: fields.Past,
+    config: Config,
+    row_count: int,
+) -> DataFrame:
+    """Return the events of the days in `past`, of which there are `row_count`, with all fields."""
+    events, keys = (
+        fields.with_time_fields(events, dimensions, config),
+        declared.counter_keys(config),
+    )
+    # Rows stay narrow while they may be shuffled: the dimensions' other columns come last.
+    rows = with_columns(
+        events.where(on_days(past.left_out)), dimensions, set().union(*keys.values())
+    )
+    for key, table in fields.history_tables(events, dimensions, past, config):
+        is_list = declared.RECENT_CLICKS in table.columns
+        weight = 1 + config.fields.recent_clicks // 4 if is_list else len(keys)
+        rows = rows.join(
+            broadcast_if_small(table, row_count * weight), [*key, "event_date"], "left"
+        )
+    rows = fields.with_crosses(
+        with_columns(rows, dimensions, declared.source_columns(config)), config
+    )
+    names = (field.name for field in declared.declared_fields(config))
+    return rows.select(*dict.fromkeys([*event_columns(rows), *names]))
+
+
+def outcome(event_count: int, dimensions: Sequence[Matches]) -> Row:
+    return {
+        "rows_in": event_count,
+        "keys_unmatched": sum(matches.unmatched for matches in dimensions) if dimensions else None,
+        "filled": {name: held for matches in dimensions for name, held in matches.filled.items()},
+    }
+
+
+STAGE = Stage(
+    "features",
+    version=3,
+    writes=("features",),
+    reads=reads,
+    build=build,
+    depends_on=depends_on,
+    settings_name="the `fields` settings or a dimension",
+    follows_events=True,
+    may_retype=True,
+)

@@ -1,0 +1,84 @@
+"""Keeping a bot, or an id that many people share, from dominating what is learned.
+
+A user floods a day with over ten times the rows of the day's 90th-percentile user. Of their rows
+the share (limit / rows)² is kept, so the further a user is past the limit, the less they count.
+
+A user who clicks as no person does is a bot, and none of their rows of that day is kept. An
+anonymous request is judged as a user is. Only clicks made on the day itself count, so that later
+clicks do not change the verdict.
+"""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from pipelines.io.names import REQUEST, optional
+from pipelines.stages.ingest.events import known_on, lot
+
+USUAL_PERCENTILE, TIMES_USUAL = 0.9, 10
+LEAST_LIMIT = 100  # rows of a day that any user may have
+
+
+def clicks_nearly_everything() -> Column:
+    """True for a user who clicks nine rows in ten, on a day when most rows are not clicked, and
+    too many times for that to be chance."""
+    clicks, rate, day_rate = F.col("clicks"), F.col("clicks") / F.col("rows"), F.col("day_rate")
+    is_beyond_chance = (clicks >= 8) & (F.pow(day_rate, clicks) < 1e-7)
+    return (rate >= 0.9) & (day_rate <= 0.4) & is_beyond_chance
+
+
+def dominates_the_clicks() -> Column:
+    """True for a user who makes over 1% of the day's clicks and five times as many as the
+    90th-percentile clicker, at over three times the day's rate."""
+    clicks = F.col("clicks")
+    limit = F.greatest(0.01 * F.col("day_clicks"), 5 * F.col("usual_clicks"), F.lit(20))
+    return (clicks > limit) & (clicks / F.col("rows") > 3 * F.col("day_rate"))
+
+
+def with_sender(rows: DataFrame) -> DataFrame:
+    """Add `_sender`, a hash of the user, or of the request for an anonymous row. It is null where
+    the row has neither."""
+    request = optional(rows, REQUEST)
+    anonymous = F.when(request.isNotNull(), F.xxhash64(F.lit("request"), request))
+    sender = F.when(F.col("user_id").isNotNull(), F.xxhash64("user_id")).otherwise(anonymous)
+    return rows.withColumn("_sender", sender)
+
+
+def flooding_users(events: DataFrame) -> DataFrame:
+    """Return the `event_date`, `_sender` and `_kept_share` of each flooding user and each bot. A
+    day is judged by itself."""
+    is_timely_click = (F.col("label") == 1) & (known_on() == F.col("event_date"))
+    senders = (
+        with_sender(events)
+        .groupBy("event_date", "_sender", F.col("user_id").isNotNull().alias("is_user"))
+        .agg(F.count("*").alias("rows"), F.count_if(is_timely_click).alias("clicks"))
+    )
+
+    def usual(value: str) -> Column:
+        return F.expr(f"percentile_disc({USUAL_PERCENTILE}) WITHIN GROUP (ORDER BY {value})")
+
+    days = senders.groupBy("event_date").agg(
+        F.greatest(TIMES_USUAL * usual("if(is_user, rows, null)"), F.lit(LEAST_LIMIT)).alias(
+            "most"
+        ),
+        usual("if(_sender IS NOT NULL AND clicks > 0, clicks, null)").alias("usual_clicks"),
+        F.sum("clicks").alias("day_clicks"),
+        (F.sum("clicks") / F.sum("rows")).alias("day_rate"),
+    )
+    is_bot = clicks_nearly_everything() | dominates_the_clicks()
+    floods = F.col("is_user") & (F.col("rows") > F.col("most"))
+    share = F.when(is_bot, 0.0).when(floods, (F.col("most") / F.col("rows")) ** 2)
+    judged = senders.join(F.broadcast(days), "event_date", "inner")
+    return judged.select("event_date", "_sender", share.alias("_kept_share")).dropna()
+
+
+def with_flood_marked(rows: DataFrame, events: DataFrame) -> DataFrame:
+    """Add `_is_flood`, true for the rows to leave out. `events` are all those of
+    their days. Rows keep their order."""
+    # Computed once, since later plans read these rows several times.
+    found = flooding_users(events).toArrow()
+    if not len(found):
+        return rows.withColumn("_is_flood", F.lit(False))
+    senders = F.broadcast(events.sparkSession.createDataFrame(found))
+    rows = with_sender(rows).join(senders, ["event_date", "_sender"], "left")
+    is_flood = lot("flood") >= F.coalesce("_kept_share", F.lit(1.0))
+    return rows.withColumn("_is_flood", is_flood).drop("_sender", "_kept_share")

@@ -1,0 +1,180 @@
+"""The ingest stage."""
+
+from collections.abc import Collection, Mapping
+from datetime import date, timedelta
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.engine.ledger import Row
+from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.io.frames import materialize, on_days, union
+from pipelines.io.names import EVENT_COLUMNS, OPTIONAL_COLUMNS
+from pipelines.io.sources.table import naming_files
+from pipelines.runtime.console import say
+from pipelines.runtime.days import listed, span
+from pipelines.runtime.errors import DibError
+from pipelines.stages.ingest import limits
+from pipelines.stages.ingest.attribution import attribute
+from pipelines.stages.ingest.duplicates import Resolution, mark_by_content, mark_by_id, resolution
+from pipelines.stages.ingest.index import EVENTS_VERSION, LogIndex, list_log, reading_settings
+from pipelines.stages.ingest.limits import MARKS, Counts
+from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS
+from pipelines.stages.ingest.position_bases import mixed_bases
+from pipelines.stages.ingest.rejected import rejected_rows
+from pipelines.stages.ingest.retention import rotated_days, sources_of
+from pipelines.stages.ingest.settings import Log
+
+
+def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    """Read the days' rows once, count what becomes of them, and refuse to lose too many."""
+    index: LogIndex = inputs.source
+    log, days, spark = index.config.log, list(inputs.days), workspace.spark
+    judged = [day for day in days if day not in log.exclude_days]
+    for side in index.files:
+        limits.refuse_bad_days([index.on(day, side) for day in judged], log.max_rejected_share)
+    refuse_clicks_of_other_days(index)
+
+    where = on_days(days)
+    with naming_files():
+        rows = read_days(spark, index, days, stored_ids(inputs)).where(where)
+        theirs = [name for name in rows.columns if name[0] != "_" and name not in EVENT_COLUMNS]
+        rows = materialize(rows.select(*EVENT_COLUMNS, *theirs, *MARKS), workspace.scratch)
+    counts = dict.fromkeys(days, Counts()) | limits.count_by_day(rows)
+    refuse_lost_rows(index, counts)
+    for day in judged:
+        limits.refuse_duplicates(counts[day], log, f"on {day}")
+        is_first = day - timedelta(1) not in index.days
+        limits.refuse_unmatched(counts[day], log, f"on {day}", is_first)
+    events = rows.where("NOT _is_click AND NOT _is_duplicate").drop(*MARKS)
+    if log.position:
+        columns = [name for name in theirs if name not in OPTIONAL_COLUMNS]
+        for doubt in mixed_bases(events.where(on_days(judged)), columns):
+            say(doubt, "warning")
+
+    parts = [part for day in days for side in index.files for part in index.on(day, side)]
+    outcomes = {day: outcome(index, day, counts[day]) for day in days}
+    report(outcomes.values(), counts.values(), log)
+    rejected = rejected_rows(spark, index, parts).where(where)
+    return Output({"events": events, "rejected": rejected}, outcomes)
+
+
+def read_days(
+    spark: SparkSession, index: LogIndex, days: Collection[date], stored: DataFrame | None
+) -> DataFrame:
+    """Read the good rows of these days and of the days around them, and mark them.
+
+    `stored` has earlier events that a row may repeat, and that the log no longer holds.
+    """
+    log = index.config.log
+    needed = [part for day in days for part in index.needed_for(day)]
+    # A day's clicks may be for earlier days' impressions, and are not unmatched then.
+    earlier = {other for day in days for other in span(day, -index.click_days, -1)}
+    needed += [part for day in earlier for part in index.on(day)]
+    good = {
+        side: index.parsed(spark, side, files)
+        .where(on_days({part.day for part in needed if part.day and part.side == side}))
+        .where(F.col("_reason").isNull())
+        for side in index.files
+        if (files := index.holding(needed, side))
+    }
+    impressions = good[IMPRESSIONS]
+    if stored is not None:
+        impressions = union([impressions, stored])
+    read = {part.day for part in needed if part.day and part.side == IMPRESSIONS}
+    resolutions = {day: resolution(index.on(day)) for day in read}
+    return marked_rows(impressions, good.get(CLICKS), log, resolutions)
+
+
+def marked_rows(
+    impressions: DataFrame, clicks: DataFrame | None, log: Log, days: Mapping[date, Resolution]
+) -> DataFrame:
+    """The good rows of both logs with their `MARKS`, and the impressions' ids and labels."""
+    if log.id:
+        rows = mark_by_id(impressions, log.redelivery_days)
+    else:
+        rows = mark_by_content(impressions, days)
+    if log.clicks:
+        return attribute(rows, rows.limit(0) if clicks is None else clicks, log.clicks)
+    return rows.withColumns(dict.fromkeys(["_is_click", "_is_matched"], F.lit(False)))
+
+
+def stored_ids(inputs: Inputs) -> DataFrame | None:
+    """Return the events that a redelivery could repeat, of days that the log no longer holds."""
+    log, days = inputs.source.config.log, set(inputs.days)
+    earlier = {other for day in days for other in span(day, -log.redelivery_days, -1)} - days
+    if not (log.id and (rotated := rotated_days(inputs.source, inputs.records["ingest"], earlier))):
+        return None
+    events = inputs.table("events").where(on_days(rotated))
+    return events.select(*EVENT_COLUMNS).withColumnRenamed("event_id", "_id")
+
+
+def refuse_clicks_of_other_days(index: LogIndex) -> None:
+    """Clicks on days with no impression are in no day's count, so they are judged as a whole."""
+    clicks = index.config.log.clicks
+    days = {day for side, day in index.parts if side == CLICKS and day}
+    near = {other for day in index.days for other in span(day, -1, index.click_days)}
+    if clicks and clicks.max_unmatched_share < 1 and days and not days & near:
+        raise DibError(
+            f"no click can match an impression: log.clicks covers {listed(days)}, and the log "
+            f"{listed(index.days)}; check log.clicks.time and its time_format"
+        )
+
+
+def refuse_lost_rows(index: LogIndex, counts: Mapping[date, Counts]) -> None:
+    """A file may grow after it was scanned, and the next run then builds its days again. But a day
+    that has lost rows would be recorded as whole."""
+    for day, own in counts.items():
+        for side, read in ((IMPRESSIONS, own.rows), (CLICKS, own.clicks)):
+            if read < sum(part.rows - part.bad for part in index.on(day, side)):
+                files = index.holding(index.on(day, side), side)
+                now = set(list_log(index.config)[side])
+                changed = next((file for file in files if file not in now), files[0])
+                raise DibError(f"{changed.url} lost rows of {day} while it was read; run again")
+
+
+def outcome(index: LogIndex, day: date, counts: Counts) -> Row:
+    bad, bad_clicks = (sum(p.bad for p in index.on(day, side)) for side in (IMPRESSIONS, CLICKS))
+    of_rows = {
+        "rows_in": counts.rows + bad,
+        "rows_out": counts.rows - counts.duplicates,
+        "duplicates": counts.duplicates,
+        "rejected": bad,
+        "sources": sources_of(index, day)._asdict(),
+    }
+    of_clicks = {
+        "clicks_in": counts.clicks + bad_clicks,
+        "clicks_rejected": bad_clicks,
+        "clicks_unmatched": counts.unmatched,
+    }
+    return of_rows | (of_clicks if index.config.log.clicks else {})
+
+
+def report(outcomes: Collection[Row], counts: Collection[Counts], log: Log) -> None:
+    def total(name: str) -> int:
+        return sum(outcome[name] for outcome in outcomes)
+
+    rows, kept, duplicates, bad = map(total, ("rows_in", "rows_out", "duplicates", "rejected"))
+    say(f"  {rows:,} rows = {kept:,} kept + {duplicates:,} duplicates + {bad:,} rejected")
+    if log.clicks:
+        rows, lost, bad = map(total, ("clicks_in", "clicks_unmatched", "clicks_rejected"))
+        matched = rows - lost - bad
+        say(f"  {rows:,} clicks = {matched:,} matched + {lost:,} unmatched + {bad:,} rejected")
+    if log.time and (repeats := sum(own.repeats_kept for own in counts)):
+        say(
+            f"  {repeats:,} kept rows equal another, at times too coarse to call them duplicates; "
+            "log.id would settle it"
+        )
+
+
+STAGE = Stage(
+    "ingest",
+    version=EVENTS_VERSION,
+    writes=("events", "rejected"),
+    reads=lambda config: {},
+    build=build,
+    depends_on=lambda config, dimension_hashes: reading_settings(config, None),
+    settings_name="the `log` settings or the time zone",
+    follows_events=True,
+)

@@ -1,0 +1,89 @@
+"""The top-K stage."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.engine.ledger import total_rows
+from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.io.frames import materialize, on_days
+from pipelines.io.sources.listing import list_files
+from pipelines.runtime.console import say
+from pipelines.runtime.errors import DibError
+from pipelines.stages.audit.outputs import list_faults, summarise_scores
+from pipelines.stages.audit.sampling import Audited
+from pipelines.stages.entities.stage import key_tables_of
+from pipelines.stages.recommend.audience import Audience, audience
+from pipelines.stages.recommend.lists import top_k
+from pipelines.stages.train.registry import require_fields
+from pipelines.stages.train.store import load_encoder
+
+MANY_PAIRS = 10**9  # a few minutes of one core
+
+
+def applies(config: Config) -> bool:
+    return bool(config.log.user and config.recommend.k)
+
+
+def reads(config: Config) -> dict[str, tuple[int, int]]:
+    of_the_day = dict.fromkeys(["stats", "entities", "train"], (0, 0))
+    return {"ingest": (-config.train.window_days, -1), **of_the_day}
+
+
+def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    is_weighted = config.recommend.popularity_weight is not None or config.train.method == "pda"
+    if config.recommend.popularity and not is_weighted:
+        raise DibError("recommend.popularity has no effect; set recommend.popularity_weight too")
+    given = {name: getattr(config.recommend, name) for name in ("candidates", "popularity")}
+    files = [list_files(source, f"recommend.{name}") for name, source in given.items() if source]
+    return config.recommend, [*files, *dimensions]
+
+
+def audience_of(config: Config, inputs: Inputs, workspace: Workspace, folder: str) -> Audience:
+    """Return the audience of the inputs' day, for the model in `folder`."""
+    return audience(
+        inputs.table("events").where(on_days(config.train.window(inputs.day))),
+        inputs.table("item_stats"),
+        key_tables_of(config, inputs, workspace),
+        inputs.table,
+        inputs.day,
+        load_encoder(folder),
+        workspace.scratch,
+    )
+
+
+def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    settings, day, model = config.recommend, inputs.day, require_fields(config, inputs.model)
+    people = audience_of(config, inputs, workspace, folder := model.folder(config.warehouse))
+    pairs = people.size * len(people.items)
+    if pairs > MANY_PAIRS and "_offered" not in people.users.columns:
+        say(f"  Scoring {pairs:.1e} pairs; recommend.candidates makes that fewer")
+    lists = top_k(people, {folder: {model.model_id: settings}}, settings.k)
+    lists = materialize(lists.select(F.lit(day).alias("event_date"), "*"), workspace.scratch)
+    scores, read = summarise_scores(lists, "adjusted_score"), total_rows(inputs.records["ingest"])
+    if not scores.rows:
+        raise DibError(
+            f"there are no lists for {day}, so `recommendations` is left as it was: "
+            f"recommend.exclude ({settings.exclude}) leaves no user any item, or no row has a "
+            "user. Mend that, or turn lists off with recommend.k: 0"
+        )
+    return Output(
+        {"recommendations": lists},
+        {day: {"rows_in": read, "rows_out": scores.rows, "model_id": model.model_id}},
+        lambda history: list_faults(Audited(config, history, day, model), scores),
+    )
+
+
+STAGE = Stage(
+    "recommend",
+    version=1,
+    writes=("recommendations",),
+    reads=reads,
+    build=build,
+    depends_on=depends_on,
+    settings_name="the `recommend` settings, their files or a dimension",
+    applies=applies,
+    uses_model=True,
+    publishes=True,
+)

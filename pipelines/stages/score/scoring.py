@@ -1,0 +1,65 @@
+"""Rows of `features` through models."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import date
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from pipelines.io.frames import fits_broadcast, on_days
+from pipelines.io.names import event_columns
+from pipelines.stages.train.device import task_device
+from pipelines.stages.train.field_reader import (
+    ROW_LOCATION,
+    in_file_order,
+    with_fields,
+    with_row_location,
+)
+from pipelines.stages.train.row_context import as_served, how_shown
+from pipelines.stages.train.store import load_encoder, load_model
+
+
+def rows_to_score(
+    features: DataFrame, item_stats: DataFrame, day: date, item_count: int
+) -> DataFrame:
+    """Return the day's event columns, with where each row is stored and its item's statistics."""
+    features = with_row_location(features, on_days([day]))
+    rows = features.select(*event_columns(features), *ROW_LOCATION)
+    stats = item_stats.where(on_days([day]))
+    is_small = fits_broadcast(stats, item_count)
+    rows = as_served(rows, stats, is_small)
+    return rows if is_small else in_file_order(rows)
+
+
+def score(
+    features: DataFrame, folders: Mapping[str, str], device: str, lost: Collection[str] = ()
+) -> DataFrame:
+    """The event columns, with `score` and `probability` from the model in each of `folders`.
+
+    Those are by `model_id`, and share an encoder. `features` are `rows_to_score`. The fields
+    named in `lost` count as null.
+    """
+    carried, first = event_columns(features), next(iter(folders.values()))
+
+    def predict(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        import torch
+
+        torch.set_num_threads(1)
+        encoder, place = load_encoder(first), task_device(device)
+        models = {name: load_model(folder, place) for name, folder in folders.items()}
+        for rows in with_fields(batches, encoder.names()):
+            batch = encoder.batch(rows).to(place)
+            for name, model in models.items():
+                scores, chances = (values.cpu().numpy() for values in model.predict(batch))
+                added = [scores, chances, pa.repeat(name, len(rows))]
+                yield from pa.table([*rows.select(carried).columns, *added], names).to_batches()
+
+    schema = StructType(list(features.select(carried).schema))
+    schema.add("score", "double").add("probability", "double").add("model_id", "string")
+    names = schema.names
+    nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in carried)
+    shown = (value.alias(name) for name, value in how_shown(features).items())
+    inputs = features.select(*carried, *ROW_LOCATION, "_clicks", "_popularity", *shown, *nulls)
+    return inputs.mapInArrow(predict, schema)

@@ -1,0 +1,170 @@
+"""Examination by position: how much attention each gets, relative to the first.
+
+Click rate by position overstates the fall, because rankers put good items first. So positions are
+compared only within strata whose rows are equally relevant, by the Mantel-Haenszel method. If a
+stratum has n_p rows and c_p clicks at position p, and n rows in all, then
+
+    flow[p, q] = Σ over strata of c_p n_q / n
+
+has the expectation examination[p] · S[p, q] with S symmetric, however small the strata are.
+Comparing an item with itself still mixes users where the ranker is personal. One user's repeated
+sights of one item do not, and nor do uniform or shuffled rows, so those correct the estimate by
+item. A stratum lies within one context.
+"""
+
+from collections.abc import Collection, Iterator
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from pipelines.io.names import CONTEXT, SHUFFLED, optional
+from pipelines.stages.stats.attention import EVIDENCE, examination_range
+from pipelines.stages.stats.bradley_terry import Array, covariances, refine, slope_covariance
+from pipelines.stages.stats.curves import capped
+from pipelines.stages.stats.settings import Stats
+from pipelines.stages.stats.windows import looking_back
+
+SCHEMA = pa.schema(
+    {
+        "event_date": pa.date32(),
+        "position": pa.int32(),
+        "impressions": pa.int64(),
+        "clicks": pa.int64(),
+        "examination": pa.float64(),
+        "examination_ranked": pa.float64(),
+        "context": pa.string(),
+        **dict.fromkeys([*EVIDENCE, "examination_low", "examination_high"], pa.float64()),
+    }
+)
+COUNTED = ("event_date", "position", "label", "click_time")
+FEW_CLICKS = 10
+MAX_CONTEXTS = 64  # the most shown have curves of their own, and the rest share the pooled one
+
+
+def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -> list[dict]:
+    """Only a matrix of positions by positions for each day and context comes to the driver."""
+    rows = events.where(F.col("position").isNotNull()).withColumns(
+        {
+            "position": capped(settings),
+            "context": optional(events, CONTEXT),
+            "is_random": F.col("uniform") | optional(events, SHUFFLED).eqNullSafe(True),
+        }
+    )
+    ranked = rows.where("NOT is_random")
+    pair = Window.partitionBy("user_id", "item_id")
+    has_moved = F.min("position").over(pair) < F.max("position").over(pair)
+    known = ranked.where(F.col("user_id").isNotNull())
+    moved = known.withColumn("moved", has_moved).where("moved")
+
+    def strata(kind: str, rows: DataFrame, *key: str) -> DataFrame:
+        stratum = F.xxhash64(F.lit(kind), *key).alias("stratum")
+        return rows.select(F.lit(kind).alias("kind"), "context", stratum, *COUNTED)
+
+    stratified = (
+        strata("pooled", rows, "uniform")
+        .union(strata("ranked", ranked))
+        .union(strata("item", ranked, "item_id"))
+        .union(strata("pair", moved, "user_id", "item_id"))
+        .union(strata("random", rows.where("is_random"), "event_date", "uniform"))
+    )
+    found = flows(stratified, days, settings.window_days)
+    if CONTEXT in events.columns:
+        found = with_rare_contexts_merged(found)
+    by_day = found.toArrow().to_pandas().groupby("event_date")
+    return [row for day, of_day in by_day for row in estimates(day, of_day)]
+
+
+def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFrame:
+    cell = ["event_date", "kind", "context", "stratum", "position"]
+    daily = looking_back(stratified, cell[1:], days, window)
+    cells = daily.groupBy(*cell).agg(F.sum("shown").alias("n"), F.sum("clicked").alias("c"))
+    strata = cells.groupBy(*cell[:-1]).agg(
+        F.collect_list(F.struct("position", "n", "c")).alias("cells"), F.sum("n").alias("size")
+    )
+    pairs = strata.withColumn("p", F.explode("cells")).withColumn("q", F.explode("cells"))
+    # Decimals add up the same in any order.
+    flow = (F.col("p.c") / F.col("size") * F.col("q.n")).cast("decimal(28,9)")
+    return pairs.groupBy(
+        *cell[:3], F.col("p.position").alias("p"), F.col("q.position").alias("q")
+    ).agg(F.sum(flow).alias("flow"), F.sum("p.n").alias("n"), F.sum("p.c").alias("c"))
+
+
+def with_rare_contexts_merged(flows: DataFrame) -> DataFrame:
+    """All but each day's `MAX_CONTEXTS` most shown become the null context."""
+    shown = F.when((F.col("kind") == "pooled") & (F.col("p") == F.col("q")), F.col("n"))
+    sized = flows.withColumn("size", F.sum(shown).over(Window.partitionBy("event_date", "context")))
+    rank = F.dense_rank().over(Window.partitionBy("event_date").orderBy(F.desc("size"), "context"))
+    merged = sized.withColumn("context", F.when(rank <= MAX_CONTEXTS, F.col("context")))
+    sums = (F.sum(name).alias(name) for name in ("flow", "n", "c"))
+    return merged.groupBy("event_date", "kind", "context", "p", "q").agg(*sums)
+
+
+def estimates(day: date, found: pd.DataFrame) -> Iterator[dict]:
+    """The curve of all contexts, and then each one's own, which starts from that."""
+    shared, by_item = estimate(found, None)
+    curves = {None: shared} | {
+        context: estimate(own, by_item)[0] for context, own in found.groupby("context")
+    }
+    for context, curve in curves.items():
+        for row in curve.reset_index().to_dict("records"):
+            yield {"event_date": day, "context": context, **row}
+
+
+def estimate(found: pd.DataFrame, pooled: pd.Series | None) -> tuple[pd.DataFrame, pd.Series]:
+    """The table's columns by position, and the curve that comparing each item with itself gives.
+
+    For one context, `pooled` is that curve of all contexts."""
+    diagonal = found[found.p == found.q]
+    positions = pd.Index(np.unique(diagonal.p), name="position")
+
+    def totals(kind: str) -> pd.DataFrame:
+        sums = diagonal[diagonal.kind == kind].groupby("p")[["n", "c"]].sum()
+        return sums.reindex(positions, fill_value=0)
+
+    def matrix(kind: str) -> Array:
+        flow = found[found.kind == kind].groupby(["p", "q"]).flow.sum().astype(float).unstack()
+        flow = flow.reindex(index=positions, columns=positions).fillna(0).to_numpy(float)
+        return flow * (1 - np.eye(len(positions)))
+
+    def as_click_rates(curve: Array, kind: str) -> Array:
+        """Scale a curve so that it gives the clicks that the rows of that kind had. With few
+        such rows, the scale stays near that of all rows."""
+        own, every = totals(kind), totals("pooled")
+        usual = (every.c.sum() + 0.5) / (every.n @ curve + 1)
+        return curve * (own.c.sum() + FEW_CLICKS) / (own.n @ curve + FEW_CLICKS / usual)
+
+    # Each estimate is the prior of the next, whose strata are cleaner and scarcer.
+    free, trend = covariances(len(positions))
+    flat, loose = np.ones(len(positions)), 16 * free + 100 * trend
+    by_rate, _ = refine(flat, matrix("ranked"), loose)
+    if pooled is None:
+        by_item, _ = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
+    else:
+        by_item, _ = refine(pooled[positions].to_numpy(), matrix("item"), free / 50 + 10 * trend)
+    slight = free / 1000 + trend
+    ranked, _ = refine(by_item, matrix("pair"), slight, may_be_right=True)
+    best, _ = refine(by_item, matrix("pair") + matrix("random"), slight, may_be_right=True)
+
+    # Verdicts need what each clean kind of stratum says by itself, whatever the ranker knows.
+    any_slope = free / 1000 + trend / 4 + slope_covariance(len(positions))
+    repeat, repeat_variance = refine(by_rate, matrix("pair"), any_slope)
+    of_all_rows, _ = refine(flat, matrix("pooled"), loose)
+    random, random_variance = refine(of_all_rows, matrix("random"), any_slope)
+    table = pd.DataFrame(
+        {
+            "impressions": totals("pooled").n,
+            "clicks": totals("pooled").c,
+            "examination": best,
+            "examination_ranked": ranked,
+            "ranked_rate": as_click_rates(by_rate, "ranked"),
+            "repeat_rate": as_click_rates(repeat, "ranked"),
+            "repeat_error": np.sqrt(repeat_variance),
+            "random_rate": as_click_rates(random, "random"),
+            "random_error": np.sqrt(random_variance),
+        }
+    )
+    return table.join(examination_range(table)), pd.Series(by_item, positions)

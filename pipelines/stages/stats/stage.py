@@ -1,0 +1,59 @@
+"""The statistics stage."""
+
+from datetime import date
+
+from pipelines.config import Config
+from pipelines.engine.ledger import total_rows
+from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.io.frames import on_days, small_frame, union
+from pipelines.runtime.days import span
+from pipelines.stages.audit.left_out import daily_totals, in_agreement, judged, tell_left_out
+from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.stats import items, positions
+
+
+def lookback(config: Config) -> int:
+    return items.lookback(config.stats)
+
+
+def window(config: Config, day: date) -> list[date]:
+    """Return the days that the statistics of `day` sum up."""
+    return span(day, -lookback(config), -1)
+
+
+def excluded_by_hand(config: Config, day: date) -> list[date]:
+    return [other for other in window(config, day) if other in config.log.exclude_days]
+
+
+def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    events = inputs.table("events")
+    events = with_flood_marked(events, events).where("NOT _is_flood")
+    totals = daily_totals(events)
+    left_out = {day: judged(totals, window(config, day), config) for day in inputs.days}
+    latest_reasons = {d: why for day in sorted(inputs.days) for d, why in left_out[day].items()}
+    tell_left_out(latest_reasons, "statistics and counters")
+
+    curves, item_stats = [], []
+    for days, skipped in in_agreement(left_out, lookback(config)):
+        counted = events.where(f"NOT {on_days(skipped)}")
+        if config.log.position:
+            curves += positions.position_stats(counted, days, config.stats)
+        item_stats.append(items.item_stats(counted, days, config.stats, skipped))
+    tables = {
+        "item_stats": union(item_stats),
+        "position_stats": small_frame(workspace.spark, curves, positions.SCHEMA),
+    }
+    read = {day: total_rows(inputs.records["ingest"], window(config, day)) for day in inputs.days}
+    return Output(tables, {d: {"rows_in": read[d], "left_out": left_out[d]} for d in inputs.days})
+
+
+STAGE = Stage(
+    "stats",
+    version=3,
+    writes=("item_stats", "position_stats"),
+    reads=lambda config: {"ingest": (-lookback(config), -1)},
+    build=build,
+    depends_on=lambda config, dimension_hashes: config.stats,
+    depends_on_day=excluded_by_hand,
+    settings_name="the `stats` settings or `log.exclude_days`",
+)

@@ -1,0 +1,131 @@
+"""How a rank joins the others, through Horovod or torch.distributed."""
+
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from importlib.util import find_spec
+
+import psutil
+import torch
+from torch import Tensor, distributed
+
+from dib_model.collectives import Collectives, HorovodCollectives, TorchCollectives
+from pipelines.runtime.errors import DibError
+from pipelines.stages.train.heartbeat import Heartbeat
+from pipelines.stages.train.rendezvous import RendezvousClient
+
+# Stalls are for the driver to judge. A back end's own timeout would blame the rank that waits.
+NO_TIMEOUT = timedelta(days=20)
+
+
+class Watched(Collectives):
+    """Tells the pulse of each exchange."""
+
+    def __init__(self, inner: Collectives, heartbeat: Heartbeat) -> None:
+        self.inner, self.heartbeat = inner, heartbeat
+        self.backend, self.rank, self.size = inner.backend, inner.rank, inner.size
+
+    def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
+        self.heartbeat.move(waits_for=f"the exchange of {', '.join([*sums, *gathers])}")
+        joined = self.inner.exchange(sums, gathers)
+        self.heartbeat.move()
+        return joined
+
+    def all_to_all(self, name: str, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        self.heartbeat.move(waits_for=f"the exchange of {name}")
+        received = self.inner.all_to_all(name, rows, counts)
+        self.heartbeat.move()
+        return received
+
+    def carrier(self, device: torch.device) -> torch.device:
+        self.heartbeat.move(waits_for="the others to name their devices")
+        found = self.inner.carrier(device)
+        self.heartbeat.move()
+        return found
+
+
+class RendezvousStore(distributed.Store):
+    """What Gloo and NCCL need of a store. torch's own would listen on every interface."""
+
+    def __init__(self, rendezvous: RendezvousClient) -> None:
+        super().__init__()
+        self.rendezvous = rendezvous
+
+    def set(self, key: str, value: bytes) -> None:  # type: ignore[override]
+        self.rendezvous.put(key, value)
+
+    def get(self, key: str) -> bytes:
+        return self.rendezvous.get(key)
+
+    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
+        for key in keys:
+            self.rendezvous.get(key)
+
+
+@contextmanager
+def connected(
+    rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat
+) -> Iterator[Collectives]:
+    # Horovod would make even a lone rank wait for its cycle at every step.
+    collectives = (
+        join(rendezvous, backend, heartbeat) if len(rendezvous.hosts) > 1 else Collectives()
+    )
+    heartbeat.begin_work()
+    yield Watched(collectives, heartbeat)
+    # Not after a failure, which the other ranks would then take for their own.
+    heartbeat.move(waits_for="the others to finish")
+    rendezvous.meet("finished")
+    heartbeat.move()
+    collectives.close()
+
+
+def join(rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat) -> Collectives:
+    has_horovod = backend != "torch" and find_spec("horovod") is not None
+    if backend == "horovod" and not has_horovod:
+        raise DibError(
+            f"DIB_BACKEND is horovod, but rank {rendezvous.rank} has none; see docs/install.md"
+        )
+    heartbeat.move(waits_for="the others to start")
+    if all(rendezvous.meet("has Horovod", has_horovod)):
+        os.environ.update(
+            horovod_environment(rendezvous.rank, rendezvous.hosts, rendezvous.address)
+        )
+        return HorovodCollectives()
+    os.environ["GLOO_SOCKET_IFNAME"] = interface = interface_towards(rendezvous.address)
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+    # Or torch would poll the store each second, for news of a timeout that never comes.
+    os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
+    return TorchCollectives(
+        RendezvousStore(rendezvous), rendezvous.rank, len(rendezvous.hosts), NO_TIMEOUT
+    )
+
+
+def horovod_environment(rank: int, hosts: list[str], driver: tuple[str, int]) -> dict[str, str]:
+    local_ranks = [hosts[:other].count(host) for other, host in enumerate(hosts)]
+    settings = {
+        "CONTROLLER": "gloo",
+        "CPU_OPERATIONS": "gloo",
+        "GLOO_RENDEZVOUS_ADDR": driver[0],
+        "GLOO_RENDEZVOUS_PORT": driver[1],
+        "GLOO_IFACE": interface_towards(driver),
+        "GLOO_TIMEOUT_SECONDS": int(NO_TIMEOUT.total_seconds()),
+        "STALL_CHECK_DISABLE": 1,
+        "CYCLE_TIME": 4,  # ms. At the default of 1, negotiating takes a fifth of a core
+        "HOSTNAME": hosts[rank],
+        "RANK": rank,
+        "SIZE": len(hosts),
+        "LOCAL_RANK": local_ranks[rank],
+        "LOCAL_SIZE": hosts.count(hosts[rank]),
+        "CROSS_RANK": local_ranks[:rank].count(local_ranks[rank]),
+        "CROSS_SIZE": local_ranks.count(local_ranks[rank]),
+    }
+    return {f"HOROVOD_{name}": str(value) for name, value in settings.items()}
+
+
+def interface_towards(address: tuple[str, int]) -> str:
+    with socket.create_connection(address, timeout=30) as connection:
+        own = connection.getsockname()[0]
+    interfaces = psutil.net_if_addrs().items()
+    return next(name for name, found in interfaces if any(a.address == own for a in found))

@@ -1,0 +1,95 @@
+"""The fields of `features`, read by Python straight from the table's files.
+
+Spark copies a row of a hundred fields at each step, which costs more than encoding it. So Spark
+handles only the event columns and where each row lies, in the table version that it reads. Parquet
+keeps text as dictionaries, and they stay so: a value is hashed once for each row group.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
+from typing import IO
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from pipelines.io.frames import literal
+from pipelines.runtime import storage
+from pipelines.runtime.errors import DibError
+
+ROW_LOCATION = FILE, ROW = "_file", "_row"
+
+
+def with_row_location(table: DataFrame, days: str) -> DataFrame:
+    """The rows of a table that the condition `days` holds for, with `PLACE`."""
+    table = table.where(days)
+    # Delta numbers rows only where it may mark some as deleted. Elsewhere its files are the table.
+    if "row_index" not in table.select("_metadata.*").columns:
+        if not (files := table.inputFiles()):  # Delta gives plain paths, not encoded URIs
+            return table.withColumns({FILE: F.lit(""), ROW: F.lit(0)})
+        reader = table.sparkSession.read.schema(table.schema)
+        table = reader.parquet(*map(literal, files), basePath=files[0].rsplit("/", 2)[0])
+        table = table.where(days)
+    metadata = F.col("_metadata")
+    return table.withColumns({FILE: metadata["file_path"], ROW: metadata["row_index"]})
+
+
+def in_file_order(rows: DataFrame) -> DataFrame:
+    """Undo a shuffle. Out of order, a row group would be read again for each of its rows."""
+    return rows.repartition(FILE).sortWithinPartitions(*ROW_LOCATION)
+
+
+def with_fields(batches: Iterable[pa.RecordBatch], names: Collection[str]) -> Iterator[pa.Table]:
+    """The rows of each row group in turn, with those of the columns `names` that they lack."""
+    pieces = (piece for batch in batches for piece in by_row_group(batch))
+    for (uri, group), own in groupby(pieces, itemgetter(0)):
+        rows = pa.Table.from_batches(map(itemgetter(1), own))
+        metadata, starts = footer(uri)
+        lacking = [name for name in names if name not in rows.column_names]
+        text = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
+        with open_file(uri) as opened:
+            file = pq.ParquetFile(opened, metadata=metadata, read_dictionary=text)
+            held = file.read_row_group(group, lacking, use_threads=False)
+        places = np.asarray(rows[ROW]) - starts[group]
+        if held.num_columns and not np.array_equal(places, np.arange(len(held))):
+            held = held.take(places)
+        # A file written before a field was declared has no such column.
+        columns = dict.fromkeys(lacking, pa.nulls(len(rows))) | as_dict(held)
+        yield pa.table(as_dict(rows.drop_columns(list(ROW_LOCATION))) | columns)
+
+
+def by_row_group(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+    files = pc.run_end_encode(batch[FILE])
+    bounds = pairwise([0, *files.run_ends.to_pylist()])
+    for uri, (start, stop) in zip(files.values.to_pylist(), bounds, strict=True):
+        rows = batch[start:stop]
+        groups = np.searchsorted(footer(uri)[1], np.asarray(rows[ROW]), side="right") - 1
+        for first, end in pairwise([0, *np.flatnonzero(np.diff(groups)) + 1, len(rows)]):
+            yield (uri, int(groups[first])), rows[first:end]
+
+
+@lru_cache(maxsize=2)
+def footer(uri: str) -> tuple[pq.FileMetaData, list[int]]:
+    """With each row group's first row. Delta never changes a file."""
+    with open_file(uri) as opened:
+        metadata = pq.read_metadata(opened)
+    # Under column mapping, a column that was added later is stored as `col-<uuid>`.
+    if any(column.path.startswith("col-") for column in metadata.schema):
+        raise DibError(f"{uri} has other column names than its table; turn column mapping off")
+    sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+    return metadata, list(accumulate(sizes, initial=0))
+
+
+def open_file(uri: str) -> IO[bytes]:
+    return storage.open_file(unquote(re.sub("^file:(//)?", "", uri)))
+
+
+def as_dict(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))

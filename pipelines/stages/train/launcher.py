@@ -1,0 +1,144 @@
+"""Ranks as the tasks of a Spark barrier stage.
+
+`horovod.spark.run` starts three times slower, listens on every interface, and loses tracebacks.
+Here the driver serves the rendezvous and watches the ranks, on the address that Spark uses.
+"""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, Any
+
+from py4j.protocol import Py4JError
+from pyspark import RDD, BarrierTaskContext, SparkContext
+from pyspark.sql import SparkSession
+
+from pipelines.runtime.console import say
+from pipelines.runtime.errors import DibError, suggest
+from pipelines.runtime.session import is_one_process
+from pipelines.stages.train.heartbeat import Heartbeat
+from pipelines.stages.train.rendezvous import RendezvousClient, RendezvousServer
+from pipelines.stages.train.watch import GRACE_SECONDS, RankError, Watch
+
+if TYPE_CHECKING:
+    from dib_model.collectives import Collectives
+
+BACKENDS = ("horovod", "torch")
+TICK_SECONDS = 0.1
+Send = Callable[[Any], None]
+
+
+def check_slots(spark: SparkSession, ranks: int) -> None:
+    """Ranks run all at once, so Spark would wait for slots that never come."""
+    context = spark.sparkContext
+    setting = context.getConf().get
+    cpus = int(setting("spark.task.cpus") or 1)
+    if is_one_process(str(context.master)):
+        cores: int | None = context.defaultParallelism
+    elif setting("spark.executor.instances") and setting("spark.executor.cores"):
+        cores = int(setting("spark.executor.instances") or 0) * int(
+            setting("spark.executor.cores") or 0
+        )
+    else:
+        cores = int(setting("spark.cores.max") or 0) or None
+    if cores and ranks > cores // cpus:
+        raise DibError(
+            f"train.workers is {ranks}, but Spark ({context.master}) has {cores // cpus} task "
+            "slots; lower it, or give Spark more cores"
+        )
+
+
+def chosen_backend(given: str | None) -> str | None:
+    backend = given or os.environ.get("DIB_BACKEND")
+    if backend and backend not in BACKENDS:
+        raise DibError(f"DIB_BACKEND: there is no {backend!r}; {suggest(backend, BACKENDS)}")
+    return backend
+
+
+def run_ranks[Result](
+    spark: SparkSession,
+    ranks: int,
+    work: Callable[[Collectives, Send], Result],
+    on_news: Send,
+    *,
+    stall_seconds: float = 600,
+    backend: str | None = None,
+) -> list[Result]:
+    """Call `work` on each rank. The latest value that a rank sends reaches `on_news` here.
+
+    A rank that fails, dies, or neither exchanges nor sends for `stall_seconds` ends them all.
+    The back end is `backend`, or else `DIB_BACKEND`, or else Horovod if every rank has it.
+    """
+    backend = chosen_backend(backend)
+    context = spark.sparkContext
+    setting = context.getConf().get
+    host = setting("spark.driver.host") or "127.0.0.1"
+    bound = setting("spark.driver.bindAddress") or host
+    is_local = is_one_process(str(context.master))
+    threads = (
+        context.defaultParallelism // ranks if is_local else int(setting("spark.task.cpus") or 1)
+    )
+    token = uuid.uuid4().hex
+
+    def task(_: object) -> Iterator[Result]:
+        barrier = BarrierTaskContext.get()
+        rank = barrier.partitionId()
+        hosts = [info.address.rpartition(":")[0] for info in barrier.getTaskInfos()]
+        with Heartbeat((host, watch_port), token, rank, stall_seconds) as heartbeat:
+            import torch
+
+            from pipelines.stages.train.backends import connected
+
+            torch.set_num_threads(max(threads, 1))
+            with connected(
+                RendezvousClient((host, rendezvous_port), rank, hosts), backend, heartbeat
+            ) as collectives:
+                result = work(collectives, heartbeat.send)
+        yield result
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        with (
+            RendezvousServer(bound) as rendezvous,
+            Watch(bound, token, ranks, stall_seconds) as watch,
+        ):
+            rendezvous_port, watch_port = rendezvous.port, watch.port
+            stage = context.parallelize(range(ranks), ranks).barrier().mapPartitions(task)
+            return follow(pool.submit(collect, stage, token), watch, on_news)
+    except BaseException as error:
+        cancel(context, token)
+        if isinstance(error, RankError) and error.trace:
+            say(error.trace)
+        raise
+    finally:
+        pool.shutdown(wait=False)
+
+
+def collect(stage: RDD, tag: str) -> list:
+    """Spark never retries a barrier stage that is the last of its job, as this one is."""
+    stage.context.addJobTag(tag)
+    return stage.collect()
+
+
+def follow(job: Future[list], watch: Watch, on_news: Send) -> list:
+    while True:
+        is_done = not wait([job], timeout=TICK_SECONDS).not_done
+        for news in watch.take_news():
+            on_news(news)
+        if not is_done:
+            watch.check()
+            continue
+        if job.exception():  # Spark can know of a death first, but not whose it was
+            watch.troubled.wait(GRACE_SECONDS)
+            watch.check(is_last=True)
+        return job.result()
+
+
+def cancel(context: SparkContext, tag: str) -> None:
+    try:
+        context.cancelJobsWithTag(tag)
+    except Py4JError, ConnectionError:  # so no rank is to blame
+        raise DibError(
+            "Spark's JVM ended while the ranks ran; it may have been killed for lack of memory"
+        ) from None

@@ -1,0 +1,85 @@
+"""Petastorm 0.12.1 on current pyarrow and numpy.
+
+It was written for pyarrow's legacy dataset classes and numpy 1's names, both since removed, while
+PySpark needs a recent pyarrow. This module stands in for the few that its batch reader uses.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import IO, Any
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines.runtime import storage
+
+OLD_NUMPY_NAMES = {"unicode_": np.str_, "string_": np.bytes_}
+
+
+@dataclass
+class Piece:
+    """One row group of a file."""
+
+    path: str
+    open_file_func: Callable[[str], Any]
+    row_group: int | None = None
+    partition_keys: Sequence[object] = ()
+
+    def get_metadata(self) -> pq.FileMetaData:
+        with self.open_file_func(self.path) as file:
+            return pq.read_metadata(file)
+
+    def read(self, columns: Iterable[str], partitions: None = None) -> pa.Table:
+        with self.open_file_func(self.path) as file:
+            return pq.ParquetFile(file).read_row_group(self.row_group, sorted(columns), False)
+
+
+class FileList:
+    """Petastorm is given each file's number, since it would cut a path at a `#` or a `?`."""
+
+    metadata = common_metadata = partitions = None
+
+    def __init__(self, paths: list[str], filesystem: SimpleNamespace, **_: object) -> None:
+        self.paths, self.fs = paths, filesystem
+        self.pieces = [Piece(path, filesystem.open) for path in paths]
+
+
+def import_petastorm() -> ModuleType:
+    for module, name in (("filesystem", "LocalFileSystem"), ("hdfs", "HadoopFileSystem")):
+        removed = ModuleType(f"pyarrow.{module}")
+        setattr(removed, name, type(name, (), {}))
+        sys.modules.setdefault(removed.__name__, removed)
+    with patch.dict(vars(np), OLD_NUMPY_NAMES), warnings.catch_warnings(action="ignore"):
+        petastorm = import_module("petastorm")
+    legacy = SimpleNamespace(ParquetDataset=FileList, ParquetDatasetPiece=Piece)
+    for module in ("reader", "arrow_reader_worker", "etl.dataset_metadata"):
+        vars(import_module(f"petastorm.{module}"))["pq"] = legacy
+    for module in ("unischema", "arrow_reader_worker"):
+        vars(import_module(f"petastorm.{module}"))["np"] = SimpleNamespace(
+            **vars(np), **OLD_NUMPY_NAMES
+        )
+    return petastorm
+
+
+petastorm = import_petastorm()
+
+
+def read_in_order(locations: Sequence[str]) -> Any:
+    """A Petastorm reader of these files' row groups, in order, read ahead by one thread."""
+
+    def open_file(number: str) -> IO[bytes]:
+        return storage.open_file(locations[int(number.lstrip("/"))])
+
+    return petastorm.make_batch_reader(
+        [f"file:///{number}" for number in range(len(locations))],
+        filesystem=SimpleNamespace(open=open_file),
+        workers_count=1,
+        results_queue_size=2,
+        shuffle_row_groups=False,
+    )

@@ -1,0 +1,118 @@
+"""Encoded, shuffled, equal shards in Parquet, for Petastorm.
+
+A hash of each row's id puts it in a chunk and orders it there. Row j of a chunk goes to rank
+(j + chunk) mod ranks. So the chunks do not depend on the number of ranks, and each rank's share of
+a chunk is the same to within one row.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from dib_model.batch import COLUMNS
+from pipelines.runtime import storage
+from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
+from pipelines.stages.train.store import load_encoder
+
+CHUNK_ROWS = 2**16
+BATCH_ROWS = 2**13  # handed back to Spark at once
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    folder: str
+    ranks: int
+    chunks: dict[int, int]  # each chunk's rows
+    weight: float = 0  # the sum of 1 / propensity
+
+    @property
+    def rows(self) -> int:
+        return sum(self.chunks.values())
+
+    def file(self, chunk: int, rank: int) -> str:
+        return f"{self.folder}/rank{rank}/chunk{chunk}.parquet"
+
+    def rows_of(self, chunk: int, rank: int) -> np.ndarray:
+        """The places in the chunk of this rank's rows."""
+        return np.arange((rank - chunk) % self.ranks, self.chunks[chunk], self.ranks)
+
+
+def encoded(rows: DataFrame, kept: Sequence[str], folder: str) -> DataFrame:
+    """The `kept` columns of `placed` rows, and `_ids` from the encoder in `folder`."""
+
+    def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        encoder = load_encoder(folder)
+        for table in with_fields(batches, encoder.names()):
+            ids = encoder.ids(table)
+            for start in range(0, len(ids), BATCH_ROWS):
+                some = slice(start, start + BATCH_ROWS)
+                part = table.select(kept)[some].append_column("_ids", packed(ids[some]))
+                yield from part.to_batches()
+
+    schema = StructType(list(rows.select(*kept).schema)).add("_ids", "binary")
+    return rows.select(*kept, *ROW_LOCATION).mapInArrow(encode, schema)
+
+
+def packed(ids: np.ndarray) -> pa.Array:
+    """Each row's ids as one binary value, which Spark and Petastorm move far faster than a list."""
+    kind = pa.binary(ids[0].nbytes)
+    return pa.Array.from_buffers(kind, len(ids), [None, pa.py_buffer(ids)]).cast(pa.binary())
+
+
+def unpacked(rows: Iterable[bytes], slots: int) -> np.ndarray:
+    return np.frombuffer(bytearray().join(rows), np.int32).reshape(-1, slots)
+
+
+def export(
+    splits: DataFrame, counts: dict[str, int], folder: str, ranks: int
+) -> dict[str, ShardSet]:
+    """One export of `encoded` rows for each value of `_split`. `counts` has their rows."""
+    chunks = F.create_map(
+        *(F.lit(x) for split, rows in counts.items() for x in (split, math.ceil(rows / CHUNK_ROWS)))
+    )
+    rows = splits.select(
+        "_split",
+        F.pmod("_key", chunks[F.col("_split")]).alias("_chunk"),
+        *(name if name == "position" else f"_{name}" for name in COLUMNS),
+        "_ids",
+    )
+    write = partial(write_chunk, folder, ranks)
+    written = rows.groupBy("_split", "_chunk").applyInArrow(
+        lambda table: write(table), "split string, chunk long, rows long, weight double"
+    )
+    found = sorted(written.collect())
+    exports = {}
+    for split in counts:
+        own = [row for row in found if row.split == split]
+        sizes = {row.chunk: row.rows for row in own}
+        exports[split] = ShardSet(f"{folder}/{split}", ranks, sizes, sum(row.weight for row in own))
+    return exports
+
+
+def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
+    encoder = load_encoder(folder)
+    split, chunk = table["_split"][0].as_py(), table["_chunk"][0].as_py()
+    order = np.argsort(np.asarray(table["_key"]))
+    ids, context = table["_ids"].combine_chunks(), encoder.context(table)
+    target = ShardSet(f"{folder}/{split}", ranks, {chunk: len(table)})
+    for rank in range(ranks):
+        if len(rows := order[target.rows_of(chunk, rank)]):
+            shard = {"ids": ids.take(rows)} | {name: v[rows] for name, v in context.items()}
+            with storage.open_file(target.file(chunk, rank), "wb") as file:
+                pq.write_table(
+                    pa.table(shard),
+                    file,
+                    row_group_size=len(rows),
+                    use_dictionary=False,
+                    write_statistics=False,
+                )
+    weight = (1 / context["propensity"][order].astype(float)).sum()
+    return pa.table({"split": [split], "chunk": [chunk], "rows": [len(table)], "weight": [weight]})

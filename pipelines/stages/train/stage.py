@@ -1,0 +1,142 @@
+"""The training stage."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from pipelines.config import Config
+from pipelines.engine.serving import ModelKey
+from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.io.frames import of_model, small_frame
+from pipelines.runtime import storage
+from pipelines.runtime.console import say
+from pipelines.runtime.errors import DivergenceError, describe
+from pipelines.runtime.fingerprint import fingerprint
+from pipelines.runtime.secrets import redact_urls
+from pipelines.stages.features.declared import declared_entities
+from pipelines.stages.train.launcher import Send, run_ranks
+from pipelines.stages.train.preparation import prepare
+from pipelines.stages.train.rank import Training
+from pipelines.stages.train.store import FORMAT, model_files
+from pipelines.stages.train.warm_start import can_inherit
+
+MODELS = pa.schema(
+    {
+        "event_date": pa.date32(),
+        "model_id": pa.string(),
+        "format": pa.int32(),
+        "path": pa.string(),
+        "backbone": pa.string(),
+        "method": pa.string(),
+        "config": pa.string(),
+        "table_versions": pa.string(),
+        "training_rows": pa.int64(),
+        "validation_rows": pa.int64(),
+        "validation_logloss": pa.float64(),
+        "validation_auc": pa.float64(),
+        "conformity": pa.float64(),
+        "history": pa.string(),
+        "started_from": pa.string(),
+    }
+)
+# Reader options and Spark settings can hold credentials.
+UNRECORDED = {
+    "spark": True,
+    "recommend": True,
+    "audit": True,
+    "log": {"options": True, "clicks": {"options"}},
+    "dimensions": {"__all__": {"options"}},
+}
+
+
+def reads(config: Config) -> dict[str, tuple[int, int]]:
+    back = -config.train.window_days
+    previous = {"train": (-1, -1)} if config.train.warm_start else {}
+    return {"ingest": (back, -1), "features": (back, -1), "stats": (back, 0), **previous}
+
+
+def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    entities = declared_entities(config)
+    return config.train.recipe | ({"entity": sorted(entities.items())} if entities else {})
+
+
+def run_training(spark: SparkSession, training: Training, on_news: Send) -> list[dict]:
+    """Each epoch's record. The weights are left in the training's folder."""
+    settings = training.settings
+    try:
+        return run_ranks(
+            spark, settings.workers, training, on_news, stall_seconds=settings.stall_seconds
+        )[0]
+    except Exception as error:
+        if "DivergedError" not in str(error):
+            raise
+        message = f"training failed: {describe(error)}; lower the learning rates"
+        raise DivergenceError(message) from None
+
+
+def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    day, previous = inputs.day, inputs.model
+    model = ModelKey(day, inputs.days[day])
+    folder, name = model.folder(config.warehouse), model.model_id
+    # Any number of ranks takes the same steps, so a rerun may resume with more or fewer.
+    recipe = config.train.recipe | {"workers": None, "entity": config.fields.entity}
+    read = {
+        stage: [r.fingerprint for _, r in sorted(days.items())]
+        for stage, days in inputs.records.items()
+        if stage != "train"
+    }
+    checkpoints = workspace.checkpoints(f"{day}-{fingerprint(recipe, read, previous)}")
+    if previous and not can_inherit(config.train, previous.folder(config.warehouse)):
+        say(f"  Starting afresh: {previous.model_id} has another backbone, method or size")
+        previous = None
+    workspace.report("encoding", 0)
+    training = prepare(config, inputs, workspace, previous and previous.folder(config.warehouse))
+    training = replace(training, checkpoints=checkpoints)
+    if (negatives := training.resolved().sampled_negatives) > config.train.sampled_negatives:
+        say(f"  Every row is a click, so each is set against {negatives} sampled items")
+    if storage.exists(checkpoints):
+        say("  Resuming from a checkpoint")
+
+    def show(news: dict) -> None:
+        best = f", best validation log loss {news['logloss']:.4f}" if news["logloss"] else ""
+        doing = f"epoch {news['epoch']}" if news["epoch"] else "one pass over the validation rows"
+        workspace.report(doing + best, news["share"])
+
+    history = run_training(workspace.spark, training, show)
+    best = min(history, key=lambda epoch: epoch["validation_logloss"])
+    row = {
+        **asdict(training.resolved()),
+        **best,
+        "event_date": day,
+        "model_id": name,
+        "format": FORMAT,
+        "path": redact_urls(folder),
+        "config": redact_urls(config.model_dump_json(exclude=UNRECORDED)),  # type: ignore[arg-type]
+        "table_versions": json.dumps(training.table_versions),
+        "training_rows": training.training.rows,
+        "validation_rows": training.validation.rows,
+        "history": json.dumps(history, ensure_ascii=False),
+        "started_from": previous and previous.model_id,
+    }
+    return Output(
+        {"models": small_frame(workspace.spark, [row], MODELS)},
+        {day: {"rows_in": training.totals.rows, "rows_out": 1, "model_id": name}},
+        replaces=of_model(day, name),
+        files=model_files(workspace.scratch, folder),
+    )
+
+
+STAGE = Stage(
+    "train",
+    version=1,
+    writes=("models",),
+    reads=reads,
+    build=build,
+    depends_on=depends_on,
+    settings_name="the `train` settings",
+    uses_model=True,
+    trains=True,
+)

@@ -1,0 +1,109 @@
+"""Fitting an encoder: all vocabularies in one pass, and all bin edges in another."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from dib_serving.encoder import Encoder, Field, whole
+from dib_serving.kinds import KINDS
+from dib_serving.kinds.base import hashed
+from pipelines.runtime.errors import DibError
+from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
+from pipelines.stages.train.settings import Train
+
+SAMPLE_ROWS = 50_000  # for bin edges
+COUNTS_AT_ONCE = 2**22  # that a task holds before it hands them to Spark
+
+
+def fit_encoder(
+    rows: DataFrame,
+    count: int,
+    entities: Mapping[Field, str],
+    positions: Sequence[int],
+    settings: Train,
+) -> Encoder:
+    """`rows` are `placed`, and `count` is their number. `sides` has the fields."""
+    fields = list(entities)
+    texts = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
+    found = frequent_values(rows, count, texts, settings)
+    of_field, hashes = np.asarray(found["field"]), np.asarray(found["hash"])
+    values: dict[int, NDArray] = {n: np.sort(hashes[of_field == n]) for n in texts}
+
+    lists = {
+        n: F.max(F.size(field.name)) for n, field in texts.items() if KINDS[field.kind].is_list
+    }
+    longest = rows.agg(*lists.values()).collect()[0] if lists else []
+    widths = {n: size or 1 for n, size in zip(lists, longest, strict=True)}
+
+    if numeric := {n: field.name for n, field in enumerate(fields) if n not in texts}:
+        is_drawn = (
+            F.pmod(F.xxhash64("event_id", F.lit("bins")), math.ceil(count / SAMPLE_ROWS)) == 0
+        )
+        sample = rows.where(is_drawn).select(*numeric.values()).toArrow()
+        values |= {
+            n: KINDS[fields[n].kind].fit(sample[f], settings.bins) for n, f in numeric.items()
+        }
+
+    numbers = range(len(fields))
+    encoder = Encoder(
+        fields,
+        [values[n] for n in numbers],
+        [min(max(widths.get(n, 1), 1), settings.max_list_length) for n in numbers],
+        np.array(positions, np.int64),
+        list(entities.values()),
+    )
+    if encoder.layout.offsets[-1] >= 2**31:
+        raise DibError("the vocabularies hold over 2^31 values; lower train.max_vocabulary")
+    return encoder
+
+
+def frequent_values(
+    rows: DataFrame, count: int, fields: Mapping[int, Field], settings: Train
+) -> pa.Table:
+    """By field number, the hashes that reach the minimum count, up to the cap."""
+    counting = partial(count_values, fields, settings.max_list_length)
+    by_task = rows.select(*ROW_LOCATION).mapInArrow(
+        lambda batches: counting(batches), "field int, hash long, count long"
+    )
+    counts = by_task.groupBy("field", "hash").agg(F.sum("count").alias("count"))
+    kept = counts.where(F.col("count") >= settings.min_count)
+    has_lists = any(KINDS[field.kind].is_list for field in fields.values())
+    most = count * (settings.max_list_length if has_lists else 1) // settings.min_count
+    if most > settings.max_vocabulary:
+        rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("count"), "hash"))
+        kept = kept.withColumn("rank", rank).where(F.col("rank") <= settings.max_vocabulary)
+    return kept.select("field", "hash").toArrow()
+
+
+def count_values(
+    fields: Mapping[int, Field], max_list_length: int, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Count within a task, so that few counts are left to shuffle."""
+    held: list[pa.Table] = []
+
+    def totals() -> list[pa.RecordBatch]:
+        keys = pa.concat_tables(held).group_by(["field", "hash"], use_threads=False)
+        held.clear()
+        summed = keys.aggregate([("count", "sum")]).select(["field", "hash", "count_sum"])
+        return summed.rename_columns(["field", "hash", "count"]).to_batches()
+
+    for rows in with_fields(batches, [field.name for field in fields.values()]):
+        for number, (name, kind) in fields.items():
+            if (column := whole(rows[name])).null_count == len(column):
+                continue
+            hashes, places = hashed(KINDS[kind].tokens(column, max_list_length))
+            counts = np.bincount(places, minlength=len(hashes))[: len(hashes)]
+            field = np.full(len(hashes), number, np.int32)
+            held.append(
+                pa.table({"field": field, "hash": hashes, "count": counts}).filter(counts > 0)
+            )
+        if sum(map(len, held)) > COUNTS_AT_ONCE:
+            yield from totals()
+    if held:
+        yield from totals()

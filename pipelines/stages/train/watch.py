@@ -1,0 +1,159 @@
+"""The driver's side of the watch: which rank, if any, has failed, died or stalled."""
+
+import json
+import re
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from socketserver import StreamRequestHandler
+from threading import Event
+from traceback import format_list
+from typing import Any
+
+from pipelines.runtime.errors import DibError
+from pipelines.stages.train.heartbeat import MARK, Beat
+from pipelines.stages.train.rendezvous import POLL_SECONDS, Service
+
+START_SECONDS = 120  # the least that a rank has for starting, and for handing back its result
+GRACE_SECONDS = 2  # for the cause of a broken exchange to show itself
+EXIT_SECONDS = 5
+
+
+class RankError(DibError):
+    def __init__(self, message: str, trace: str = "") -> None:
+        super().__init__(message)
+        self.trace = trace.rstrip()
+
+
+@dataclass
+class Rank:
+    """What the driver knows of one. Times are on the watch's clock."""
+
+    number: int
+    host: str = ""
+    beat: Beat = field(default_factory=Beat)
+    heard: float = 0
+    moved: float = 0
+    dump: str = ""  # from faulthandler
+    shown_news: str | None = None
+
+    def __str__(self) -> str:
+        is_remote = self.host and not self.host.startswith("127.")
+        return f"rank {self.number}" + (f" on {self.host}" if is_remote else "")
+
+    def whereabouts(self) -> str:
+        frames = "".join(format_list([(*frame, None) for frame in self.beat.stack]))
+        stack = self.dump.partition("\nExtension modules")[0] or frames
+        return stack and f"Where {self} was last seen:\n{stack}"
+
+    def ending(self) -> Exception:
+        if not self.beat.error:
+            fatal = re.search(r"Fatal Python error: (.+)", self.dump)
+            cause = fatal[1] if fatal else "it was killed, perhaps for lack of memory"
+            return RankError(f"{self} died: {cause}", self.whereabouts())
+        kind, message, trace = self.beat.error
+        if kind == "DibError":
+            return DibError(message)
+        if kind == "DivergedError":  # no rank's fault. Its class would make the driver load torch
+            return ArithmeticError(f"{kind}: {message}")
+        cause = ": ".join(filter(None, [kind, message.strip().partition("\n")[0]]))
+        return RankError(f"{self} failed: {cause}", trace)
+
+
+class Watch(Service):
+    """Leaving its `with` block kills every rank that has not finished."""
+
+    def __init__(self, host: str, token: str, ranks: int, stall_seconds: float) -> None:
+        super().__init__(host, Listener)
+        self.ranks = [Rank(number) for number in range(ranks)]
+        self.by_greeting = {f"{token} {rank.number}\n".encode(): rank for rank in self.ranks}
+        self.stall_seconds = stall_seconds
+        self.connections: set[socket.socket] = set()
+        self.ended: list[Rank] = []  # badly, in order
+        self.troubled = Event()
+        self.clock, self.checked = 0.0, time.monotonic()
+
+    def process_request(self, request: Any, address: Any) -> None:
+        self.connections.add(request)
+        super().process_request(request, address)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        for connection in list(self.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self.connections and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+    def take_news(self) -> Iterator[Any]:
+        for rank in self.ranks:
+            if (news := rank.beat.news) and news != rank.shown_news:
+                rank.shown_news = news
+                yield json.loads(news)
+
+    def check(self, is_last: bool = False) -> None:
+        """Raise if the job cannot go on. Call this several times a second."""
+        # Time in which the driver itself stood still, and heard nothing, is no rank's fault.
+        now = time.monotonic()
+        self.clock, self.checked = self.clock + min(now - self.checked, 1), now
+        if ended := list(self.ended):
+            # An error inside an exchange is most often the echo of another rank's death.
+            causes = [rank for rank in ended if not (rank.beat.error and rank.beat.waits_for)]
+            if causes or is_last or self.clock - ended[0].heard > GRACE_SECONDS:
+                raise (causes or ended)[0].ending()
+            return
+        for rank in self.ranks:
+            if self.clock - (rank.heard if rank.beat.waits_for else rank.moved) > self.limit(rank):
+                raise self.stall(rank)
+        if all(r.beat.waits_for and r.heard - r.moved > self.limit(r) for r in self.ranks):
+            waits = "; ".join(f"{rank} for {rank.beat.waits_for}" for rank in self.ranks)
+            raise RankError(
+                f"every rank has waited {self.limit(self.ranks[0]):g} s: {waits}",
+                "".join(rank.whereabouts() for rank in self.ranks),
+            )
+
+    def limit(self, rank: Rank) -> float:
+        is_working = rank.beat.phase == "working"
+        return self.stall_seconds if is_working else max(self.stall_seconds, START_SECONDS)
+
+    def stall(self, rank: Rank) -> RankError:
+        limit = self.limit(rank)
+        if not rank.host:
+            return RankError(f"{rank} did not start in {limit:g} s; has Spark a free slot for it?")
+        is_silent = self.clock - rank.heard > limit / 2
+        how = ", and its process is stopped or does not answer" if is_silent else ""
+        return RankError(f"{rank} stalled: no progress for {limit:g} s{how}", rank.whereabouts())
+
+
+class Listener(StreamRequestHandler):
+    server: Watch
+
+    def handle(self) -> None:
+        watch, rank = self.server, None
+        with suppress(OSError, ValueError):  # a death can cut the connection or a beat short
+            # A lifeline says nothing, and so stays here until it closes.
+            if rank := watch.by_greeting.get(self.rfile.readline(100)):
+                rank.host = self.client_address[0]
+                self.follow(rank)
+        if rank and rank.beat.phase != "finished":
+            watch.ended.append(rank)
+            watch.troubled.set()
+        watch.connections.discard(self.request)
+
+    def follow(self, rank: Rank) -> None:
+        for line in self.rfile:
+            dumped, _, text = line.decode(errors="replace").partition(MARK)
+            rank.dump += dumped
+            if not text:
+                continue
+            beat, rank.heard = Beat(**json.loads(text)), self.server.clock
+            if beat.moves != rank.beat.moves or not rank.beat.stack:
+                rank.moved = rank.heard
+            rank.beat = beat
+            if beat.error:
+                return
+            if "Fatal" not in rank.dump:  # it was only slow
+                rank.dump = ""

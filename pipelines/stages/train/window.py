@@ -1,0 +1,105 @@
+"""The rows that a model learns from: those of its window whose labels can be trusted."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from pipelines.config import Config
+from pipelines.io.frames import on_days
+from pipelines.runtime.days import listed, stretches
+from pipelines.runtime.errors import DibError
+from pipelines.stages.audit.left_out import tell_left_out
+from pipelines.stages.ingest.events import label_as_of
+from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.train.field_reader import with_row_location
+from pipelines.stages.train.split import is_used
+
+NO_UNIFORM = "; check log.uniform, and for a log with no time set log.uniform_test_share below 1"
+ARRIVED_SHARE = 0.95  # a row is settled once this share of clicks would have come
+SETTLED_SHARE = 0.9  # of its rows, for a day to validate and calibrate
+
+
+def window_rows(
+    features: DataFrame,
+    day: date,
+    built: Collection[date],
+    left_out: Mapping[date, str],
+    config: Config,
+) -> tuple[DataFrame, pd.DataFrame]:
+    """Return the rows of the training window, labelled as they were when `day` began, and the
+    totals by day of those for which `_is_used` holds.
+
+    `built` are the days that `features` has. A day `is_settled` if nearly all its clicks have had
+    time to arrive.
+    """
+    window = config.train.window(day)
+    tell_left_out(left_out, "training and calibration")
+    days = sorted(set(built).intersection(window) - left_out.keys())
+    rows = with_row_location(features, on_days(days))
+    rows = with_flood_marked(rows, rows).withColumn("label", label_as_of(day))
+    is_wanted = is_used(config.train) & ~F.col("_is_flood")
+    has_waited = F.lit(True)
+    if config.log.clicks and days:
+        has_waited = is_settled(rows.where(is_wanted), days)
+    rows = rows.withColumn("_is_used", is_wanted & has_waited)
+
+    used = F.col("_is_used")
+    totals = (
+        rows.where(is_wanted)
+        .groupBy("event_date")
+        .agg(
+            F.count_if(used).alias("rows"),
+            F.count_if(used & (F.col("label") == 1)).alias("clicks"),
+            F.count_if(used & F.col("uniform")).alias("uniform"),
+            (F.count_if(used) >= SETTLED_SHARE * F.count("*")).alias("is_settled"),
+        )
+    )
+    by_day = totals.where("rows > 0").toArrow().to_pandas().set_index("event_date").sort_index()
+    check_labels(by_day, window, left_out, config)
+    if not by_day.uniform.any():
+        if config.train.uniform_training_share:
+            raise DibError(f"train.uniform_training_share leaves no row to train on{NO_UNIFORM}")
+        if config.train.method == "cause":
+            raise DibError(f"method cause learns from uniform rows, and there are none{NO_UNIFORM}")
+    return rows, by_day
+
+
+def is_settled(rows: DataFrame, days: Sequence[date]) -> Column:
+    """Return the condition that a row was shown long enough before the last known click for its own
+    click to have come. A later row would count as a non-click only because it is recent.
+
+    The wait is measured on the older half of `days`, whose slow clicks are in too. It counts back
+    from the last click and not from midnight, since the click log may itself be delivered late.
+    """
+    shown, clicked = F.unix_seconds("event_time"), F.unix_seconds("click_time")
+    is_older = F.col("event_date") <= days[(len(days) - 1) // 2]
+    minutes = F.when(is_older, F.ceil(F.greatest(clicked - shown, F.lit(0)) / 60))
+    wait, first, last = (
+        rows.where("label = 1")
+        .agg(60 * F.percentile(minutes, ARRIVED_SHARE), F.min(shown), F.max(clicked))
+        .collect()[0]
+    )
+    if last is None:
+        return F.lit(True)
+    # However slow the clicks are, half of the time is left to learn from.
+    return shown <= max(last - (wait or 0), (first + last) / 2)
+
+
+def check_labels(
+    by_day: pd.DataFrame, window: Sequence[date], left_out: Mapping[date, str], config: Config
+) -> None:
+    if by_day.clicks.any():
+        return
+    where, count = f"{config.log.path} on {listed(window)}", by_day.rows.sum()
+    fix = "log.clicks.key" if config.log.clicks else "log.label"
+    if count:
+        found = f"all {count:,} rows have label 0; check {fix}"
+    elif left_out:
+        last = max(left_out)
+        found = f"{stretches(left_out)} is left out; of {last}, {left_out[last]}; check {fix}"
+    else:
+        found = "all are uniform; check log.uniform"
+    raise DibError(f"nothing to learn from {where}: {found}")

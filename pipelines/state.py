@@ -1,0 +1,123 @@
+"""What a run finds before it plans: the log, the dimensions, and what the warehouse holds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from importlib import import_module
+
+from pyspark.sql import SparkSession
+
+from pipelines.config import Config
+from pipelines.engine.ledger import FAILED, SUCCEEDED, Ledger
+from pipelines.engine.plan import Plan, PlanInputs
+from pipelines.engine.recovery import notice_deaths, notice_deletions, save_findings
+from pipelines.engine.run import Run
+from pipelines.engine.serving import Models
+from pipelines.engine.stage import Stage
+from pipelines.io.locks import Lock
+from pipelines.io.warehouse import open_warehouse
+from pipelines.runtime import s3
+from pipelines.runtime.console import activity, say
+from pipelines.runtime.errors import DibError, describe
+from pipelines.stages import SUMMARIES
+from pipelines.stages.features.contents import Contents, index_dimensions
+from pipelines.stages.features.declared import check_ignored, declared_fields
+from pipelines.stages.features.dimensions import open_dimensions
+from pipelines.stages.ingest.index import LogIndex, index_log, list_log
+from pipelines.stages.ingest.parts import Part
+from pipelines.stages.ingest.rejected import rejected_rows, undated_outcome, undated_rows_of
+from pipelines.stages.ingest.retention import event_days
+from pipelines.stages.ingest.undated import undated_parts
+from pipelines.stages.train.launcher import check_slots
+
+STAGES: list[Stage] = [import_module(f"pipelines.stages.{name}.stage").STAGE for name in SUMMARIES]
+
+
+@dataclass(frozen=True)
+class State:
+    config: Config  # with `log.position` filled in, if the order of a list of items stands for it
+    models: Models
+    index: LogIndex
+    plan_inputs: PlanInputs
+    # What was found on the way, for `save` to write.
+    dimensions: Contents
+    undated: Sequence[Part]
+    dead_locks: Sequence[Lock]
+
+    def new_run(self, days: Iterable[date] = ()) -> Run:
+        """Return a run for these days, whose plan needs nothing yet."""
+        plan = Plan(STAGES, self.config, self.plan_inputs, days)
+        return Run(plan, self.models, self.index, self.models.ledger.latest)
+
+    def save(self) -> None:
+        """Write what was found: deletions, deaths, rows with no time, and the files' contents."""
+        ledger, warehouse = self.models.ledger, self.models.ledger.warehouse
+        save_findings(ledger, self.dead_locks)
+        if self.undated or (any(self.index.scanned.values()) and warehouse.exists("rejected")):
+            rows = rejected_rows(warehouse.spark, self.index, self.undated)
+            warehouse.replace("rejected", rows.where(where := undated_rows_of(self.index)), where)
+        if count := sum(part.bad for part in self.undated):
+            outcome = undated_outcome(self.undated, self.config.log)
+            ledger.append([outcome | {"stage": "ingest", "event_date": None, "status": SUCCEEDED}])
+            say(f"{count:,} rows have no readable time; see the table `rejected`")
+        self.index.save()
+        self.dimensions.save()
+
+
+def open_models(config: Config) -> Models:
+    """Start Spark if it is not running, and read the warehouse's `runs`."""
+    publishing = [stage.name for stage in STAGES if stage.publishes]
+    return Models(Ledger(open_warehouse(config)), "train", publishing)
+
+
+def load_state(
+    config: Config, stages: Sequence[Stage], day: date, force: bool = False, trains: bool = False
+) -> State:
+    """Find what there is, for running `stages` up to `day`, and write nothing.
+
+    `date.max` stands for no day in particular. A run that `trains` needs a task slot for each rank.
+    """
+    # What can be refused without Spark is refused first.
+    if day == date.max and not config.log.time:
+        raise DibError("a log with no time has no days of its own; give the run's date as --to")
+    check_ignored(config, declared_fields(config))
+    s3.connect(config.spark, config.locations)
+    for stage in stages:
+        stage.depends_on(config, ())
+    files = list_log(config)
+    with activity("Reading the log"):
+        models = open_models(config)
+        ledger, spark = models.ledger, models.ledger.warehouse.spark
+        if trains:
+            check_slots(spark, config.train.workers)
+        index = index_log(spark, config, day, files, ledger.warehouse.exists("rejected"))
+        undated = undated_parts(index)
+        lookups = open_dimensions(spark, config, index.columns) if index.columns else []
+        dimensions = index_dimensions(config, lookups)
+        notice_deletions(ledger, STAGES)
+        log_days, rotated = event_days(index, ledger.records["ingest"], force)
+    if index.implied_position and not config.log.position:
+        log = config.log.model_copy(update={"position": index.implied_position})
+        config = config.model_copy(update={"log": log})
+    given = PlanInputs(
+        log_days, rotated, dimensions.on, models.latest_trained(), models.rollbacks()
+    )
+    return State(config, models, index, given, dimensions, undated, notice_deaths(ledger))
+
+
+@contextmanager
+def preparing_to_write(
+    config: Config, stages: Sequence[Stage], day: date, force: bool = False
+) -> Iterator[State]:
+    """Load the state for a block that plans a run. Save it afterwards, or record the failure.
+
+    A failure is not recorded if that would have to start Spark, or to create the warehouse.
+    """
+    try:
+        yield (state := load_state(config, stages, day, force, any(s.trains for s in stages)))
+    except DibError as error:
+        if SparkSession.getActiveSession() and (ledger := open_models(config).ledger).rows:
+            ledger.mark("ingest", [day], FAILED, error=describe(error))
+        raise
+    state.save()

@@ -1,0 +1,1 @@
+"""The commands that no stage uses: onboarding, experiments, the report, upkeep and the demo."""

@@ -1,0 +1,215 @@
+"""`dib init`: a commented config from samples of the files."""
+
+import os
+import shlex
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+import yaml
+from pyspark.sql import SparkSession
+
+from pipelines.io.names import mentioned
+from pipelines.io.sources.csv_files import OPEN_QUOTE, SWALLOWED_ROWS
+from pipelines.io.sources.settings import Source
+from pipelines.runtime import s3
+from pipelines.runtime.console import activity
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.session import prepare, start_spark
+from pipelines.stages.features.declared import MAX_FIELDS
+from pipelines.tools.onboarding import fields
+from pipelines.tools.onboarding.attention import MOST_VALUES, differences
+from pipelines.tools.onboarding.item_lists import one_row_per_item
+from pipelines.tools.onboarding.keys import find_key, stem
+from pipelines.tools.onboarding.roles import CONTEXTS, Roles, find_roles, header_names
+from pipelines.tools.onboarding.sample import Sample, draw
+
+ROLE_NOTES = {
+    "user": "who saw it; without one there are no lists by user",
+    "item": "what was shown",
+    "label": "whether it was clicked",
+    "time": "when; without one, the rows are split by share",
+    "position": "where it was shown; most of the debiasing needs this",
+    "propensity": "the logged chance of showing it there",
+    "uniform": "true for rows shown at random",
+    "shuffled": "true for the ranker's own items in a random order",
+    "request": "what rows shown together share; without it, their times tell",
+    "ranker_score": "the logging ranker's own score, which helps training",
+}
+ANY_DAY = date(2000, 1, 2)  # for a log with no time
+BUILT_IN_FIELDS = 20  # at most: ids, counters and the like
+
+
+@dataclass
+class Proposal:
+    roles: Roles
+    separator: str
+    dimensions: list[dict] = field(default_factory=list)
+    kinds: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # each with why
+    contexts: dict[str, str] = field(default_factory=dict)  # likewise
+
+    def take(self, name: str, kind: str, why_not: str | None) -> None:
+        if len(self.kinds) >= MAX_FIELDS - BUILT_IN_FIELDS:
+            why_not = why_not or f"would pass the limit of {MAX_FIELDS:,} fields"
+        (self.left_out if why_not else self.kinds)[name] = why_not or kind
+
+    @property
+    def day(self) -> str:
+        """The last that is more than a few stray rows, if the sample shows an earlier one."""
+        if "time" not in self.roles.config:
+            return str(ANY_DAY)
+        days = self.roles.days
+        full = days[days >= days.median() / 10]
+        return str(full.index[-1]) if len(full) > 1 else "YYYY-MM-DD"
+
+
+def init(
+    log: Source, others: Sequence[Source], given: Mapping[str, str], keys: Sequence[str], out: Path
+) -> str:
+    """Returns what to tell the user. `given` has the roles' flags, and `keys` the dimensions'."""
+    if keys and len(keys) != len(others):
+        raise DibError("give --key once for each dimension, in their order, or not at all")
+    s3.connect({}, paths := [source.path for source in (log, *others)])
+    with activity("Sampling the files"):
+        prepare(spark := start_spark({}, 1, paths), "UTC")
+        expected = header_names().union(*map(mentioned, [*given.values(), *keys]))
+        log, sample = draw_with_quoting(spark, log, "log", expected)
+        sample = one_row_per_item(sample, given)
+        roles = find_roles(sample, given)
+        expected |= {"id", *sample.names}
+        drawn = [draw_with_quoting(spark, source, "dimension", expected) for source in others]
+        others, samples = [source for source, _ in drawn], [own for _, own in drawn]
+        proposal = propose(sample, roles, samples, keys)
+
+    def portable(source: Source) -> dict:
+        is_near = Path(source.path).is_relative_to(out.resolve().parent)
+        path = os.path.relpath(source.path, out.resolve().parent) if is_near else source.path
+        return source.model_dump(exclude_defaults=True) | {"path": path}
+
+    dimensions = [portable(s) | own for s, own in zip(others, proposal.dimensions, strict=True)]
+    conf = f"--conf {shlex.quote(str(out))}"
+    run = f"dib run {conf} --date {proposal.day}"
+    out.write_text(commented(proposal, portable(log), dimensions, run), encoding="utf-8")
+    return "\n".join(
+        [
+            f"Wrote {out}, with {len(proposal.kinds)} fields",
+            *(f"  {role}: {value}" for role, value in roles.config.items()),
+            *(f"  context: {name} ({why})" for name, why in proposal.contexts.items()),
+            *(f"  no {role}: {note}" for role, note in roles.notes.items()),
+            *(f"  left out: {name} {why}" for name, why in proposal.left_out.items()),
+            f"Read it, and then:\n  dib check {conf}\n  {run}",
+        ]
+    )
+
+
+def draw_with_quoting(
+    spark: SparkSession, source: Source, key: str, expected: Collection[str]
+) -> tuple[Source, Sample]:
+    """Draw a sample. Where quotes do not close on their lines, the returned source proposes that
+    values hold line breaks or, if that would swallow rows, that quotes are ordinary text."""
+    attempt = source
+    for fault, options in ((OPEN_QUOTE, {"multiLine": "true"}), (SWALLOWED_ROWS, {"quote": ""})):
+        try:
+            return attempt, draw(spark, attempt, key, expected)
+        except DibError as error:
+            if fault not in str(error):
+                raise
+        attempt = source.model_copy(update={"options": source.options | options})
+    return attempt, draw(spark, attempt, key, expected)
+
+
+def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[str]) -> Proposal:
+    proposal = Proposal(roles, fields.list_separator([log, *others]))
+    used = set().union(*(mentioned(roles.config.get(role, "")) for role in ROLE_NOTES))
+    for name in (name for name in log.names if name not in used):
+        kind = fields.kind_of(log, name, proposal.separator)
+        proposal.take(name, kind, fields.unfit_in_log(log, name, kind, roles.label))
+
+    proposal.contexts = contexts(log, roles, [n for n in log.names if n in proposal.kinds])
+
+    leaking = set().union(
+        *(mentioned(roles.config.get(role, "")) for role in ("label", "position"))
+    )
+    joinable = {name: log.read(name, "id").dropna() for name in log.names if name not in leaking}
+    for number, sample in enumerate(others):
+        found = find_key(sample, joinable, roles.config, keys[number] if keys else None)
+        own = [found.get(key) for key in ("key", "valid_from", "snapshot_date")]
+        names = [name for name in sample.names if name not in own]
+        if (log_key := found.get("log_key", found["key"])) in proposal.kinds:
+            proposal.kinds[log_key] = "categorical"
+        if any(name in {*joinable, *leaking} and not name.startswith("unnamed") for name in names):
+            prefix = f"{stem(sample.path)}_"
+            is_taken = any(name.startswith(prefix) for name in joinable)
+            found["prefix"] = f"{prefix}{number + 1}_" if is_taken else prefix
+        for name in names:
+            kind, full = (
+                fields.kind_of(sample, name, proposal.separator),
+                found.get("prefix", "") + name,
+            )
+            proposal.take(full, kind, fields.unfit_in_dimension(sample, name, kind))
+            joinable[full] = sample.read(name, "id").dropna()
+        proposal.dimensions.append(found)
+    return proposal
+
+
+def contexts(log: Sample, roles: Roles, names: Sequence[str]) -> dict[str, str]:
+    """The columns that are named like a context, or whose values differ in their curves."""
+    position = roles.config.get("position")
+    if position not in log.names or roles.label is None:
+        return {}
+    few = (name for name in names if log.text[name].nunique() <= MOST_VALUES)
+    found = {name: "is named like one" for name in few if CONTEXTS.search(name)}
+    return found | dict(differences(log.text, names, roles.label, log.read(position, "number")))
+
+
+def inline(value: object) -> str:
+    """As YAML on one line."""
+    style = '"' if not str(value).isprintable() else None
+    dumped = yaml.safe_dump(
+        [value],
+        default_flow_style=True,
+        default_style=style,
+        allow_unicode=True,
+        sort_keys=False,
+        width=2**30,
+    )
+    return dumped.strip()[1:-1]
+
+
+def commented(proposal: Proposal, log: dict, dimensions: Sequence[dict], run: str) -> str:
+    roles = proposal.roles
+    lines = [
+        "# Proposed by `dib init` from a sample of the files. docs/configuration.md has every key.",
+        f"#   {' '.join(run.split())}",
+        "warehouse: warehouse  # where the tables go",
+        "timezone: UTC  # where a day begins, and the zone of times that have none",
+        "\nlog:",
+        *(f"  {key}: {inline(value)}" for key, value in log.items()),
+    ]
+    for role, note in (ROLE_NOTES | roles.notes).items():
+        value = roles.config.get(role)
+        lines.append(f"  {role}: {inline(value)}  # {note}" if value else f"  # {role}:  # {note}")
+    if proposal.contexts:
+        lines.append(f"  context: {inline(list(proposal.contexts))}  # attention differs by these")
+    else:
+        lines.append(
+            "  # context: []  # columns that change how attention falls, such as a surface"
+        )
+    if pattern := roles.config.get("time_format"):
+        lines.append(f"  time_format: {inline(pattern)}")
+    if dimensions:
+        lines += ["\ndimensions:", *(f"  - {inline(dimension)}" for dimension in dimensions)]
+    lines += ["\n# Name only what is known when the item is shown.", "fields:"]
+    for kind in ("categorical", "numeric", "multi"):
+        names = [name for name, own in proposal.kinds.items() if own == kind]
+        wrapped = textwrap.wrap(
+            f"  {kind}: {inline(names)}", 100, subsequent_indent="    ", break_long_words=False
+        )
+        lines += wrapped
+    if proposal.separator != ",":
+        lines.append(f"  list_separator: {inline(proposal.separator)}")
+    lines += [f"  # Left out: {name} {why}" for name, why in proposal.left_out.items()]
+    return "\n".join(lines) + "\n"

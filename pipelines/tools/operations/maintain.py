@@ -1,0 +1,69 @@
+"""Upkeep: fewer files, and none that nothing needs."""
+
+import time
+from datetime import date
+
+from pipelines.config import Config
+from pipelines.engine.recovery import notice_deaths, save_findings
+from pipelines.engine.serving import Models
+from pipelines.io.scratch import CHECKPOINTS, EXPORTS, folder_lock, own_folder
+from pipelines.io.warehouse import Warehouse
+from pipelines.runtime import storage
+from pipelines.runtime.console import activity, say
+from pipelines.runtime.errors import DibError
+from pipelines.stages.entities.key_tables import SUFFIX
+from pipelines.stages.train.preparation import READ
+from pipelines.state import STAGES, open_models
+
+TABLES = (*(table for stage in STAGES for table in stage.writes), "runs", "trials", "comparisons")
+HOUR = 3600
+WEEK_HOURS = 168  # Delta forgets a replaced file after this long, so no vacuum can spare it longer
+
+
+def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
+    """Replaced versions of tables, and a killed run's checkpoints, stay for `keep_hours`."""
+    models = open_models(config)
+    warehouse = models.ledger.warehouse
+    if not warehouse.exists("runs"):
+        raise DibError(f"{config.warehouse} has no tables")
+    save_findings(models.ledger, notice_deaths(models.ledger))
+    exports = remove_unused(warehouse, EXPORTS, hours=0)
+    checkpoints = remove_unused(warehouse, CHECKPOINTS, keep_hours)
+    say(f"Removed {exports} exports and {checkpoints} checkpoints")
+    for table in (name for name in warehouse.tables() if name in TABLES or name.endswith(SUFFIX)):
+        with activity(f"Compacting and vacuuming {table}", table=table):
+            warehouse.compact(table)
+            hours = max(keep_hours, hours_in_use(warehouse), hours_trained_on(models, table))
+            if hours <= WEEK_HOURS:
+                warehouse.vacuum(table, hours)
+            else:
+                say(f"  Not vacuumed: a job or the model in service read it {hours:.0f} hours ago")
+
+
+def hours_in_use(warehouse: Warehouse) -> float:
+    """How far back another run may be reading, with an hour for clocks that differ."""
+    starts = [lock.since for lock in warehouse.locks.others() if lock.is_live]
+    return (time.time() - min(starts)) / HOUR + 1 if starts else 0
+
+
+def hours_trained_on(models: Models, table: str) -> float:
+    """Return how long ago the model in service read the table, whose version of then must stay."""
+    if table not in READ or not (model := models.in_service(date.max)):
+        return 0
+    training = models.trainings()[model]
+    return (time.time() - training["recorded_at"].timestamp() + training["seconds"]) / HOUR
+
+
+def remove_unused(warehouse: Warehouse, kind: str, hours: float) -> int:
+    # A folder is claimed before it is made, so the folders are listed first.
+    names = storage.names(warehouse.path(kind))
+    in_use = set().union(*(lock.writes for lock in warehouse.locks.others() if lock.is_live))
+    removed = 0
+    for name in (name for name in names if folder_lock(kind, name) not in in_use):
+        with own_folder(warehouse, kind, name) as folder:
+            fs, path = storage.filesystem(folder)
+            ages = (time.time() - fs.modified(file).timestamp() for file in fs.find(path))
+            if not (hours and any(age < hours * HOUR for age in ages)):
+                storage.remove(folder)
+                removed += 1
+    return removed

@@ -1,0 +1,62 @@
+"""Whether a day of a stage is up to date, and if not, why."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date
+from typing import NamedTuple
+
+from pipelines.engine.ledger import Record
+from pipelines.engine.run import Run
+from pipelines.engine.stage import Stage
+from pipelines.runtime.days import stretches
+
+
+class DayState(NamedTuple):
+    word: str  # ok, missing, stale, failed or running
+    why: str = ""
+
+
+def state_of(run: Run, stage: Stage, day: date) -> DayState | None:
+    """None where there is nothing to build."""
+    if run.is_current(stage.name, day):
+        return DayState("ok")
+    if error := run.ledger.errors.get((stage.name, day)):
+        return DayState("failed", error)
+    if not run.plan.has(stage, day):
+        return None
+    if built := run.ledger.records[stage.name].get(day):
+        return DayState("stale", why_stale(run, stage, day, built))
+    return DayState("missing")
+
+
+def why_stale(run: Run, stage: Stage, day: date, built: Record) -> str:
+    if built.fingerprint == run.plan.fingerprint(stage, day):
+        return "a rebuild was begun and not finished"
+    basis, inputs = run.plan.basis(stage, day), run.plan.inputs(stage, [day])
+
+    def has_changed(name: str, other: date) -> bool:
+        return (
+            not run.is_current(name, other) or run.ledger.records[name][other].ended > built.ended
+        )
+
+    if basis["settings"] != built.basis.get("settings"):
+        return f"{stage.settings_name} changed"
+    for name in {**basis, **built.basis}:
+        if basis.get(name) == built.basis.get(name):
+            continue
+        if name == run.plan.trainer.name:
+            return "the model to start from changed" if stage.name == name else "its model changed"
+        days = [other for other in inputs.get(name, ()) if has_changed(name, other)]
+        return f"{name} changed" + (f" on {stretches(days)}" if days else "")
+    return "the log's rows changed"
+
+
+def explained(stage: Stage, states: Iterable[tuple[date, DayState]]) -> list[str]:
+    """A line for each state, with its days."""
+    days = defaultdict(list)
+    for day, state in states:
+        days[state].append(day)
+    return [
+        f"{stage.name} {stretches(own)}: {', '.join(filter(None, state))}"
+        for state, own in days.items()
+    ]

@@ -1,0 +1,70 @@
+"""Each day by stage. Writes nothing."""
+
+from datetime import date
+from typing import NamedTuple
+
+from rich import box
+from rich.table import Table
+
+from pipelines.config import Config
+from pipelines.engine.lock_names import locked_days
+from pipelines.runtime.days import days_between
+from pipelines.runtime.errors import DibError
+from pipelines.stages import ON_REQUEST
+from pipelines.state import STAGES, load_state
+from pipelines.tools.operations.states import DayState, explained, state_of
+
+DAYS_UNASKED = 14
+STYLES = {"ok": "green", "missing": "dim", "stale": "yellow", "failed": "red", "running": "cyan"}
+
+
+class Status(NamedTuple):
+    states: dict[str, dict[date, DayState]]  # by stage
+    models: dict[date, str]  # for each day, the model whose output is published, if any
+
+    def table(self) -> Table:
+        table = Table("date", *self.states, "published by", box=box.MARKDOWN)
+        for day, model in self.models.items():
+            words = (days[day].word if day in days else "" for days in self.states.values())
+            table.add_row(str(day), *(w and f"[{STYLES[w]}]{w}[/]" for w in words), model)
+        return table
+
+    def reasons(self) -> list[str]:
+        return [
+            line
+            for stage in STAGES
+            for line in explained(
+                stage, ((day, s) for day, s in self.states.get(stage.name, {}).items() if s.why)
+            )
+        ]
+
+
+def status(config: Config, first: date | None, last: date | None) -> Status:
+    """By default, of the last days that the log or the warehouse has."""
+    if first and last:
+        days_between(first, last)
+    stages = [stage for stage in STAGES if stage.applies(config)]
+    # Each day is judged as a run of that day alone would judge it.
+    run = load_state(config, stages, last or date.max).new_run()
+    attempted = {(row["stage"], row["event_date"]) for row in run.ledger.rows if row["event_date"]}
+    known = {*run.plan.given.log_days, *(day for _, day in attempted)}
+    if not known:
+        raise DibError("the log and the warehouse have no rows")
+    if first:
+        days = days_between(first, last or max(*known, first))
+    else:
+        days = sorted(day for day in known if day <= (last or date.max))[-DAYS_UNASKED:]
+
+    states: dict[str, dict[date, DayState]] = {}
+    for stage in stages:
+        is_nightly = stage.name not in ON_REQUEST
+        shown = (d for d in days if d in known and (is_nightly or (stage.name, d) in attempted))
+        by_day = {day: state for day in shown if (state := state_of(run, stage, day))}
+        if by_day or is_nightly:
+            states[stage.name] = by_day
+    for lock in run.warehouse.locks.others():
+        for name, claimed in locked_days(lock.writes if lock.is_live else ()).items():
+            running = DayState("running", f"process {lock.pid} on {lock.host}")
+            states.get(name, {}).update(dict.fromkeys(set(claimed) & set(days), running))
+    models = {day: model.model_id for day, model in run.models.serving().items()}
+    return Status(states, {day: models.get(day, "") for day in days})
