@@ -44,8 +44,8 @@ def test_a_reader_holds_up_only_writers_of_what_it_reads(tmp_path):
 
 def test_a_killed_runs_claim_holds_nobody_up(tmp_path):
     program = (
-        "import os, sys; from pipelines.claims import Claims\n"
-        "with Claims(sys.argv[1]).hold(writes=['a']): os.kill(os.getpid(), 9)"
+        "import os, sys; from pipelines.io.locks import Locks\n"
+        "with Locks(sys.argv[1]).hold(writes=['a']): os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path])
     (left,) = Locks(str(tmp_path)).others()
