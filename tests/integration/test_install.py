@@ -71,8 +71,8 @@ def test_the_demo_runs_without_horovod_or_the_checkout(venv, tmp_path):
 def test_two_ranks_fall_back_on_torch_unless_horovod_is_demanded(venv, tmp_path):
     script = """
 import torch
-from pipelines.session import start_spark
-from pipelines.train.launcher import run_ranks
+from pipelines.runtime.session import start_spark
+from pipelines.stages.train.launcher import run_ranks
 
 def work(collectives, _):
     (ranks,) = collectives.exchange({}, {"ranks": torch.tensor([collectives.rank])})
@@ -97,8 +97,8 @@ def test_horovod_is_built_and_chosen_and_ignores_the_hosts_name(venv, repository
     """This one comes last, because it leaves Horovod in the environment."""
     script = """
 import psutil, socket
-from pipelines.session import start_spark
-from pipelines.train.launcher import run_ranks
+from pipelines.runtime.session import start_spark
+from pipelines.stages.train.launcher import run_ranks
 
 def work(collectives, _):
     own = {s.laddr.ip for s in psutil.Process().net_connections()}

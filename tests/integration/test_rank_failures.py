@@ -184,8 +184,8 @@ DRIVER = """
 import os, sys, time
 from pathlib import Path
 from pipelines import cli
-from pipelines.session import start_spark
-from pipelines.train.launcher import run_ranks
+from pipelines.runtime.session import start_spark
+from pipelines.stages.train.launcher import run_ranks
 
 folder, stall = Path(sys.argv[1]), float(sys.argv[2])
 
