@@ -1,4 +1,4 @@
-"""How a rank joins the others, through Horovod or torch.distributed."""
+"""Connect a rank to the others, through Horovod or torch.distributed."""
 
 import os
 import socket
@@ -16,12 +16,12 @@ from pipelines.runtime.errors import DibError
 from pipelines.stages.train.heartbeat import Heartbeat
 from pipelines.stages.train.rendezvous import RendezvousClient
 
-# Stalls are for the driver to judge. A back end's own timeout would blame the rank that waits.
+# The driver detects stalls. A back end's own timeout would blame the rank that waits.
 NO_TIMEOUT = timedelta(days=20)
 
 
 class Watched(Collectives):
-    """Tells the pulse of each exchange."""
+    """Wraps a back end, and tells the heartbeat when each exchange begins and ends."""
 
     def __init__(self, inner: Collectives, heartbeat: Heartbeat) -> None:
         self.inner, self.heartbeat = inner, heartbeat
@@ -41,13 +41,16 @@ class Watched(Collectives):
 
     def carrier(self, device: torch.device) -> torch.device:
         self.heartbeat.move(waits_for="the others to name their devices")
-        found = self.inner.carrier(device)
+        carrier_device = self.inner.carrier(device)
         self.heartbeat.move()
-        return found
+        return carrier_device
 
 
 class RendezvousStore(distributed.Store):
-    """What Gloo and NCCL need of a store. torch's own would listen on every interface."""
+    """The key-value store that Gloo and NCCL need, kept on the driver's rendezvous server.
+
+    torch's own store would listen on every network interface.
+    """
 
     def __init__(self, rendezvous: RendezvousClient) -> None:
         super().__init__()
@@ -68,13 +71,14 @@ class RendezvousStore(distributed.Store):
 def connected(
     rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat
 ) -> Iterator[Collectives]:
+    """Connect this rank to the others for a `with` block, and wait for them all at its end."""
     # Horovod would make even a lone rank wait for its cycle at every step.
     collectives = (
         join(rendezvous, backend, heartbeat) if len(rendezvous.hosts) > 1 else Collectives()
     )
     heartbeat.begin_work()
     yield Watched(collectives, heartbeat)
-    # Not after a failure, which the other ranks would then take for their own.
+    # A failure skips the rest. If this rank disconnected, the others would seem to have failed too.
     heartbeat.move(waits_for="the others to finish")
     rendezvous.meet("finished")
     heartbeat.move()
@@ -82,6 +86,10 @@ def connected(
 
 
 def join(rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat) -> Collectives:
+    """Connect to the other ranks: through Horovod if all have it, or else torch.distributed.
+
+    A `backend` of "torch" rules Horovod out, and "horovod" refuses a rank that lacks it.
+    """
     has_horovod = backend != "torch" and find_spec("horovod") is not None
     if backend == "horovod" and not has_horovod:
         raise DibError(
@@ -95,7 +103,7 @@ def join(rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat
         return HorovodCollectives()
     os.environ["GLOO_SOCKET_IFNAME"] = interface = interface_towards(rendezvous.address)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
-    # Or torch would poll the store each second, for news of a timeout that never comes.
+    # Otherwise torch would poll the store each second for a timeout that never comes.
     os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
     return TorchCollectives(
         RendezvousStore(rendezvous), rendezvous.rank, len(rendezvous.hosts), NO_TIMEOUT
@@ -103,6 +111,10 @@ def join(rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat
 
 
 def horovod_environment(rank: int, hosts: list[str], driver: tuple[str, int]) -> dict[str, str]:
+    """Return the environment variables that tell Horovod its rank and where to find the others.
+
+    `hosts` has each rank's host, and `driver` is the address of the rendezvous server.
+    """
     local_ranks = [hosts[:other].count(host) for other, host in enumerate(hosts)]
     settings = {
         "CONTROLLER": "gloo",
@@ -125,7 +137,10 @@ def horovod_environment(rank: int, hosts: list[str], driver: tuple[str, int]) ->
 
 
 def interface_towards(address: tuple[str, int]) -> str:
+    """Return the name of the network interface through which this host reaches `address`."""
     with socket.create_connection(address, timeout=30) as connection:
-        own = connection.getsockname()[0]
+        local_ip = connection.getsockname()[0]
     interfaces = psutil.net_if_addrs().items()
-    return next(name for name, found in interfaces if any(a.address == own for a in found))
+    return next(
+        name for name, addresses in interfaces if any(a.address == local_ip for a in addresses)
+    )

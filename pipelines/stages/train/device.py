@@ -1,4 +1,4 @@
-"""The device that a Spark task computes on."""
+"""Choose the device that a Spark task computes on."""
 
 from pyspark import TaskContext
 
@@ -6,7 +6,11 @@ from pipelines.runtime.errors import DibError
 
 
 def task_device(kind: str) -> str:
-    """For `cuda`, the GPU that Spark gave the task, or else the first. It is made current."""
+    """Return the torch device for this task, where `kind` is `cpu` or `cuda`.
+
+    For `cuda` it is the GPU that Spark gave the task, or else the first. It is made torch's current
+    device.
+    """
     import torch
 
     if kind == "cpu":
@@ -14,6 +18,6 @@ def task_device(kind: str) -> str:
     if not torch.cuda.is_available():
         raise DibError(f"train.device is cuda, but torch {torch.__version__} finds no GPU here")
     task = TaskContext.get()
-    given = task.resources().get("gpu") if task else None
-    torch.cuda.set_device(number := int(given.addresses[0]) if given else 0)
+    assigned_gpu = task.resources().get("gpu") if task else None
+    torch.cuda.set_device(number := int(assigned_gpu.addresses[0]) if assigned_gpu else 0)
     return f"cuda:{number}"

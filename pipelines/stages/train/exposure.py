@@ -1,4 +1,4 @@
-"""What the log says of how its rows were chosen and shown, as a model takes it."""
+"""Summarise how the log's rows were chosen and shown, in the form that a model takes."""
 
 from collections.abc import Sequence
 
@@ -15,12 +15,16 @@ from pipelines.stages.ingest.events import lot
 from pipelines.stages.stats.curves import capped
 from pipelines.stages.stats.settings import Stats
 
-MAX_CONTEXTS, LEAST_CONTEXT_ROWS = 1000, 20  # rarer ones share a curve
+MAX_CONTEXTS, LEAST_CONTEXT_ROWS = 1000, 20  # rarer contexts share one attention curve
 SCORE_QUANTILES, SCORE_SAMPLE_ROWS = 200, 50_000
 
 
 def cell_totals(rows: DataFrame, settings: Stats, *keys: str) -> pd.DataFrame:
-    """`rows`, `clicks` and the like, by `keys`, `place` and `context`."""
+    """Count the rows for each combination of `keys`, `place` (the capped position) and `context`.
+
+    The counts are `rows`, `clicks`, `random` (uniform or shuffled rows) and `after_click` (rows
+    with a click above them in their slate).
+    """
     cell = capped(settings).alias("place"), optional(rows, CONTEXT).alias("context")
     is_random = F.col("uniform") | optional(rows, SHUFFLED)
     totals = rows.groupBy(*keys, *cell).agg(
@@ -33,7 +37,7 @@ def cell_totals(rows: DataFrame, settings: Stats, *keys: str) -> pd.DataFrame:
 
 
 def common_contexts(rows: DataFrame) -> list[str]:
-    """Those that get attention of their own."""
+    """Return the contexts that have enough rows to get an attention curve of their own."""
     if CONTEXT not in rows.columns:
         return []
     counts = rows.dropna(subset=[CONTEXT]).groupBy(CONTEXT).count()
@@ -42,7 +46,11 @@ def common_contexts(rows: DataFrame) -> list[str]:
 
 
 def score_quantiles(rows: DataFrame, count: int) -> list[float]:
-    """Of `log.ranker_score`. Only its order is used, so its scale and its tails do not matter."""
+    """Return quantiles of `log.ranker_score`, from a sample of the `count` rows.
+
+    The model uses only the scores' order, so their scale and their tails do not matter. The list is
+    empty if the log has no such score, or it never varies.
+    """
     if RANKER_SCORE not in rows.columns:
         return []
     is_drawn = lot("ranker_score") < SCORE_SAMPLE_ROWS / count
@@ -53,15 +61,18 @@ def score_quantiles(rows: DataFrame, count: int) -> list[float]:
 
 
 def log_totals(cells: pd.DataFrame, encoder: Encoder, examination: Sequence[float]) -> LogTotals:
-    """From `cell_totals`. `examination` is for each of the encoder's positions."""
+    """Arrange the counts from `cell_totals` by the encoder's context and position codes.
+
+    `examination` has a value for each of the encoder's positions.
+    """
     layout = encoder.layout
     context = encoder.context_codes(pa.array(cells.context, pa.string()))
     position = encoder.position_codes(pa.array(cells.place, pa.int64()))
 
     def table(name: str) -> list[list[float]]:
-        found = np.zeros((layout.contexts, layout.positions))
-        np.add.at(found, (context, position), cells[name])
-        return found.tolist()
+        counts = np.zeros((layout.contexts, layout.positions))
+        np.add.at(counts, (context, position), cells[name])
+        return counts.tolist()
 
     return LogTotals(
         clicks=int(cells.clicks.sum()),

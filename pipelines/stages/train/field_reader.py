@@ -1,4 +1,4 @@
-"""The fields of `features`, read by Python straight from the table's files.
+"""Read the fields of `features` in Python, straight from the table's Parquet files.
 
 Spark copies a row of a hundred fields at each step, which costs more than encoding it. So Spark
 handles only the event columns and where each row lies, in the table version that it reads. Parquet
@@ -28,7 +28,10 @@ ROW_LOCATION = FILE, ROW = "_file", "_row"
 
 
 def with_row_location(table: DataFrame, days: str) -> DataFrame:
-    """The rows of a table that the condition `days` holds for, with `PLACE`."""
+    """Return the rows that meet the SQL condition `days`, with the `ROW_LOCATION` columns.
+
+    Those give the Parquet file that stores each row, and the row's index in that file.
+    """
     table = table.where(days)
     # Delta numbers rows only where it may mark some as deleted. Elsewhere its files are the table.
     if "row_index" not in table.select("_metadata.*").columns:
@@ -42,30 +45,38 @@ def with_row_location(table: DataFrame, days: str) -> DataFrame:
 
 
 def in_file_order(rows: DataFrame) -> DataFrame:
-    """Undo a shuffle. Out of order, a row group would be read again for each of its rows."""
+    """Put shuffled rows back in the order of their files.
+
+    Otherwise `with_fields` would read a row group again for each of its rows.
+    """
     return rows.repartition(FILE).sortWithinPartitions(*ROW_LOCATION)
 
 
 def with_fields(batches: Iterable[pa.RecordBatch], names: Collection[str]) -> Iterator[pa.Table]:
-    """The rows of each row group in turn, with those of the columns `names` that they lack."""
+    """Add the columns `names` to rows that have a `ROW_LOCATION`, by reading their Parquet files.
+
+    Yield a table for each run of rows from one row group, without the location columns. A column
+    that the rows already have is not read.
+    """
     pieces = (piece for batch in batches for piece in by_row_group(batch))
-    for (uri, group), own in groupby(pieces, itemgetter(0)):
-        rows = pa.Table.from_batches(map(itemgetter(1), own))
+    for (uri, group), group_pieces in groupby(pieces, itemgetter(0)):
+        rows = pa.Table.from_batches(map(itemgetter(1), group_pieces))
         metadata, starts = footer(uri)
         lacking = [name for name in names if name not in rows.column_names]
-        text = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
+        text_columns = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
         with open_file(uri) as opened:
-            file = pq.ParquetFile(opened, metadata=metadata, read_dictionary=text)
-            held = file.read_row_group(group, lacking, use_threads=False)
-        places = np.asarray(rows[ROW]) - starts[group]
-        if held.num_columns and not np.array_equal(places, np.arange(len(held))):
-            held = held.take(places)
+            file = pq.ParquetFile(opened, metadata=metadata, read_dictionary=text_columns)
+            stored = file.read_row_group(group, lacking, use_threads=False)
+        indexes = np.asarray(rows[ROW]) - starts[group]
+        if stored.num_columns and not np.array_equal(indexes, np.arange(len(stored))):
+            stored = stored.take(indexes)
         # A file written before a field was declared has no such column.
-        columns = dict.fromkeys(lacking, pa.nulls(len(rows))) | as_dict(held)
+        columns = dict.fromkeys(lacking, pa.nulls(len(rows))) | as_dict(stored)
         yield pa.table(as_dict(rows.drop_columns(list(ROW_LOCATION))) | columns)
 
 
 def by_row_group(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
+    """Cut a batch into runs of rows from one row group. Yield each as ((file, group), rows)."""
     files = pc.run_end_encode(batch[FILE])
     bounds = pairwise([0, *files.run_ends.to_pylist()])
     for uri, (start, stop) in zip(files.values.to_pylist(), bounds, strict=True):
@@ -77,7 +88,10 @@ def by_row_group(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], pa.Re
 
 @lru_cache(maxsize=2)
 def footer(uri: str) -> tuple[pq.FileMetaData, list[int]]:
-    """With each row group's first row. Delta never changes a file."""
+    """Return a Parquet file's metadata, and the index of each row group's first row.
+
+    The result can be cached because Delta never changes a file.
+    """
     with open_file(uri) as opened:
         metadata = pq.read_metadata(opened)
     # Under column mapping, a column that was added later is stored as `col-<uuid>`.
@@ -88,6 +102,7 @@ def footer(uri: str) -> tuple[pq.FileMetaData, list[int]]:
 
 
 def open_file(uri: str) -> IO[bytes]:
+    """Open a file by the percent-encoded URI that Spark reports for it."""
     return storage.open_file(unquote(re.sub("^file:(//)?", "", uri)))
 
 

@@ -1,4 +1,4 @@
-"""Ranks as the tasks of a Spark barrier stage.
+"""Run the ranks as the tasks of a Spark barrier stage.
 
 `horovod.spark.run` starts three times slower, listens on every interface, and loses tracebacks.
 Here the driver serves the rendezvous and watches the ranks, on the address that Spark uses.
@@ -30,7 +30,10 @@ Send = Callable[[Any], None]
 
 
 def check_slots(spark: SparkSession, ranks: int) -> None:
-    """Ranks run all at once, so Spark would wait for slots that never come."""
+    """Refuse more ranks than Spark has task slots, if its settings tell how many it has.
+
+    Ranks run all at once, so Spark would otherwise wait for slots that never come.
+    """
     context = spark.sparkContext
     setting = context.getConf().get
     cpus = int(setting("spark.task.cpus") or 1)
@@ -49,8 +52,9 @@ def check_slots(spark: SparkSession, ranks: int) -> None:
         )
 
 
-def chosen_backend(given: str | None) -> str | None:
-    backend = given or os.environ.get("DIB_BACKEND")
+def chosen_backend(requested: str | None) -> str | None:
+    """Return the back end that is requested, or else `DIB_BACKEND`. Refuse an unknown name."""
+    backend = requested or os.environ.get("DIB_BACKEND")
     if backend and backend not in BACKENDS:
         raise DibError(f"DIB_BACKEND: there is no {backend!r}; {suggest(backend, BACKENDS)}")
     return backend
@@ -65,16 +69,17 @@ def run_ranks[Result](
     stall_seconds: float = 600,
     backend: str | None = None,
 ) -> list[Result]:
-    """Call `work` on each rank. The latest value that a rank sends reaches `on_news` here.
+    """Call `work` on each rank, and return the results in rank order.
 
-    A rank that fails, dies, or neither exchanges nor sends for `stall_seconds` ends them all.
-    The back end is `backend`, or else `DIB_BACKEND`, or else Horovod if every rank has it.
+    The latest value that a rank sends is passed to `on_news` on the driver. A rank that fails,
+    dies, or neither exchanges nor sends for `stall_seconds` ends them all. The back end is
+    `backend`, or else `DIB_BACKEND`, or else Horovod if every rank has it.
     """
     backend = chosen_backend(backend)
     context = spark.sparkContext
     setting = context.getConf().get
     host = setting("spark.driver.host") or "127.0.0.1"
-    bound = setting("spark.driver.bindAddress") or host
+    bind_address = setting("spark.driver.bindAddress") or host
     is_local = is_one_process(str(context.master))
     threads = (
         context.defaultParallelism // ranks if is_local else int(setting("spark.task.cpus") or 1)
@@ -100,12 +105,12 @@ def run_ranks[Result](
     pool = ThreadPoolExecutor(1)
     try:
         with (
-            RendezvousServer(bound) as rendezvous,
-            Watch(bound, token, ranks, stall_seconds) as watch,
+            RendezvousServer(bind_address) as rendezvous,
+            Watch(bind_address, token, ranks, stall_seconds) as watch,
         ):
             rendezvous_port, watch_port = rendezvous.port, watch.port
             stage = context.parallelize(range(ranks), ranks).barrier().mapPartitions(task)
-            return follow(pool.submit(collect, stage, token), watch, on_news)
+            return wait_for_ranks(pool.submit(collect, stage, token), watch, on_news)
     except BaseException as error:
         cancel(context, token)
         if isinstance(error, RankError) and error.trace:
@@ -116,29 +121,34 @@ def run_ranks[Result](
 
 
 def collect(stage: RDD, tag: str) -> list:
-    """Spark never retries a barrier stage that is the last of its job, as this one is."""
+    """Run the barrier stage as a Spark job that `tag` can cancel, and return its results.
+
+    Spark never retries a barrier stage that is the last of its job, as this one is.
+    """
     stage.context.addJobTag(tag)
     return stage.collect()
 
 
-def follow(job: Future[list], watch: Watch, on_news: Send) -> list:
+def wait_for_ranks(spark_job: Future[list], watch: Watch, on_news: Send) -> list:
+    """Wait for the Spark job's results, passing on the ranks' news. Raise if a rank fails."""
     while True:
-        is_done = not wait([job], timeout=TICK_SECONDS).not_done
+        is_done = not wait([spark_job], timeout=TICK_SECONDS).not_done
         for news in watch.take_news():
             on_news(news)
         if not is_done:
             watch.check()
             continue
-        if job.exception():  # Spark can know of a death first, but not whose it was
+        if spark_job.exception():  # Spark can know of a death first, but not whose it was
             watch.troubled.wait(GRACE_SECONDS)
             watch.check(is_last=True)
-        return job.result()
+        return spark_job.result()
 
 
 def cancel(context: SparkContext, tag: str) -> None:
+    """Cancel the Spark jobs with this tag. Raise a `DibError` if Spark's JVM has ended."""
     try:
         context.cancelJobsWithTag(tag)
-    except Py4JError, ConnectionError:  # so no rank is to blame
+    except Py4JError, ConnectionError:  # the JVM is gone, so no rank is to blame
         raise DibError(
             "Spark's JVM ended while the ranks ran; it may have been killed for lack of memory"
         ) from None

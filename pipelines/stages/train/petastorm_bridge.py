@@ -1,4 +1,4 @@
-"""Petastorm 0.12.1 on current pyarrow and numpy.
+"""Make Petastorm 0.12.1 work with current pyarrow and numpy.
 
 It was written for pyarrow's legacy dataset classes and numpy 1's names, both since removed, while
 PySpark needs a recent pyarrow. This module stands in for the few that its batch reader uses.
@@ -24,7 +24,7 @@ OLD_NUMPY_NAMES = {"unicode_": np.str_, "string_": np.bytes_}
 
 @dataclass
 class Piece:
-    """One row group of a file."""
+    """Stands in for pyarrow's legacy `ParquetDatasetPiece`: one row group of a file."""
 
     path: str
     open_file_func: Callable[[str], Any]
@@ -41,7 +41,10 @@ class Piece:
 
 
 class FileList:
-    """Petastorm is given each file's number, since it would cut a path at a `#` or a `?`."""
+    """Stands in for pyarrow's legacy `ParquetDataset`.
+
+    Its paths are file numbers, since Petastorm would cut a real path at a `#` or a `?`.
+    """
 
     metadata = common_metadata = partitions = None
 
@@ -51,6 +54,7 @@ class FileList:
 
 
 def import_petastorm() -> ModuleType:
+    """Import Petastorm, with stand-ins for the parts of pyarrow and numpy that were removed."""
     for module, name in (("filesystem", "LocalFileSystem"), ("hdfs", "HadoopFileSystem")):
         removed = ModuleType(f"pyarrow.{module}")
         setattr(removed, name, type(name, (), {}))
@@ -71,7 +75,10 @@ petastorm = import_petastorm()
 
 
 def read_in_order(locations: Sequence[str]) -> Any:
-    """A Petastorm reader of these files' row groups, in order, read ahead by one thread."""
+    """Return a Petastorm reader that yields these files' row groups in order.
+
+    One thread reads ahead.
+    """
 
     def open_file(number: str) -> IO[bytes]:
         return storage.open_file(locations[int(number.lstrip("/"))])

@@ -1,4 +1,4 @@
-"""From a window of `features` to an encoder and shards, ready for the ranks."""
+"""Turn the training window of `features` into an encoder and shards, ready for the ranks."""
 
 from dataclasses import replace
 
@@ -34,9 +34,10 @@ READ = ("features", "item_stats", "position_stats")
 def prepare(
     config: Config, inputs: Inputs, workspace: Workspace, previous: str | None = None
 ) -> Training:
-    """Fit the encoder, and write the window's rows as shards, both into the scratch folder.
+    """Fit the encoder, write the window's rows as shards, and return the `Training` to run.
 
-    `previous` is the folder of a model to start from.
+    The encoder and the shards go into the scratch folder. `previous` is the folder of a model to
+    start from.
     """
     day, settings, folder = inputs.day, config.train, workspace.scratch
     versions = {table: inputs.versions(table) for table in READ}
@@ -44,16 +45,19 @@ def prepare(
     built = inputs.records["features"]
     window, by_day = window_rows(inputs.table("features"), day, built, left_out, config)
     rows, count = window.where("_is_used"), int(by_day.rows.sum())
-    last = day_to_validate(by_day[by_day.is_settled], settings)
-    items = inputs.table("item_stats")
-    places = inputs.table("position_stats").where(on_days([day]))
-    curve = {r.position: r.examination_ranked for r in pooled(places).orderBy("position").collect()}
+    validation_day = day_to_validate(by_day[by_day.is_settled], settings)
+    item_stats = inputs.table("item_stats")
+    position_stats = inputs.table("position_stats").where(on_days([day]))
+    curve = {
+        r.position: r.examination_ranked
+        for r in pooled(position_stats).orderBy("position").collect()
+    }
 
     lookups = open_dimensions(workspace.spark, config, inputs.source.columns)
-    latest = by_day.rows[::-1]
-    enough = latest[latest.cumsum() - latest < SAMPLE_ROWS]
-    events = inputs.table("events").where(on_days(list(enough.index)))
-    fields = field_entities(events, int(enough.sum()), config, lookups)
+    rows_latest_first = by_day.rows[::-1]
+    sampled_days = rows_latest_first[rows_latest_first.cumsum() - rows_latest_first < SAMPLE_ROWS]
+    events = inputs.table("events").where(on_days(list(sampled_days.index)))
+    fields = field_entities(events, int(sampled_days.sum()), config, lookups)
     fields = {f: entity for f, entity in fields.items() if settings.side_features or f.name in IDS}
     encoder = replace(
         fit_encoder(rows, count, fields, list(curve), settings),
@@ -66,13 +70,16 @@ def prepare(
     save_part(folder, "encoder", *encoder.dumps())
 
     def split(every_row: DataFrame) -> DataFrame:
-        """A click above a row counts even if its own row is not used."""
+        """Return the rows that are used, with their split and `_after_click`.
+
+        A click above a row counts even if the clicked row itself is not used.
+        """
         marked = every_row.withColumn("_after_click", F.lit(0))
         if curve:
             marked = with_slates(every_row).withColumn(
                 "_after_click", has_click_above().cast("int")
             )
-        return with_split(marked.where("_is_used"), last, settings)
+        return with_split(marked.where("_is_used"), validation_day, settings)
 
     cells = exposure.cell_totals(split(window), config.stats, "_split", "_is_kept")
     by_split = cells[cells["_is_kept"]].groupby("_split")[["rows", "clicks"]].sum()
@@ -80,26 +87,33 @@ def prepare(
     if settings.uniform_validation_share and not can_validate:
         raise DibError(f"train.uniform_validation_share leaves no click to validate on{NO_UNIFORM}")
     splits = split(encoded(window, [*event_columns(window), "_is_used"], folder)).where("_is_kept")
-    most = total_rows(inputs.records["stats"])
+    max_stats_rows = total_rows(inputs.records["stats"])
     floor = propensity_floor(rows, config.stats) if config.log.propensity else None
-    splits = as_trained(splits, items, list(by_day.index), day, config.stats, most, floor)
-    exports = export(splits, by_split.rows.to_dict(), folder, settings.workers)
+    splits = as_trained(
+        splits, item_stats, list(by_day.index), day, config.stats, max_stats_rows, floor
+    )
+    shard_sets = export(splits, by_split.rows.to_dict(), folder, settings.workers)
 
-    power = 0.0
+    estimated_conformity = 0.0
     if settings.conformity is None and len(by_day) > 2:
-        ranked, days = as_served(rows.where("NOT uniform"), items), (day - by_day.index.min()).days
-        on_each_day = places.withColumn("event_date", F.explode(F.lit(list(by_day.index))))
+        ranked, days = (
+            as_served(rows.where("NOT uniform"), item_stats),
+            (day - by_day.index.min()).days,
+        )
+        on_each_day = position_stats.withColumn("event_date", F.explode(F.lit(list(by_day.index))))
         seen = with_curve(ranked, on_each_day, {"_seen": "examination_ranked"}, config.stats)
-        power = conformity(seen, items.where(on_days([day])), days, config.stats)
+        estimated_conformity = conformity(
+            seen, item_stats.where(on_days([day])), days, config.stats
+        )
     return Training(
         settings=settings,
-        # A handful of rows may leave one side empty, or nothing to validate by.
-        training=exports.get(TRAINING) or exports[VALIDATION],
-        validation=exports[VALIDATION if can_validate else TRAINING],
+        # A handful of rows may leave one split empty, or nothing to validate by.
+        training=shard_sets.get(TRAINING) or shard_sets[VALIDATION],
+        validation=shard_sets[VALIDATION if can_validate else TRAINING],
         folder=folder,
         totals=exposure.log_totals(cells, encoder, list(curve.values())),
-        conformity=power,
-        validation_day=last,
+        conformity=estimated_conformity,
+        validation_day=validation_day,
         table_versions=versions,
         previous=previous,
     )

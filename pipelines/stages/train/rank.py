@@ -1,4 +1,4 @@
-"""What each rank does."""
+"""The work of each rank: build the model, train it on the rank's shards, and save it."""
 
 import math
 import time
@@ -24,7 +24,7 @@ SHARDED_FROM_VALUES = 2**26  # 256 MB. A smaller table does not repay the furthe
 
 
 def learns_pointwise(settings: Settings) -> bool:
-    """Whether the method needs rows that were not clicked."""
+    """Return whether the method learns from single rows, and so needs some with no click."""
     from dib_model.methods.base import method_named
 
     method = method_named(settings.method)
@@ -33,20 +33,27 @@ def learns_pointwise(settings: Settings) -> bool:
 
 @dataclass(frozen=True)
 class Training:
-    """Built on the driver, which need not import torch, and called on each rank."""
+    """Holds all that a rank needs to train a model.
+
+    It is built on the driver, which need not import torch, and is called on each rank.
+    """
 
     settings: Train
     training: ShardSet
     validation: ShardSet
     folder: str  # holds the encoder, and receives the weights
     totals: LogTotals
-    conformity: float  # as estimated: the settings' own wins
+    conformity: float  # the estimate, which is used unless the settings give a value
     validation_day: date | None  # None if a share of the rows validates
     table_versions: dict[str, int]
     previous: str | None  # the folder of the model to start from
     checkpoints: str | None = None  # a folder that outlives a killed run
 
     def resolved(self) -> Train:
+        """Return the settings to train with, after filling in those that depend on the data.
+
+        Those are `refit`, `conformity`, and `sampled_negatives` for a log that has only clicks.
+        """
         settings = self.settings
         if settings.uniform_validation_share:  # those rows only choose the model
             settings = replace(settings, refit=False)
@@ -58,6 +65,7 @@ class Training:
         return settings
 
     def __call__(self, collectives: Collectives, send: Send) -> list[dict]:
+        """Train on this rank, save the weights in `folder`, and return each epoch's record."""
         from dib_model import checkpoint
         from dib_model.collectives import Collectives
         from dib_model.loop import Progress
@@ -75,7 +83,7 @@ class Training:
         owners = collectives if is_sharded else Collectives()
         saves = is_sharded or collectives.rank == 0
 
-        def start(settings: Settings) -> Model:
+        def new_model(settings: Settings) -> Model:
             model = Model(settings, layout, owners=owners)
             model.start_from(self.totals)
             model.method.mean_inverse_propensity = self.training.weight / self.training.rows
@@ -84,8 +92,8 @@ class Training:
             return model.to(task_device(self.settings.device))
 
         training, validation = (
-            Shard(export, collectives.rank, sum(layout.widths))
-            for export in (self.training, self.validation)
+            Shard(shard_set, collectives.rank, sum(layout.widths))
+            for shard_set in (self.training, self.validation)
         )
         sent = 0.0
 
@@ -102,7 +110,7 @@ class Training:
             return StoredCheckpoints(f"{self.checkpoints}/{name}-{FORMAT}", seconds, owners)
 
         model, history = trained(
-            start, self.resolved(), training, validation, collectives, report, checkpoints
+            new_model, self.resolved(), training, validation, collectives, report, checkpoints
         )
         if saves:
             save_weights(self.folder, owners.rank, *checkpoint.dumps(model))

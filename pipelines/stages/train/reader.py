@@ -1,4 +1,4 @@
-"""A rank's shard of an export, as batches."""
+"""Read a rank's shard of the encoded rows as batches."""
 
 import math
 from collections import defaultdict
@@ -19,52 +19,64 @@ PIECE_ROWS = 2**13  # a larger batch is put together from pieces, so that it can
 
 
 class Shard:
-    """Every rank draws the same shuffle of each chunk and keeps the rows that it holds. So all
-    take the same number of steps, and the global batches are the same for any number of ranks."""
+    """One rank's part of a `ShardSet`. Its length is the number of rows of all ranks.
 
-    def __init__(self, export: ShardSet, rank: int, slots: int) -> None:
-        self.export, self.rank, self.slots = export, rank, slots
+    Every rank draws the same shuffle of each chunk and keeps the rows that it holds. So all take
+    the same number of steps, and the global batches are the same for any number of ranks.
+    """
+
+    def __init__(self, shard_set: ShardSet, rank: int, slots: int) -> None:
+        self.export, self.rank, self.slots = shard_set, rank, slots
 
     def __len__(self) -> int:
         return self.export.rows
 
     def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
-        parts = math.ceil(size / PIECE_ROWS)
-        piece_rows = size // parts
+        """Yield this rank's part of each global batch, with the global batch's number of rows.
+
+        A global batch has at most `size` rows. `seed` and `epoch` decide the shuffle.
+        """
+        pieces_per_batch = math.ceil(size / PIECE_ROWS)
+        piece_rows = size // pieces_per_batch
         pieces = self._pieces(piece_rows, seed, epoch)
-        if parts == 1:
+        if pieces_per_batch == 1:
             yield from pieces
             return
-        count = sum(math.ceil(rows / piece_rows) for rows in self.export.chunks.values())
-        steps = math.ceil(count / parts)
-        for _, numbered in groupby(enumerate(pieces), lambda pair: pair[0] * steps // count):
+        piece_count = sum(math.ceil(rows / piece_rows) for rows in self.export.chunks.values())
+        steps = math.ceil(piece_count / pieces_per_batch)
+        for _, numbered in groupby(enumerate(pieces), lambda pair: pair[0] * steps // piece_count):
             batches, sizes = zip(*(piece for _, piece in numbered), strict=True)
             yield Batch.joined(batches), sum(sizes)
 
     def _pieces(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
-        """Cut each chunk into equal batches of at most `size` rows over all ranks."""
-        export, rng = self.export, np.random.default_rng([seed, epoch])
-        chunks = rng.permutation(sorted(export.chunks)).tolist()
-        held = {chunk: export.rows_of(chunk, self.rank) for chunk in chunks}
-        files = [export.file(chunk, self.rank) for chunk in chunks if len(held[chunk])]
+        """Shuffle each chunk, and cut it into equal pieces of at most `size` rows over all ranks.
+
+        Yield this rank's rows of each piece, with the piece's number of rows. Refuse a file that
+        gives another number of rows than was written.
+        """
+        shards, rng = self.export, np.random.default_rng([seed, epoch])
+        chunks = rng.permutation(sorted(shards.chunks)).tolist()
+        rank_rows = {chunk: shards.rows_of(chunk, self.rank) for chunk in chunks}
+        files = [shards.file(chunk, self.rank) for chunk in chunks if len(rank_rows[chunk])]
         with read_in_order(files) if files else nullcontext(iter([])) as reader:
             for chunk in chunks:
-                rows = self._as_batch(next(reader, None) if len(held[chunk]) else None)
-                if len(rows) != len(held[chunk]):
+                rows = self._as_batch(next(reader, None) if len(rank_rows[chunk]) else None)
+                if len(rows) != len(rank_rows[chunk]):
                     raise DibError(
-                        f"{export.file(chunk, self.rank)}: {len(held[chunk])} rows were written "
-                        f"and {len(rows)} were read"
+                        f"{shards.file(chunk, self.rank)}: {len(rank_rows[chunk])} rows were "
+                        f"written and {len(rows)} were read"
                     )
-                total = export.chunks[chunk]
+                total = shards.chunks[chunk]
                 step_of_row = rng.permutation(total) * math.ceil(total / size) // total
                 global_rows = np.bincount(step_of_row)
-                own = step_of_row[held[chunk]]
-                ends = np.bincount(own, minlength=len(global_rows)).cumsum()
-                steps = np.split(np.argsort(own, kind="stable"), ends[:-1])
+                step_of_rank_row = step_of_row[rank_rows[chunk]]
+                ends = np.bincount(step_of_rank_row, minlength=len(global_rows)).cumsum()
+                steps = np.split(np.argsort(step_of_rank_row, kind="stable"), ends[:-1])
                 for step, count in zip(steps, global_rows.tolist(), strict=True):
                     yield rows[torch.from_numpy(step)], count
 
     def _as_batch(self, group: Any) -> Batch:
+        """Convert a row group from Petastorm to a `Batch`. None gives an empty batch."""
         columns = group._asdict() if group else defaultdict(list)
         ids = unpacked(columns["ids"], self.slots)
         others = (torch.from_numpy(np.array(columns[n], kind)) for n, kind in COLUMNS.items())

@@ -1,4 +1,4 @@
-"""Whether a stored model fits the config that it is to be used with."""
+"""Check that a stored model fits the config that it is to be used with."""
 
 from dib_serving.encoder import Field
 from pipelines.config import Config
@@ -15,7 +15,7 @@ def lost_fields(config: Config, model: ModelKey) -> list[Field]:
 
 
 def require_fields(config: Config, model: ModelKey | None) -> ModelKey:
-    """Return the model, unless it reads a field that the config does not have."""
+    """Return the model. Refuse it if it reads a field that the config does not have."""
     assert model
     for name, kind in lost_fields(config, model):
         raise DibError(

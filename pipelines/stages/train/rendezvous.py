@@ -1,4 +1,7 @@
-"""Where ranks find each other: values by key on the driver, in Horovod's dialect of HTTP."""
+"""The rendezvous, where ranks find each other.
+
+It is a key-value store on the driver, which speaks the HTTP protocol that Horovod expects.
+"""
 
 import json
 import socket
@@ -36,12 +39,14 @@ class Service(ThreadingTCPServer):
 
 
 class RendezvousServer(Service):
+    """Keeps the values that the ranks put, in the driver's memory."""
+
     def __init__(self, host: str) -> None:
         super().__init__(host, RendezvousHandler)
         self.values: dict[str, bytes] = {}
 
     def handle_error(self, *_: object) -> None:
-        """A rank died in the middle of a request, which the watch reports."""
+        """Ignore a broken request. It means that a rank died, which the watch reports."""
 
 
 class RendezvousHandler(BaseHTTPRequestHandler):
@@ -55,10 +60,14 @@ class RendezvousHandler(BaseHTTPRequestHandler):
         self.answer(b"")
 
     def do_DELETE(self) -> None:
-        """Horovod's goodbye. A board serves one job, so nothing needs clearing."""
+        """Acknowledge the request that Horovod sends when it shuts down.
+
+        A rendezvous serves only one training, so nothing needs clearing.
+        """
         self.answer(b"")
 
     def answer(self, value: bytes | None) -> None:
+        """Respond with `value`, or with 404 if it is None."""
         self.send_response_only(HTTPStatus.NOT_FOUND if value is None else HTTPStatus.OK)
         self.send_header("Content-Length", str(len(value or b"")))
         self.end_headers()
@@ -67,7 +76,10 @@ class RendezvousHandler(BaseHTTPRequestHandler):
 
 @dataclass(frozen=True)
 class RendezvousClient:
-    """A rank's side. It waits without a limit, because the driver ends a job that stalls."""
+    """A rank's client of the rendezvous.
+
+    It waits without a time limit, because the driver ends a training that stalls.
+    """
 
     address: tuple[str, int]
     rank: int
@@ -77,16 +89,18 @@ class RendezvousClient:
         self.request("PUT", key, value)
 
     def get(self, key: str) -> bytes:
+        """Wait until some rank has put a value under `key`, and return it."""
         while (value := self.request("GET", key)) is None:
             time.sleep(POLL_SECONDS)
         return value
 
-    def meet(self, name: str, own: Any = None) -> list[Any]:
-        """Wait for every rank to come here, and return what each brought."""
-        self.put(f"{name}/{self.rank}", json.dumps(own).encode())
+    def meet(self, name: str, value: Any = None) -> list[Any]:
+        """Wait for every rank to call this with `name`, and return their values in rank order."""
+        self.put(f"{name}/{self.rank}", json.dumps(value).encode())
         return [json.loads(self.get(f"{name}/{rank}")) for rank in range(len(self.hosts))]
 
     def request(self, method: str, key: str, value: bytes | None = None) -> bytes | None:
+        """Send one HTTP request. Return the response's body, or None if it is not a success."""
         with closing(HTTPConnection(*self.address)) as connection:
             connection.request(method, f"/dib/{quote(key)}", value)
             response = connection.getresponse()

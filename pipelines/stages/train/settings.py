@@ -8,7 +8,7 @@ from dib_model.bounds import bounded
 from dib_model.settings import Settings
 from pipelines.runtime.days import MAX_DAYS, span
 
-# The keys that say when and how training is run. A model's id leaves them out.
+# These keys say when and how training is run. A model's id leaves them out.
 OPERATING = ("every_days", "warm_start", "checkpoint_seconds", "stall_seconds", "shard_table")
 
 
@@ -17,53 +17,63 @@ class Train(Settings):
     """The model's settings, and how its data is chosen, encoded and spread over ranks."""
 
     window_days: int = bounded(28, ge=1, le=MAX_DAYS)
-    """Days before the run's date to train on."""
+    """The model trains on this many days before the run's date."""
 
     validation_share: float | None = bounded(None, gt=0, lt=1)
-    """Null: the window's last day validates (or 0.2, if that day has no click, or is nearly all or
-    nearly none of the rows). Else that share of each user's rows."""
+    """This share of each user's rows validates.
+
+    If it is null, the window's last day validates instead. If that day has no click, or has nearly
+    all or nearly none of the rows, a share of 0.2 is used.
+    """
 
     uniform_training_share: float | None = bounded(None, ge=0, le=1)
-    """The share of the window's uniform rows to learn from. The date's own rows never are."""
+    """The model learns from this share of the window's uniform rows.
+
+    If it is null, the model learns from all that do not validate. It never learns from the rows of
+    the run's own date.
+    """
 
     uniform_validation_share: float = bounded(0.0, ge=0, le=1)
-    """Another share of them, which alone validates and calibrates. There is then no `refit`."""
+    """This share of the window's uniform rows is set aside to validate and calibrate.
+
+    If it is above 0, no other row validates, and there is no `refit`.
+    """
 
     workers: int = bounded(1, ge=1, le=1024)
-    """Ranks. Each needs a Spark task slot."""
+    """This many ranks train together. Each needs a Spark task slot."""
 
     device: Literal["cpu", "cuda"] = "cpu"
-    """Or `cuda`, for training and scoring. See Operations."""
+    """Training and scoring run on this kind of device. For `cuda`, see docs/operations.md."""
 
     side_features: bool = True
-    """False leaves the model only user and item."""
+    """If false, the model reads only the user's id and the item's id."""
 
     min_count: int = bounded(3, ge=1)
-    """Rarer values share their field's "unseen" embedding."""
+    """A value that occurs fewer times than this shares its field's "unseen" embedding."""
 
     max_vocabulary: int = bounded(20_000_000, ge=1)
-    """The most frequent values that a field keeps."""
+    """A field keeps at most this many values, the most frequent ones."""
 
     bins: int = bounded(16, ge=2, le=10_000)
-    """For each numeric field."""
+    """Each numeric field is cut into at most this many bins."""
 
     max_list_length: int = bounded(32, ge=1, le=1000)
     """The model reads this many values from the start of a list."""
 
     every_days: int = bounded(1, ge=1, le=366)
-    """How often a model is trained."""
+    """A new model is trained once in this many days."""
 
     warm_start: bool = False
-    """Start from the previous model's weights and vocabulary."""
+    """If true, training starts from the previous model's weights and vocabulary."""
 
     checkpoint_seconds: float = bounded(300.0, ge=0)
-    """Training time between checkpoints."""
+    """A checkpoint is saved after every this many seconds of training."""
 
     stall_seconds: int = bounded(600, ge=60, le=86_400)
-    """A rank that makes no progress for so long fails the job. At least 60."""
+    """Training fails if a rank makes no progress for this many seconds, which is at least 60."""
 
     shard_table: bool | None = None
-    """Whether each rank holds only a part of the embedding table."""
+    """If true, each rank holds only a part of the embedding table. If null, its size decides."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,4 +88,5 @@ class Train(Settings):
 
     @property
     def recipe(self) -> dict[str, Any]:
+        """The settings that go into a model's id: all but those in `OPERATING`."""
         return {key: value for key, value in asdict(self).items() if key not in OPERATING}

@@ -1,4 +1,4 @@
-"""Encoded, shuffled, equal shards in Parquet, for Petastorm.
+"""Write the encoded rows to Parquet as shuffled, equal shards, for Petastorm to read.
 
 A hash of each row's id puts it in a chunk and orders it there. Row j of a chunk goes to rank
 (j + chunk) mod ranks. So the chunks do not depend on the number of ranks, and each rank's share of
@@ -23,14 +23,16 @@ from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
 from pipelines.stages.train.store import load_encoder
 
 CHUNK_ROWS = 2**16
-BATCH_ROWS = 2**13  # handed back to Spark at once
+BATCH_ROWS = 2**13  # this many encoded rows are handed back to Spark at once
 
 
 @dataclass(frozen=True)
 class ShardSet:
+    """Describes the shards of one split, which have a Parquet file for each chunk and rank."""
+
     folder: str
     ranks: int
-    chunks: dict[int, int]  # each chunk's rows
+    chunks: dict[int, int]  # each chunk's number of rows
     weight: float = 0  # the sum of 1 / propensity
 
     @property
@@ -41,20 +43,24 @@ class ShardSet:
         return f"{self.folder}/rank{rank}/chunk{chunk}.parquet"
 
     def rows_of(self, chunk: int, rank: int) -> np.ndarray:
-        """The places in the chunk of this rank's rows."""
+        """Return the indexes, within the chunk, of the rows that this rank holds."""
         return np.arange((rank - chunk) % self.ranks, self.chunks[chunk], self.ranks)
 
 
 def encoded(rows: DataFrame, kept: Sequence[str], folder: str) -> DataFrame:
-    """The `kept` columns of `placed` rows, and `_ids` from the encoder in `folder`."""
+    """Return the `kept` columns, and `_ids`: the row's fields as encoded by the encoder in
+    `folder`.
+
+    `rows` must have row locations, from `with_row_location`.
+    """
 
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         encoder = load_encoder(folder)
         for table in with_fields(batches, encoder.names()):
             ids = encoder.ids(table)
             for start in range(0, len(ids), BATCH_ROWS):
-                some = slice(start, start + BATCH_ROWS)
-                part = table.select(kept)[some].append_column("_ids", packed(ids[some]))
+                batch_rows = slice(start, start + BATCH_ROWS)
+                part = table.select(kept)[batch_rows].append_column("_ids", packed(ids[batch_rows]))
                 yield from part.to_batches()
 
     schema = StructType(list(rows.select(*kept).schema)).add("_ids", "binary")
@@ -62,25 +68,32 @@ def encoded(rows: DataFrame, kept: Sequence[str], folder: str) -> DataFrame:
 
 
 def packed(ids: np.ndarray) -> pa.Array:
-    """Each row's ids as one binary value, which Spark and Petastorm move far faster than a list."""
+    """Pack each row's ids into one binary value.
+
+    Spark and Petastorm move that far faster than a list.
+    """
     kind = pa.binary(ids[0].nbytes)
     return pa.Array.from_buffers(kind, len(ids), [None, pa.py_buffer(ids)]).cast(pa.binary())
 
 
 def unpacked(rows: Iterable[bytes], slots: int) -> np.ndarray:
+    """Turn the binary values from `packed` back into an array of ids [rows, slots]."""
     return np.frombuffer(bytearray().join(rows), np.int32).reshape(-1, slots)
 
 
 def export(
     splits: DataFrame, counts: dict[str, int], folder: str, ranks: int
 ) -> dict[str, ShardSet]:
-    """One export of `encoded` rows for each value of `_split`. `counts` has their rows."""
-    chunks = F.create_map(
+    """Write rows from `encoded` as shards, and return a `ShardSet` for each value of `_split`.
+
+    `counts` has each split's number of rows.
+    """
+    chunk_counts = F.create_map(
         *(F.lit(x) for split, rows in counts.items() for x in (split, math.ceil(rows / CHUNK_ROWS)))
     )
     rows = splits.select(
         "_split",
-        F.pmod("_key", chunks[F.col("_split")]).alias("_chunk"),
+        F.pmod("_key", chunk_counts[F.col("_split")]).alias("_chunk"),
         *(name if name == "position" else f"_{name}" for name in COLUMNS),
         "_ids",
     )
@@ -88,16 +101,22 @@ def export(
     written = rows.groupBy("_split", "_chunk").applyInArrow(
         lambda table: write(table), "split string, chunk long, rows long, weight double"
     )
-    found = sorted(written.collect())
-    exports = {}
+    chunk_totals = sorted(written.collect())
+    shard_sets = {}
     for split in counts:
-        own = [row for row in found if row.split == split]
-        sizes = {row.chunk: row.rows for row in own}
-        exports[split] = ShardSet(f"{folder}/{split}", ranks, sizes, sum(row.weight for row in own))
-    return exports
+        split_chunks = [row for row in chunk_totals if row.split == split]
+        sizes = {row.chunk: row.rows for row in split_chunks}
+        shard_sets[split] = ShardSet(
+            f"{folder}/{split}", ranks, sizes, sum(row.weight for row in split_chunks)
+        )
+    return shard_sets
 
 
 def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
+    """Deal the rows of one chunk to the ranks, and write a Parquet file for each that gets any.
+
+    Return one row with the split, the chunk, its number of rows and their sum of 1 / propensity.
+    """
     encoder = load_encoder(folder)
     split, chunk = table["_split"][0].as_py(), table["_chunk"][0].as_py()
     order = np.argsort(np.asarray(table["_key"]))

@@ -1,4 +1,4 @@
-"""Which rows train, and which validate."""
+"""Decide which rows train and which validate."""
 
 from datetime import date
 
@@ -14,7 +14,10 @@ FALLBACK_SHARE = 0.2
 
 
 def is_used(settings: Train) -> Column:
-    """Whether a row trains or validates. By default every uniform row does."""
+    """Return the condition that a row is used, to train or to validate.
+
+    Only uniform rows can be left out, and by default none is.
+    """
     if settings.uniform_training_share is None:
         return F.lit(True)
     share = settings.uniform_training_share + settings.uniform_validation_share
@@ -35,8 +38,11 @@ def with_split(rows: DataFrame, validation_day: date | None, settings: Train) ->
 
 
 def day_to_validate(by_day: pd.DataFrame, settings: Train) -> date | None:
-    """The last, unless a share is set, or it has no click, or is a few stray rows, or leaves too
-    few to train on. `by_day` has each day's `rows` and `clicks`."""
+    """Return the last day if it can validate, or None if a share of the rows is to validate.
+
+    It cannot if the settings give a share, or if it has no click, has only a few stray rows, or
+    leaves too few to train on. `by_day` has each day's `rows` and `clicks`.
+    """
     if by_day.empty:
         return None
     last, total = by_day.index.max(), by_day.rows.sum()
@@ -46,9 +52,12 @@ def day_to_validate(by_day: pd.DataFrame, settings: Train) -> date | None:
 
 
 def share_of_each_user(share: float) -> Column:
-    """Each user's count is rounded up or down at random. A row with no user stands alone."""
+    """Return a condition that holds for a random `share` of each user's rows.
+
+    Each user's count is rounded up or down at random. A row with no user counts as its own user.
+    """
     user = F.coalesce("user_id", "event_id")
-    rows = Window.partitionBy(user)
-    shuffled = rows.orderBy(F.xxhash64("event_date", "event_id", F.lit("split")))
+    user_rows = Window.partitionBy(user)
+    shuffled = user_rows.orderBy(F.xxhash64("event_date", "event_id", F.lit("split")))
     rounding = F.pmod(F.xxhash64(user), F.lit(1000)) / 1000
-    return F.row_number().over(shuffled) - 1 + rounding < share * F.count("*").over(rows)
+    return F.row_number().over(shuffled) - 1 + rounding < share * F.count("*").over(user_rows)

@@ -59,12 +59,16 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    """Return the settings that a model depends on: the recipe and any declared entities."""
     entities = declared_entities(config)
     return config.train.recipe | ({"entity": sorted(entities.items())} if entities else {})
 
 
 def run_training(spark: SparkSession, training: Training, on_news: Send) -> list[dict]:
-    """Each epoch's record. The weights are left in the training's folder."""
+    """Train on the ranks, and return each epoch's record.
+
+    The weights are left in the training's folder. Raise `DivergenceError` if training diverges.
+    """
     settings = training.settings
     try:
         return run_ranks(
@@ -78,17 +82,23 @@ def run_training(spark: SparkSession, training: Training, on_news: Send) -> list
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    """Train the day's model, and return its files and its row of `models`.
+
+    Training resumes from a checkpoint if an earlier run with the same inputs was interrupted.
+    """
     day, previous = inputs.day, inputs.model
     model = ModelKey(day, inputs.days[day])
-    folder, name = model.folder(config.warehouse), model.model_id
+    folder, model_id = model.folder(config.warehouse), model.model_id
     # Any number of ranks takes the same steps, so a rerun may resume with more or fewer.
     recipe = config.train.recipe | {"workers": None, "entity": config.fields.entity}
-    read = {
+    input_fingerprints = {
         stage: [r.fingerprint for _, r in sorted(days.items())]
         for stage, days in inputs.records.items()
         if stage != "train"
     }
-    checkpoints = workspace.checkpoints(f"{day}-{fingerprint(recipe, read, previous)}")
+    checkpoints = workspace.checkpoints(
+        f"{day}-{fingerprint(recipe, input_fingerprints, previous)}"
+    )
     if previous and not can_inherit(config.train, previous.folder(config.warehouse)):
         say(f"  Starting afresh: {previous.model_id} has another backbone, method or size")
         previous = None
@@ -100,18 +110,18 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     if storage.exists(checkpoints):
         say("  Resuming from a checkpoint")
 
-    def show(news: dict) -> None:
+    def show_progress(news: dict) -> None:
         best = f", best validation log loss {news['logloss']:.4f}" if news["logloss"] else ""
         doing = f"epoch {news['epoch']}" if news["epoch"] else "one pass over the validation rows"
         workspace.report(doing + best, news["share"])
 
-    history = run_training(workspace.spark, training, show)
+    history = run_training(workspace.spark, training, show_progress)
     best = min(history, key=lambda epoch: epoch["validation_logloss"])
     row = {
         **asdict(training.resolved()),
         **best,
         "event_date": day,
-        "model_id": name,
+        "model_id": model_id,
         "format": FORMAT,
         "path": redact_urls(folder),
         "config": redact_urls(config.model_dump_json(exclude=UNRECORDED)),  # type: ignore[arg-type]
@@ -123,8 +133,8 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     }
     return Output(
         {"models": small_frame(workspace.spark, [row], MODELS)},
-        {day: {"rows_in": training.totals.rows, "rows_out": 1, "model_id": name}},
-        replaces=of_model(day, name),
+        {day: {"rows_in": training.totals.rows, "rows_out": 1, "model_id": model_id}},
+        replaces=of_model(day, model_id),
         files=model_files(workspace.scratch, folder),
     )
 

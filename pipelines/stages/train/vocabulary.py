@@ -1,4 +1,4 @@
-"""Fitting an encoder: all vocabularies in one pass, and all bin edges in another."""
+"""Fit an encoder: all vocabularies in one pass over the rows, and all bin edges in another."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
 from pipelines.stages.train.settings import Train
 
 SAMPLE_ROWS = 50_000  # for bin edges
-COUNTS_AT_ONCE = 2**22  # that a task holds before it hands them to Spark
+COUNTS_AT_ONCE = 2**22  # a task holds about this many counts before it hands them to Spark
 
 
 def fit_encoder(
@@ -28,20 +28,26 @@ def fit_encoder(
     positions: Sequence[int],
     settings: Train,
 ) -> Encoder:
-    """`rows` are `placed`, and `count` is their number. `sides` has the fields."""
+    """Return an encoder with each field's vocabulary or bin edges, and each list's width.
+
+    `rows` must have row locations, and `count` is their number. `entities` maps the fields to
+    encode to their entities, and `positions` are those that the attention curve has.
+    """
     fields = list(entities)
-    texts = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
-    found = frequent_values(rows, count, texts, settings)
-    of_field, hashes = np.asarray(found["field"]), np.asarray(found["hash"])
-    values: dict[int, NDArray] = {n: np.sort(hashes[of_field == n]) for n in texts}
+    text_fields = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
+    frequent = frequent_values(rows, count, text_fields, settings)
+    field_numbers, hashes = np.asarray(frequent["field"]), np.asarray(frequent["hash"])
+    values: dict[int, NDArray] = {n: np.sort(hashes[field_numbers == n]) for n in text_fields}
 
-    lists = {
-        n: F.max(F.size(field.name)) for n, field in texts.items() if KINDS[field.kind].is_list
+    max_lengths = {
+        n: F.max(F.size(field.name))
+        for n, field in text_fields.items()
+        if KINDS[field.kind].is_list
     }
-    longest = rows.agg(*lists.values()).collect()[0] if lists else []
-    widths = {n: size or 1 for n, size in zip(lists, longest, strict=True)}
+    longest = rows.agg(*max_lengths.values()).collect()[0] if max_lengths else []
+    widths = {n: size or 1 for n, size in zip(max_lengths, longest, strict=True)}
 
-    if numeric := {n: field.name for n, field in enumerate(fields) if n not in texts}:
+    if numeric := {n: field.name for n, field in enumerate(fields) if n not in text_fields}:
         is_drawn = (
             F.pmod(F.xxhash64("event_id", F.lit("bins")), math.ceil(count / SAMPLE_ROWS)) == 0
         )
@@ -66,7 +72,10 @@ def fit_encoder(
 def frequent_values(
     rows: DataFrame, count: int, fields: Mapping[int, Field], settings: Train
 ) -> pa.Table:
-    """By field number, the hashes that reach the minimum count, up to the cap."""
+    """Return the `field` number and the `hash` of each value that occurs `min_count` times or more.
+
+    Each field keeps only its `max_vocabulary` most frequent values. `count` is the number of rows.
+    """
     counting = partial(count_values, fields, settings.max_list_length)
     by_task = rows.select(*ROW_LOCATION).mapInArrow(
         lambda batches: counting(batches), "field int, hash long, count long"
@@ -74,8 +83,10 @@ def frequent_values(
     counts = by_task.groupBy("field", "hash").agg(F.sum("count").alias("count"))
     kept = counts.where(F.col("count") >= settings.min_count)
     has_lists = any(KINDS[field.kind].is_list for field in fields.values())
-    most = count * (settings.max_list_length if has_lists else 1) // settings.min_count
-    if most > settings.max_vocabulary:
+    max_possible_values = (
+        count * (settings.max_list_length if has_lists else 1) // settings.min_count
+    )
+    if max_possible_values > settings.max_vocabulary:
         rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("count"), "hash"))
         kept = kept.withColumn("rank", rank).where(F.col("rank") <= settings.max_vocabulary)
     return kept.select("field", "hash").toArrow()
@@ -84,12 +95,15 @@ def frequent_values(
 def count_values(
     fields: Mapping[int, Field], max_list_length: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """Count within a task, so that few counts are left to shuffle."""
-    held: list[pa.Table] = []
+    """Count each field's values within one task, and yield rows of `field`, `hash` and `count`.
 
-    def totals() -> list[pa.RecordBatch]:
-        keys = pa.concat_tables(held).group_by(["field", "hash"], use_threads=False)
-        held.clear()
+    Summing here leaves few counts for Spark to shuffle.
+    """
+    pending: list[pa.Table] = []
+
+    def flush() -> list[pa.RecordBatch]:
+        keys = pa.concat_tables(pending).group_by(["field", "hash"], use_threads=False)
+        pending.clear()
         summed = keys.aggregate([("count", "sum")]).select(["field", "hash", "count_sum"])
         return summed.rename_columns(["field", "hash", "count"]).to_batches()
 
@@ -100,10 +114,10 @@ def count_values(
             hashes, places = hashed(KINDS[kind].tokens(column, max_list_length))
             counts = np.bincount(places, minlength=len(hashes))[: len(hashes)]
             field = np.full(len(hashes), number, np.int32)
-            held.append(
+            pending.append(
                 pa.table({"field": field, "hash": hashes, "count": counts}).filter(counts > 0)
             )
-        if sum(map(len, held)) > COUNTS_AT_ONCE:
-            yield from totals()
-    if held:
-        yield from totals()
+        if sum(map(len, pending)) > COUNTS_AT_ONCE:
+            yield from flush()
+    if pending:
+        yield from flush()

@@ -1,4 +1,7 @@
-"""Starting from the previous model. Rows are carried over by value, never by number."""
+"""Start training from the previous model.
+
+An embedding is carried over by the value that it stands for, never by its row number.
+"""
 
 import json
 from dataclasses import replace
@@ -16,37 +19,42 @@ from pipelines.stages.train.store import load_description, load_encoder, load_we
 if TYPE_CHECKING:
     from dib_model.model import Model
 
-# These decide what the numbers in an embedding mean.
-MEANING = ("backbone", "method", "dim", "ranker_dim", "z_share", "shared_share")
-LAYERS = ("backbone.", "ranker.")  # what reads the embeddings
+# These settings decide what the numbers in an embedding mean.
+EMBEDDING_SETTINGS = ("backbone", "method", "dim", "ranker_dim", "z_share", "shared_share")
+LAYERS = ("backbone.", "ranker.")  # prefixes of the parameters that read the embeddings
 
 
 def can_inherit(settings: Settings, previous: str) -> bool:
+    """Return whether the embeddings of the model in the folder `previous` suit these settings."""
     earlier = stored_settings(json.loads(load_description(previous, "model")))
-    return all(getattr(earlier, name) == getattr(settings, name) for name in MEANING)
+    return all(getattr(earlier, name) == getattr(settings, name) for name in EMBEDDING_SETTINGS)
 
 
 def grown(encoder: Encoder, previous: Encoder, limit: int) -> Encoder:
-    """With the values that only `previous` knows too, as far as each field's `limit` allows."""
+    """Return `encoder` with the values that only `previous` knows added, up to `limit` a field."""
     earlier = dict(zip(previous.fields, previous.values, strict=True))
     values = [
-        KINDS[field.kind].merged(known, earlier[field], limit) if field in earlier else known
-        for field, known in zip(encoder.fields, encoder.values, strict=True)
+        KINDS[field.kind].merged(field_values, earlier[field], limit)
+        if field in earlier
+        else field_values
+        for field, field_values in zip(encoder.fields, encoder.values, strict=True)
     ]
     return replace(encoder, values=values)
 
 
 def source_rows(encoder: Encoder, previous: Encoder) -> NDArray[np.int64]:
-    """For each row of the embedding table, the row of the same value in the previous one, or -1."""
+    """Return for each embedding row the previous model's row for the same value, or else -1."""
     offsets, earlier_offsets = encoder.layout.offsets, previous.layout.offsets
-    numbers = {field: number for number, field in enumerate(previous.fields)}
+    numbers = {field: earlier_number for earlier_number, field in enumerate(previous.fields)}
     source = np.full(offsets[-1], -1)
-    for own, (field, values) in enumerate(zip(encoder.fields, encoder.values, strict=True)):
-        if (number := numbers.get(field)) is None:
+    for new_number, (field, values) in enumerate(zip(encoder.fields, encoder.values, strict=True)):
+        if (earlier_number := numbers.get(field)) is None:
             continue
-        found = KINDS[field.kind].earlier_places(values, previous.indexes[number])
-        rows = np.where(found < 0, -1, earlier_offsets[number] + RESERVED_ROWS + found)
-        source[offsets[own] + RESERVED_ROWS : offsets[own + 1]] = rows
+        earlier_places = KINDS[field.kind].earlier_places(values, previous.indexes[earlier_number])
+        rows = np.where(
+            earlier_places < 0, -1, earlier_offsets[earlier_number] + RESERVED_ROWS + earlier_places
+        )
+        source[offsets[new_number] + RESERVED_ROWS : offsets[new_number + 1]] = rows
     return source
 
 
@@ -61,13 +69,13 @@ def inherit(model: Model, encoder: Encoder, folder: str) -> None:
     previous, saved = load_encoder(folder), load_weights(folder)
     tables = Shards(saved.count, lambda shard: load(saved.read(shard))[TABLE])
     model.table.inherit(tables, torch.from_numpy(source_rows(encoder, previous)))
-    own, layers = (
+    new_layers, layers = (
         {name: tensor for name, tensor in state.items() if name.startswith(LAYERS)}
         for state in (dict(model.named_parameters()), load(saved.read(0)))
     )
     layers = {
         name: tensor for name, tensor in layers.items() if name not in dict(model.named_buffers())
     }
-    fits = {n: t.shape for n, t in own.items()} == {n: t.shape for n, t in layers.items()}
+    fits = {n: t.shape for n, t in new_layers.items()} == {n: t.shape for n, t in layers.items()}
     if fits and (encoder.fields, encoder.entities) == (previous.fields, previous.entities):
         model.load_state_dict(layers, strict=False)

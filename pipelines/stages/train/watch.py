@@ -1,4 +1,4 @@
-"""The driver's side of the watch: which rank, if any, has failed, died or stalled."""
+"""Follow the ranks' heartbeats on the driver, and decide which has failed, died or stalled."""
 
 import json
 import re
@@ -16,12 +16,14 @@ from pipelines.runtime.errors import DibError
 from pipelines.stages.train.heartbeat import MARK, Beat
 from pipelines.stages.train.rendezvous import POLL_SECONDS, Service
 
-START_SECONDS = 120  # the least that a rank has for starting, and for handing back its result
-GRACE_SECONDS = 2  # for the cause of a broken exchange to show itself
+START_SECONDS = 120  # a rank has at least this long to start, and to hand back its result
+GRACE_SECONDS = 2  # how long to wait for the cause of a broken exchange to show itself
 EXIT_SECONDS = 5
 
 
 class RankError(DibError):
+    """Says that a rank failed, died or stalled. `trace` is its traceback or last known stack."""
+
     def __init__(self, message: str, trace: str = "") -> None:
         super().__init__(message)
         self.trace = trace.rstrip()
@@ -29,13 +31,13 @@ class RankError(DibError):
 
 @dataclass
 class Rank:
-    """What the driver knows of one. Times are on the watch's clock."""
+    """What the driver knows of one rank. Times are on the watch's clock."""
 
     number: int
     host: str = ""
     beat: Beat = field(default_factory=Beat)
-    heard: float = 0
-    moved: float = 0
+    heard: float = 0  # when its last beat came
+    moved: float = 0  # when it last made progress
     dump: str = ""  # from faulthandler
     shown_news: str | None = None
 
@@ -44,11 +46,13 @@ class Rank:
         return f"rank {self.number}" + (f" on {self.host}" if is_remote else "")
 
     def whereabouts(self) -> str:
+        """Return the rank's last known stack as text for an error, or "" if none is known."""
         frames = "".join(format_list([(*frame, None) for frame in self.beat.stack]))
         stack = self.dump.partition("\nExtension modules")[0] or frames
         return stack and f"Where {self} was last seen:\n{stack}"
 
     def ending(self) -> Exception:
+        """Return the exception to raise for this rank, which has failed or died."""
         if not self.beat.error:
             fatal = re.search(r"Fatal Python error: (.+)", self.dump)
             cause = fatal[1] if fatal else "it was killed, perhaps for lack of memory"
@@ -63,7 +67,10 @@ class Rank:
 
 
 class Watch(Service):
-    """Leaving its `with` block kills every rank that has not finished."""
+    """The server that receives the ranks' heartbeats.
+
+    Leaving its `with` block kills every rank that has not finished.
+    """
 
     def __init__(self, host: str, token: str, ranks: int, stall_seconds: float) -> None:
         super().__init__(host, Listener)
@@ -71,8 +78,8 @@ class Watch(Service):
         self.by_greeting = {f"{token} {rank.number}\n".encode(): rank for rank in self.ranks}
         self.stall_seconds = stall_seconds
         self.connections: set[socket.socket] = set()
-        self.ended: list[Rank] = []  # badly, in order
-        self.troubled = Event()
+        self.ended: list[Rank] = []  # the ranks that failed or died, the earliest first
+        self.troubled = Event()  # set once any rank has failed or died
         self.clock, self.checked = 0.0, time.monotonic()
 
     def process_request(self, request: Any, address: Any) -> None:
@@ -89,18 +96,23 @@ class Watch(Service):
             time.sleep(POLL_SECONDS)
 
     def take_news(self) -> Iterator[Any]:
+        """Yield each rank's latest news, unless it was yielded before."""
         for rank in self.ranks:
             if (news := rank.beat.news) and news != rank.shown_news:
                 rank.shown_news = news
                 yield json.loads(news)
 
     def check(self, is_last: bool = False) -> None:
-        """Raise if the job cannot go on. Call this several times a second."""
+        """Raise if a rank has failed, died or stalled, or if all ranks wait for each other.
+
+        Call this several times a second. With `is_last`, raise a rank's error at once, without
+        waiting for its cause to show itself.
+        """
         # Time in which the driver itself stood still, and heard nothing, is no rank's fault.
         now = time.monotonic()
         self.clock, self.checked = self.clock + min(now - self.checked, 1), now
         if ended := list(self.ended):
-            # An error inside an exchange is most often the echo of another rank's death.
+            # An error inside an exchange is most often the result of another rank's death.
             causes = [rank for rank in ended if not (rank.beat.error and rank.beat.waits_for)]
             if causes or is_last or self.clock - ended[0].heard > GRACE_SECONDS:
                 raise (causes or ended)[0].ending()
@@ -116,10 +128,12 @@ class Watch(Service):
             )
 
     def limit(self, rank: Rank) -> float:
+        """Return how many seconds the rank may go without progress."""
         is_working = rank.beat.phase == "working"
         return self.stall_seconds if is_working else max(self.stall_seconds, START_SECONDS)
 
     def stall(self, rank: Rank) -> RankError:
+        """Return the error for a rank that never started, or has stopped making progress."""
         limit = self.limit(rank)
         if not rank.host:
             return RankError(f"{rank} did not start in {limit:g} s; has Spark a free slot for it?")
@@ -129,9 +143,12 @@ class Watch(Service):
 
 
 class Listener(StreamRequestHandler):
+    """Handles one connection from a rank: its heartbeat or its lifeline."""
+
     server: Watch
 
     def handle(self) -> None:
+        """Read a rank's beats until they end. If it had not finished, record it as ended."""
         watch, rank = self.server, None
         with suppress(OSError, ValueError):  # a death can cut the connection or a beat short
             # A lifeline says nothing, and so stays here until it closes.
@@ -144,6 +161,7 @@ class Listener(StreamRequestHandler):
         watch.connections.discard(self.request)
 
     def follow(self, rank: Rank) -> None:
+        """Update `rank` from each beat, until the connection closes or a beat has an error."""
         for line in self.rfile:
             dumped, _, text = line.decode(errors="replace").partition(MARK)
             rank.dump += dumped
@@ -155,5 +173,5 @@ class Listener(StreamRequestHandler):
             rank.beat = beat
             if beat.error:
                 return
-            if "Fatal" not in rank.dump:  # it was only slow
+            if "Fatal" not in rank.dump:  # the rank was only slow, so its stack dump is stale
                 rank.dump = ""

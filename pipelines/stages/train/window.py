@@ -1,4 +1,4 @@
-"""The rows that a model learns from: those of its window whose labels can be trusted."""
+"""Choose the rows that a model learns from: those of its window whose labels can be trusted."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
@@ -19,7 +19,7 @@ from pipelines.stages.train.split import is_used
 
 NO_UNIFORM = "; check log.uniform, and for a log with no time set log.uniform_test_share below 1"
 ARRIVED_SHARE = 0.95  # a row is settled once this share of clicks would have come
-SETTLED_SHARE = 0.9  # of its rows, for a day to validate and calibrate
+SETTLED_SHARE = 0.9  # a day may validate and calibrate if this share of its rows is settled
 
 
 def window_rows(
@@ -29,11 +29,13 @@ def window_rows(
     left_out: Mapping[date, str],
     config: Config,
 ) -> tuple[DataFrame, pd.DataFrame]:
-    """Return the rows of the training window, labelled as they were when `day` began, and the
-    totals by day of those for which `_is_used` holds.
+    """Return the training window's rows, and a table of totals by day.
 
-    `built` are the days that `features` has. A day `is_settled` if nearly all its clicks have had
-    time to arrive.
+    The rows have row locations, and are labelled as they were when `day` began. `_is_used` marks
+    those to train or validate on, and the totals count only those. In the totals, a day
+    `is_settled` if nearly all its clicks have had time to arrive.
+
+    `built` are the days that `features` has, and `left_out` maps each day to skip to the reason.
     """
     window = config.train.window(day)
     tell_left_out(left_out, "training and calibration")
@@ -91,15 +93,16 @@ def is_settled(rows: DataFrame, days: Sequence[date]) -> Column:
 def check_labels(
     by_day: pd.DataFrame, window: Sequence[date], left_out: Mapping[date, str], config: Config
 ) -> None:
+    """Refuse a training window that has no click, and say which setting to check."""
     if by_day.clicks.any():
         return
     where, count = f"{config.log.path} on {listed(window)}", by_day.rows.sum()
-    fix = "log.clicks.key" if config.log.clicks else "log.label"
+    setting = "log.clicks.key" if config.log.clicks else "log.label"
     if count:
-        found = f"all {count:,} rows have label 0; check {fix}"
+        reason = f"all {count:,} rows have label 0; check {setting}"
     elif left_out:
         last = max(left_out)
-        found = f"{stretches(left_out)} is left out; of {last}, {left_out[last]}; check {fix}"
+        reason = f"{stretches(left_out)} is left out; of {last}, {left_out[last]}; check {setting}"
     else:
-        found = "all are uniform; check log.uniform"
-    raise DibError(f"nothing to learn from {where}: {found}")
+        reason = "all are uniform; check log.uniform"
+    raise DibError(f"nothing to learn from {where}: {reason}")
