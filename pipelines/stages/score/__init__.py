@@ -1,1 +1,1 @@
-"""Features and a model to `predictions`."""
+"""The score stage applies a model to a day's `features` and writes `predictions`."""

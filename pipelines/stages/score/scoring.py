@@ -1,4 +1,4 @@
-"""Rows of `features` through models."""
+"""Score rows of `features` with one or more models."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date
@@ -36,30 +36,32 @@ def rows_to_score(
 def score(
     features: DataFrame, folders: Mapping[str, str], device: str, lost: Collection[str] = ()
 ) -> DataFrame:
-    """The event columns, with `score` and `probability` from the model in each of `folders`.
+    """Return the event columns with `score`, `probability` and `model_id`, once for each model.
 
-    Those are by `model_id`, and share an encoder. `features` are `rows_to_score`. The fields
-    named in `lost` count as null.
+    `features` comes from `rows_to_score`. `folders` maps each `model_id` to its folder, and the
+    models must share an encoder. The fields named in `lost` count as null.
     """
-    carried, first = event_columns(features), next(iter(folders.values()))
+    event_names, encoder_folder = event_columns(features), next(iter(folders.values()))
 
     def predict(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         import torch
 
         torch.set_num_threads(1)
-        encoder, place = load_encoder(first), task_device(device)
-        models = {name: load_model(folder, place) for name, folder in folders.items()}
+        encoder, torch_device = load_encoder(encoder_folder), task_device(device)
+        models = {name: load_model(folder, torch_device) for name, folder in folders.items()}
         for rows in with_fields(batches, encoder.names()):
-            batch = encoder.batch(rows).to(place)
+            batch = encoder.batch(rows).to(torch_device)
             for name, model in models.items():
-                scores, chances = (values.cpu().numpy() for values in model.predict(batch))
-                added = [scores, chances, pa.repeat(name, len(rows))]
-                yield from pa.table([*rows.select(carried).columns, *added], names).to_batches()
+                scores, probabilities = (values.cpu().numpy() for values in model.predict(batch))
+                added = [scores, probabilities, pa.repeat(name, len(rows))]
+                yield from pa.table([*rows.select(event_names).columns, *added], names).to_batches()
 
-    schema = StructType(list(features.select(carried).schema))
+    schema = StructType(list(features.select(event_names).schema))
     schema.add("score", "double").add("probability", "double").add("model_id", "string")
     names = schema.names
-    nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in carried)
-    shown = (value.alias(name) for name, value in how_shown(features).items())
-    inputs = features.select(*carried, *ROW_LOCATION, "_clicks", "_popularity", *shown, *nulls)
+    nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in event_names)
+    shown_columns = (value.alias(name) for name, value in how_shown(features).items())
+    inputs = features.select(
+        *event_names, *ROW_LOCATION, "_clicks", "_popularity", *shown_columns, *nulls
+    )
     return inputs.mapInArrow(predict, schema)

@@ -26,39 +26,44 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     rows = rows_to_score(inputs.table("features"), inputs.table("item_stats"), day, item_count)
     if record := inputs.published.get("score"):
         predictions, late = with_published_scores(rows, inputs.table("predictions"))
-        first, audits_model = model_of(record), False
+        published_model, audits_model = model_of(record), False
         if not late.isEmpty():
-            if model != first:
+            if model != published_model:
                 raise DibError(
-                    f"{day} has late rows, and the files of {first.model_id}, which scored the "
-                    "others, are gone; replace the day with `dib backfill`"
+                    f"{day} has late rows, and the files of {published_model.model_id}, which "
+                    "scored the others, are gone; replace the day with `dib backfill`"
                 )
-            added, audits_model = scored(in_file_order(late), config, model, is_served=True)
-            predictions = predictions.unionByName(added)
-        model = first
+            late_scores, audits_model = score_with_model(
+                in_file_order(late), config, model, is_served=True
+            )
+            predictions = predictions.unionByName(late_scores)
+        model = published_model
     else:
-        predictions, audits_model = scored(rows, config, model, is_served=bool(inputs.published))
+        predictions, audits_model = score_with_model(
+            rows, config, model, is_served=bool(inputs.published)
+        )
     predictions = materialize(predictions, workspace.scratch)
-    scores, read = (
+    scores, rows_read = (
         summarise_scores(predictions, "probability"),
         inputs.records["features"][day].rows,
     )
     return Output(
         {"predictions": predictions},
-        {day: {"rows_in": read, "rows_out": scores.rows, "model_id": model.model_id}},
+        {day: {"rows_in": rows_read, "rows_out": scores.rows, "model_id": model.model_id}},
         lambda history: prediction_faults(
             Audited(config, history, day, model), scores, audits_model
         ),
     )
 
 
-def scored(
+def score_with_model(
     rows: DataFrame, config: Config, model: ModelKey, is_served: bool
 ) -> tuple[DataFrame, bool]:
     """Return the predictions, and whether the model was given all its fields.
 
-    A model that `is_served` on the day scores it even if the config has since dropped one of its
-    fields, since the day is to be judged as it was served.
+    `is_served` says that the model has already served the day. It then scores the day even if the
+    config has since dropped one of its fields, because the day is to be judged as it was served.
+    Otherwise such a model is refused.
     """
     if lost := [field.name for field in lost_fields(config, model) if is_served]:
         say(
@@ -73,8 +78,10 @@ def scored(
 
 
 def with_published_scores(rows: DataFrame, published: DataFrame) -> tuple[DataFrame, DataFrame]:
-    """Return the rows that were published, with their scores of then and their labels of now, and
-    the rows that have come since."""
+    """Split a day's rows into those that were published and those that have arrived since.
+
+    The published rows get the scores that they were published with, and keep their current labels.
+    """
     scores = published.select(*SAME_ROW, *SCORES)
     kept = rows.join(scores, SAME_ROW, "inner").select(*event_columns(rows), *SCORES)
     return kept, rows.join(scores, SAME_ROW, "left_anti")
