@@ -1,1 +1,4 @@
-"""A model and the days before to `recommendations`: each user's best items."""
+"""The recommend stage writes each user's best items to `recommendations`.
+
+It uses the day's model and the events of the days before.
+"""

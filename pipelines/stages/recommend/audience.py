@@ -1,4 +1,4 @@
-"""The users and the items of a day's lists, as they are when that day begins."""
+"""Find the users and the items of a day's lists, as they are when that day begins."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,11 +26,14 @@ MAX_ITEMS, MAX_PAIRS = 5_000_000, 10**12
 
 @dataclass(frozen=True)
 class Audience:
-    # `user_id`, its fields, and as item hashes `_clicked`, `_excluded` and any `_offered`.
+    """The users who get a list, and the catalogue of items to choose from."""
+
+    # Has `user_id`, the user's fields, and lists of item hashes: `_clicked`, `_excluded` and, if
+    # each user has their own candidates, `_offered`.
     users: DataFrame
-    # `item_id`, its fields, `_item`, `_clicks`, `_popularity` and `_forecast`.
+    # Has `item_id`, its hash `_item`, the item's fields, `_clicks`, `_popularity` and `_forecast`.
     items: pa.Table
-    size: int  # users
+    size: int  # the number of users
 
 
 def audience(
@@ -44,28 +47,30 @@ def audience(
 ) -> Audience:
     """Return the users and the items of the events in `window`, or else those of the candidates.
 
-    Each takes the log's columns from its latest event, and its other fields from the day's
-    `entity_table`s.
+    Each takes the log's columns from its latest event, and its other fields from the day's entity
+    tables, which `entity_table` opens by name. Refuse more than `MAX_ITEMS` items, or more than
+    `MAX_PAIRS` pairs to score.
     """
     spark, config, settings = window.sparkSession, layout.config, layout.config.recommend
-    offered = read_candidates(spark, settings.candidates) if settings.candidates else None
+    candidates = read_candidates(spark, settings.candidates) if settings.candidates else None
     logged = logged_columns(config, layout.lookups)
     events = with_logged_text(window, logged, layout.log_columns)
 
-    def described(key: str, entity: str) -> DataFrame:
-        rows = typed(latest_events(key, events, offered, day), logged, config)
+    def latest_fields(key: str, entity: str) -> DataFrame:
+        """Return one row for each value of `key`, with the model's fields of that entity."""
+        rows = typed(latest_events(key, events, candidates, day), logged, config)
         rows = layout.with_fields(rows, names := encoder.names(entity), entity_table)
         return rows.select("event_date", key, *names)
 
-    users = materialize(described("user_id", OTHER).drop("event_date"), scratch)
-    size, users = users.count(), users.join(history(window, day, settings), "user_id", "left")
-    items = as_served(described("item_id", ITEM), item_stats)
+    users = materialize(latest_fields("user_id", OTHER).drop("event_date"), scratch)
+    size, users = users.count(), users.join(user_history(window, day, settings), "user_id", "left")
+    items = as_served(latest_fields("item_id", ITEM), item_stats)
     if settings.popularity:
-        given = read_popularity(spark, settings.popularity)
-        if items.join(given, "item_id", "left_semi").isEmpty():
+        supplied_popularity = read_popularity(spark, settings.popularity)
+        if items.join(supplied_popularity, "item_id", "left_semi").isEmpty():
             raise DibError(f"{settings.popularity.path} has no item of the catalogue")
-        items = items.drop("_forecast").join(given, "item_id", "left")
-    known = items.select(
+        items = items.drop("_forecast").join(supplied_popularity, "item_id", "left")
+    item_rows = items.select(
         "item_id",
         F.xxhash64("item_id").alias("_item"),
         *(
@@ -75,11 +80,11 @@ def audience(
         ),
         *encoder.names(ITEM),
     )
-    catalogue = known.limit(MAX_ITEMS + 1).toArrow().sort_by("_item")
+    catalogue = item_rows.limit(MAX_ITEMS + 1).toArrow().sort_by("_item")
     if len(catalogue) > MAX_ITEMS:
         raise DibError(f"the catalogue has over {MAX_ITEMS:,} items; set recommend.candidates")
-    if offered and "user_id" in offered.columns:
-        lists = offered.groupBy("user_id").agg(hashes(F.lit(True)).alias("_offered"))
+    if candidates and "user_id" in candidates.columns:
+        lists = candidates.groupBy("user_id").agg(item_hashes(F.lit(True)).alias("_offered"))
         users = users.join(lists, "user_id", "inner")
     elif (pairs := size * len(catalogue)) > MAX_PAIRS:
         raise DibError(
@@ -89,35 +94,46 @@ def audience(
     return Audience(users, catalogue, size)
 
 
-def latest_events(key: str, window: DataFrame, offered: DataFrame | None, day: date) -> DataFrame:
+def latest_events(
+    key: str, window: DataFrame, candidates: DataFrame | None, day: date
+) -> DataFrame:
     """Return each user's or item's latest event, moved to the same time of day on `day`.
 
-    If the candidates have that key, they decide which there are. One with no event gets nulls.
+    If the candidates have the column `key`, they decide which users or items are returned, and one
+    with no event gets nulls. Refuse candidates of which none is in the log.
     """
     latest_first = Window.partitionBy(key).orderBy(
         F.desc("event_date"), F.desc("event_time"), "event_id"
     )
     rows = window.dropna(subset=[key]).withColumn("_age", F.row_number().over(latest_first))
     rows = rows.where("_age = 1").drop("_age")
-    if offered and key in offered.columns:
-        wanted = offered.select(key).distinct()
-        if wanted.join(rows, key, "left_semi").isEmpty():
-            ours, theirs = (frame.select(key).take(1) for frame in (rows, wanted))
+    if candidates and key in candidates.columns:
+        candidate_keys = candidates.select(key).distinct()
+        if candidate_keys.join(rows, key, "left_semi").isEmpty():
+            log_example, candidate_example = (
+                frame.select(key).take(1) for frame in (rows, candidate_keys)
+            )
             raise DibError(
                 f"recommend.candidates: no {key} is in the log, which has "
-                f"{[row[0] for row in ours]}; the candidates have {[row[0] for row in theirs]}"
+                f"{[row[0] for row in log_example]}; "
+                f"the candidates have {[row[0] for row in candidate_example]}"
             )
-        rows = wanted.join(rows, key, "left")
-    moved = F.col("event_time") + F.make_interval(days=F.datediff(F.lit(day), "event_date"))
-    return rows.withColumns({"event_time": moved, "event_date": F.lit(day)})
+        rows = candidate_keys.join(rows, key, "left")
+    moved_time = F.col("event_time") + F.make_interval(days=F.datediff(F.lit(day), "event_date"))
+    return rows.withColumns({"event_time": moved_time, "event_date": F.lit(day)})
 
 
-def hashes(where: Column) -> Column:
-    return F.collect_set(F.when(where, F.xxhash64("item_id")))
+def item_hashes(condition: Column) -> Column:
+    """Return an aggregate of the distinct item hashes of the rows that meet `condition`."""
+    return F.collect_set(F.when(condition, F.xxhash64("item_id")))
 
 
-def history(window: DataFrame, day: date, settings: Recommend) -> DataFrame:
+def user_history(window: DataFrame, day: date, settings: Recommend) -> DataFrame:
+    """Return for each user the hashes of the items `_clicked` in `window`, and of those `_excluded`
+    from their list."""
     clicked = label_as_of(day) == 1
     excluded = {"shown": F.lit(True), "clicked": clicked, "none": F.lit(False)}[settings.exclude]
     users = window.dropna(subset=["user_id"]).groupBy("user_id")
-    return users.agg(hashes(clicked).alias("_clicked"), hashes(excluded).alias("_excluded"))
+    return users.agg(
+        item_hashes(clicked).alias("_clicked"), item_hashes(excluded).alias("_excluded")
+    )

@@ -1,4 +1,4 @@
-"""The files that a user may supply for top-K: candidates, and popularity."""
+"""Read the files that a user may supply for top-K: candidates and popularity."""
 
 from collections.abc import Mapping
 
@@ -21,10 +21,15 @@ from pipelines.stages.stats.items import MIN_FORECAST
 def read_roles(
     spark: SparkSession, source: Source, where: str, roles: Mapping[str, str]
 ) -> DataFrame:
-    """Each role as text, and `FILE`. Skips a row that has none, and refuses one that lacks some."""
-    expected = set().union(*map(mentioned, roles.values()))
+    """Read a source's files into a text column for each role, plus `FILE`.
+
+    `roles` maps each role to what the config gives for it, and `where` is the config key to name in
+    errors. A row with no role at all is skipped. Refuse a row that is malformed or lacks some
+    roles, and a source with no rows.
+    """
+    expected_columns = set().union(*map(mentioned, roles.values()))
     frames = []
-    for table in read_tables(spark, source, list_files(source, where), expected):
+    for table in read_tables(spark, source, list_files(source, where), expected_columns):
         texts = []
         for name, role in roles.items():
             table, text = with_role(table, f"{where}.{name}", role, numeric=name == "value")
@@ -35,20 +40,24 @@ def read_roles(
         raise DibError(f"{where}.path: {source.path} has no rows")
     is_partial = F.array_size(F.array_compact(F.array(*roles))) < len(roles)
     for row in rows.where(F.col(MALFORMED).isNotNull() | is_partial).take(1):
-        shown = row[MALFORMED] or str({name: row[name] for name in roles})
-        raise DibError(f"{row[FILE]} has a malformed or incomplete row: {shown[:200]}")
+        row_text = row[MALFORMED] or str({name: row[name] for name in roles})
+        raise DibError(f"{row[FILE]} has a malformed or incomplete row: {row_text[:200]}")
     return rows.drop(MALFORMED)
 
 
 def read_candidates(spark: SparkSession, source: Candidates) -> DataFrame:
-    """Distinct rows of `item_id` and, if they are by user, `user_id`."""
+    """Return the distinct candidates: `item_id` and, if each user has their own, `user_id`."""
     roles = {"item": source.item} | ({"user": source.user} if source.user else {})
     rows = read_roles(spark, source, "recommend.candidates", roles)
     return rows.select(*(F.col(name).alias(f"{name}_id") for name in roles)).distinct()
 
 
 def read_popularity(spark: SparkSession, source: Popularity) -> DataFrame:
-    """`item_id` and `_forecast`, scaled so that the top item has 1."""
+    """Return `item_id` and the supplied popularity as `_forecast`, scaled so that the top item has
+    1.
+
+    Refuse values that are negative, not numbers or all 0, and rows that disagree about an item.
+    """
     roles = {"item": source.item, "value": source.value}
     rows = read_roles(spark, source, "recommend.popularity", roles)
     value = number(F.col("value"))
@@ -59,7 +68,7 @@ def read_popularity(spark: SparkSession, source: Popularity) -> DataFrame:
     )
     for row in items.where("least < most").take(1):
         raise DibError(f"{source.path} has rows that disagree for {source.item} {row.item_id}")
-    if not (top := items.agg(F.max("most")).collect()[0][0]):
+    if not (largest := items.agg(F.max("most")).collect()[0][0]):
         raise DibError(f"{source.path}: every {source.value} is 0")
-    forecast = F.greatest(F.col("most") / top, F.lit(MIN_FORECAST))
+    forecast = F.greatest(F.col("most") / largest, F.lit(MIN_FORECAST))
     return items.select("item_id", forecast.alias("_forecast"))

@@ -1,5 +1,8 @@
-"""Each user's best items. Every task holds the catalogue, and keeps only the best of each user's
-scores, so no table of pairs ever exists."""
+"""Compute each user's best items on Spark.
+
+Every task holds the catalogue and keeps only each user's best scores, so no table of all user-item
+pairs ever exists.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -13,23 +16,25 @@ SCHEMA = (
     "model_id string, user_id string, rank int, item_id string, score double, adjusted_score double"
 )
 USERS_PER_TASK = 4000
-# For each model's folder, the `model_id` to give the lists of each policy.
+# Maps each model's folder to its ranking policies, keyed by the `model_id` to give their lists.
 Wanted = Mapping[str, Mapping[str, Policy]]
 
 
-def top_k(audience: Audience, wanted: Wanted, k: int) -> DataFrame:
+def top_k(audience: Audience, policies: Wanted, k: int) -> DataFrame:
+    """Return each user's `k` best items for every model and policy, as rows of `SCHEMA`."""
     context = audience.users.sparkSession.sparkContext
     catalogue = context.broadcast(audience.items)
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pipelines.stages.recommend.ranker import Ranker
 
-        rankers = {folder: Ranker(folder, catalogue.value) for folder in wanted}
+        rankers = {folder: Ranker(folder, catalogue.value) for folder in policies}
         for users in batches:
             for folder, ranker in rankers.items():
-                yield from ranker.lists(users, wanted[folder], k)
+                yield from ranker.lists(users, policies[folder], k)
 
-    # Users are few bytes and much work, so Spark's own partitions would be too few. And a score's
-    # last bit depends on the users scored with it, so the cluster's size must not decide those.
+    # A user takes few bytes but much work, so Spark's default partitions would be too few. Also,
+    # a score's last bit depends on which users are scored together, so the partitions must not
+    # depend on the cluster's size.
     users = audience.users.repartition(1 + audience.size // USERS_PER_TASK, "user_id")
     return users.sortWithinPartitions("user_id").mapInArrow(rank, SCHEMA)

@@ -1,4 +1,4 @@
-"""What a task does with its users: Arrow in, Arrow out."""
+"""Rank the catalogue for the users of one Spark task, from Arrow batches to Arrow batches."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,6 +19,8 @@ SCORES_AT_ONCE = 2**21
 
 
 class Ranker:
+    """Holds one model and the encoded catalogue, and makes users' lists from them."""
+
     def __init__(self, folder: str, catalogue: pa.Table) -> None:
         torch.set_num_threads(1)
         self.encoder, self.model = load_encoder(folder), load_model(folder)
@@ -30,22 +32,26 @@ class Ranker:
     def lists(
         self, users: pa.RecordBatch, policies: Mapping[str, Policy], k: int
     ) -> Iterator[pa.RecordBatch]:
-        step = max(SCORES_AT_ONCE // len(self.names), 1)
+        """Yield each user's `k` best items under each policy, whose key becomes the `model_id`.
+
+        Users are scored a few at a time, to bound the memory that their scores take.
+        """
+        users_at_once = max(SCORES_AT_ONCE // len(self.names), 1)
         if "_offered" in users.column_names:
-            step = max(
+            users_at_once = max(
                 SCORES_AT_ONCE // 16 // pc.max(pc.list_value_length(users["_offered"])).as_py(), 1
             )
-        for start in range(0, len(users), step):
-            some = users.slice(start, step)
-            items, options = self._options(some)
-            for name, policy in policies.items():
+        for start in range(0, len(users), users_at_once):
+            user_slice = users.slice(start, users_at_once)
+            items, options = self._options(user_slice)
+            for model_id, policy in policies.items():
                 if policy.popularity_weight is None:
                     policy = replace(policy, popularity_weight=self.model.method.popularity_weight)
                 chosen, adjusted = best(options, policy, k)
                 user, place = kept = options.allowed.gather(1, chosen).nonzero(as_tuple=True)
                 columns = {
-                    "model_id": pa.repeat(name, len(user)),
-                    "user_id": some["user_id"].take(user.numpy()),
+                    "model_id": pa.repeat(model_id, len(user)),
+                    "user_id": user_slice["user_id"].take(user.numpy()),
                     "rank": (place + 1).int().numpy(),
                     "item_id": self.names.take(items[user, chosen[kept]].numpy()),
                     "score": options.score[user, chosen[kept]].double().numpy(),
@@ -54,24 +60,29 @@ class Ranker:
                 yield pa.record_batch(columns)
 
     def _options(self, users: pa.RecordBatch) -> tuple[Tensor, Options]:
-        """The item that each option is, [users, options], and all else about them."""
-        ids, count = torch.from_numpy(self.encoder.ids(users)), len(self.names)
+        """Score the items that each user could be recommended: their candidates, or all items.
+
+        Return each option's index in the catalogue [users, options], and the `Options` to rank.
+        """
+        ids, item_count = torch.from_numpy(self.encoder.ids(users)), len(self.names)
         excluded = self._entries(users["_excluded"])
         if "_offered" in users.column_names:
             user, item = self._entries(users["_offered"])
             cell = user, torch.arange(len(user)) - torch.searchsorted(user, user)
             items = item.new_zeros(len(users), int(cell[1].max()) + 1).index_put_(cell, item)
             logit = torch.zeros(items.shape).index_put_(cell, self.pairs.some(ids[user], item))
-            is_new = ~torch.isin(user * count + item, excluded[0] * count + excluded[1])
-            allowed = torch.zeros(items.shape, dtype=torch.bool).index_put_(cell, is_new)
+            is_allowed = ~torch.isin(
+                user * item_count + item, excluded[0] * item_count + excluded[1]
+            )
+            allowed = torch.zeros(items.shape, dtype=torch.bool).index_put_(cell, is_allowed)
         else:
-            items, logit = torch.arange(count)[None], self.pairs.all(ids)
+            items, logit = torch.arange(item_count)[None], self.pairs.all(ids)
             allowed = torch.ones(logit.shape, dtype=torch.bool)
             allowed[excluded] = False
 
         user, item = self._entries(users["_clicked"])
-        in_head, clicks = (
-            u.bincount(minlength=len(users)) for u in (user[self.is_head[item]], user)
+        head_clicks, clicks = (
+            clickers.bincount(minlength=len(users)) for clickers in (user[self.is_head[item]], user)
         )
         options = Options(
             self.model.method.score(logit),
@@ -79,12 +90,15 @@ class Ranker:
             self.forecast[items],
             self.pairs.items.clicks[items],
             self.is_head[items],
-            (in_head / clicks).nan_to_num(0.5)[:, None],
+            (head_clicks / clicks).nan_to_num(0.5)[:, None],
         )
         return items.expand_as(logit), options
 
     def _entries(self, lists: pa.ListArray) -> tuple[Tensor, Tensor]:
-        """For each item in these lists that the catalogue has: its list's number, and its own."""
+        """Flatten lists of item hashes into two sorted tensors: user index and catalogue index.
+
+        Items that the catalogue lacks are dropped.
+        """
         item = self.index.get_indexer(np.asarray(pc.list_flatten(lists)))
         user = np.asarray(pc.list_parent_indices(lists))
         order = np.lexsort((item, user))

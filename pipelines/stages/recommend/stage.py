@@ -1,4 +1,4 @@
-"""The top-K stage."""
+"""The recommend stage, which makes each user's top-K list."""
 
 from collections.abc import Sequence
 
@@ -23,20 +23,25 @@ MANY_PAIRS = 10**9  # a few minutes of one core
 
 
 def applies(config: Config) -> bool:
+    """Return whether the config asks for lists: the log has users, and `k` is not 0."""
     return bool(config.log.user and config.recommend.k)
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
-    of_the_day = dict.fromkeys(["stats", "entities", "train"], (0, 0))
-    return {"ingest": (-config.train.window_days, -1), **of_the_day}
+    same_day = dict.fromkeys(["stats", "entities", "train"], (0, 0))
+    return {"ingest": (-config.train.window_days, -1), **same_day}
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    """Return what the lists depend on: their settings, the supplied files and the dimensions.
+
+    Refuse a popularity table that would have no effect.
+    """
     is_weighted = config.recommend.popularity_weight is not None or config.train.method == "pda"
     if config.recommend.popularity and not is_weighted:
         raise DibError("recommend.popularity has no effect; set recommend.popularity_weight too")
-    given = {name: getattr(config.recommend, name) for name in ("candidates", "popularity")}
-    files = [list_files(source, f"recommend.{name}") for name, source in given.items() if source]
+    sources = {name: getattr(config.recommend, name) for name in ("candidates", "popularity")}
+    files = [list_files(source, f"recommend.{name}") for name, source in sources.items() if source]
     return config.recommend, [*files, *dimensions]
 
 
@@ -54,14 +59,18 @@ def audience_of(config: Config, inputs: Inputs, workspace: Workspace, folder: st
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    """Make the day's lists with the model that serves it. Refuse a day that has no list at all."""
     settings, day, model = config.recommend, inputs.day, require_fields(config, inputs.model)
-    people = audience_of(config, inputs, workspace, folder := model.folder(config.warehouse))
-    pairs = people.size * len(people.items)
-    if pairs > MANY_PAIRS and "_offered" not in people.users.columns:
+    day_audience = audience_of(config, inputs, workspace, folder := model.folder(config.warehouse))
+    pairs = day_audience.size * len(day_audience.items)
+    if pairs > MANY_PAIRS and "_offered" not in day_audience.users.columns:
         say(f"  Scoring {pairs:.1e} pairs; recommend.candidates makes that fewer")
-    lists = top_k(people, {folder: {model.model_id: settings}}, settings.k)
+    lists = top_k(day_audience, {folder: {model.model_id: settings}}, settings.k)
     lists = materialize(lists.select(F.lit(day).alias("event_date"), "*"), workspace.scratch)
-    scores, read = summarise_scores(lists, "adjusted_score"), total_rows(inputs.records["ingest"])
+    scores, rows_read = (
+        summarise_scores(lists, "adjusted_score"),
+        total_rows(inputs.records["ingest"]),
+    )
     if not scores.rows:
         raise DibError(
             f"there are no lists for {day}, so `recommendations` is left as it was: "
@@ -70,7 +79,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         )
     return Output(
         {"recommendations": lists},
-        {day: {"rows_in": read, "rows_out": scores.rows, "model_id": model.model_id}},
+        {day: {"rows_in": rows_read, "rows_out": scores.rows, "model_id": model.model_id}},
         lambda history: list_faults(Audited(config, history, day, model), scores),
     )
 
