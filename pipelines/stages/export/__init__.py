@@ -1,1 +1,1 @@
-"""The model in service to a folder that the scorer loads."""
+"""The export stage writes the model in service to a folder that the scorer loads."""

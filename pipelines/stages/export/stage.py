@@ -1,4 +1,4 @@
-"""The export stage: the model in service as a folder for the scorer."""
+"""The export stage, which writes the model in service as a folder for the scorer."""
 
 import json
 import tempfile
@@ -22,7 +22,10 @@ def export_folder(root: str, model: ModelKey) -> str:
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
-    """A model's folder never changes, so it is written only if it is not there yet."""
+    """Draft the files that the scorer needs: the encoder, the ONNX model and the manifest.
+
+    A model's folder never changes, so nothing is written if it is already there.
+    """
     model = require_fields(config, inputs.model)
     source, target = model.folder(config.warehouse), export_folder(config.warehouse, model)
     outcomes = {inputs.day: {"rows_in": 0, "rows_out": 0, "model_id": model.model_id}}
@@ -37,9 +40,12 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         write_onnx(weights, Path(draft, MODEL))
         faults = onnx_faults(weights, Path(draft, MODEL)) if config.audit.enabled else []
         keys = key_tables_of(config, inputs, workspace).columns
-        described = manifest(config, load_encoder(source).names(), weights.method.learns)
-        described |= {"model_id": model.model_id, "tables": {table_name(key): key for key in keys}}
-        Path(draft, MANIFEST).write_text(json.dumps({"format": FORMAT} | described, indent=1))
+        description = manifest(config, load_encoder(source).names(), weights.method.learns)
+        description |= {
+            "model_id": model.model_id,
+            "tables": {table_name(key): key for key in keys},
+        }
+        Path(draft, MANIFEST).write_text(json.dumps({"format": FORMAT} | description, indent=1))
         # The manifest marks the folder as whole, so it comes last.
         for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == MANIFEST):
             files[f"{target}/{file.name}"] = f"{workspace.scratch}/{file.name}"
@@ -48,20 +54,26 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 
 
 def manifest(config: Config, fields: Sequence[str], learns: bool) -> dict:
-    """What the scorer must be given, and what it works out from that."""
+    """Describe the inputs that the scorer must be given, and the fields that it derives from them.
+
+    `fields` are those that the model reads. If its method does not learn, the item's clicks and
+    popularity are inputs too.
+    """
     crosses = {name: key for name, key in declared.crosses(config).items() if name in fields}
-    counters = {name: own for name, own in declared.counters(config).items() if name in fields}
-    parts = [
+    counters = {
+        name: counter for name, counter in declared.counters(config).items() if name in fields
+    }
+    key_parts = [
         name for key in [*crosses.values(), *(k for k, _ in counters.values())] for name in key
     ]
-    needed, kinds = dict.fromkeys([*fields, *parts]), dict(declared.declared_fields(config))
-    clocked = [name for name in declared.time_fields(config) if name in needed]
+    needed, kinds = dict.fromkeys([*fields, *key_parts]), dict(declared.declared_fields(config))
+    time_fields = [name for name in declared.time_fields(config) if name in needed]
     inputs: dict[str, str] = {
         name: kinds.get(name, declared.ID_KIND)
         for name in needed
-        if name not in {*crosses, *clocked}
+        if name not in {*crosses, *time_fields}
     }
-    if clocked:
+    if time_fields:
         inputs[TIME] = "a time"
     if not learns:
         inputs |= {"_clicks": "numeric", "_popularity": "numeric"}
@@ -69,7 +81,7 @@ def manifest(config: Config, fields: Sequence[str], learns: bool) -> dict:
         "inputs": inputs,
         "timezone": config.timezone,
         "list_separator": config.fields.list_separator,
-        "time": clocked,
+        "time": time_fields,
         "crosses": crosses,
         "counters": counters,
     }
