@@ -1,1 +1,1 @@
-"""From unknown files to a config that runs: `dib init` and `dib check`."""
+"""`dib init` and `dib check`, which take a user from unknown files to a config that runs."""

@@ -1,4 +1,4 @@
-"""`dib check`: all that would stop a run and can be seen in seconds. It changes nothing."""
+"""`dib check`: finds what would stop a run and can be seen in seconds. It changes nothing."""
 
 import os
 import subprocess
@@ -22,7 +22,10 @@ from pipelines.tools.onboarding.findings import Findings, Tell
 
 
 def check(conf: Path, overrides: Sequence[str], tell: Tell) -> list[str]:
-    """Returns the problems."""
+    """Check the config, the environment and the first rows of the data, and return the problems.
+
+    Each result is passed to `tell` as a line of text as soon as it is known.
+    """
     findings, config, spark = Findings(tell), None, None
     with findings.of("config"):
         config = load_config(conf, overrides)
@@ -30,7 +33,7 @@ def check(conf: Path, overrides: Sequence[str], tell: Tell) -> list[str]:
     with findings.of("Java"):
         check_java()
     with findings.of("back end") as remarks:
-        remarks.append(backend(config.train.workers if config else 1))
+        remarks.append(check_backend(config.train.workers if config else 1))
     if not config:
         tell("skipped  Spark, the warehouse and the data, until the config loads")
         return findings.problems
@@ -51,10 +54,13 @@ def check(conf: Path, overrides: Sequence[str], tell: Tell) -> list[str]:
     return findings.problems
 
 
-def backend(workers: int) -> str:
-    """As this machine would choose. Horovod may be there and built for another torch."""
-    asked = chosen_backend(None)
-    if asked == "torch" or not (asked or find_spec("horovod")):
+def check_backend(workers: int) -> str:
+    """Say which distributed back end training would use on this machine.
+
+    Refuse a Horovod that is needed and does not load, as when it was built for another torch.
+    """
+    requested = chosen_backend(None)
+    if requested == "torch" or not (requested or find_spec("horovod")):
         return "torch.distributed"
     if workers == 1:
         return "one rank needs none"
@@ -68,18 +74,23 @@ def backend(workers: int) -> str:
 
 
 def check_writing(config: Config) -> None:
+    """Refuse a warehouse that cannot be written to, by writing and removing an empty file.
+
+    If a local warehouse does not exist yet, its nearest existing parent folder is tried.
+    """
     s3.connect(config.spark, [config.warehouse])
     folder = config.warehouse
     while "://" not in folder and not os.path.exists(folder):
         folder = os.path.dirname(folder)
     try:
-        storage.write(probe := f"{folder}/_check-{uuid.uuid4().hex}", b"")
-        storage.remove(probe)
+        storage.write(test_file := f"{folder}/_check-{uuid.uuid4().hex}", b"")
+        storage.remove(test_file)
     except OSError as error:
         raise DibError(f"cannot write to {folder}: {error.strerror or error}") from None
 
 
 def check_executors(spark: SparkSession, config: Config) -> None:
+    """Refuse a cluster with too few task slots, or a local Spark without the configured device."""
     check_slots(spark, config.train.workers)
     if config.train.device != "cpu" and is_one_process(str(spark.sparkContext.master)):
         task_device(config.train.device)

@@ -1,4 +1,4 @@
-"""A config against the first rows of its files, through the code that a run would use."""
+"""Checks a config against the first rows of its files, with the code that a run would use."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -57,26 +57,30 @@ WHOLE_FILES, WHOLE_BYTES, WHOLE_ROWS = 500, 100 * 10**6, 500_000
 
 
 def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
+    """Check the logs, the fields, the dimensions and the inputs of `recommend`, in that order.
+
+    Results go to `findings`. A check is skipped if the rows that it needs could not be read.
+    """
     files: dict[str, list[File]] = {}
     with findings.of("log files") as remarks:
         files = list_log(config)
         remarks.append(f"{sum(map(len, files.values())):,}")
     columns, events, is_whole = set[str](), None, True
     parsed: dict[str, DataFrame] = {}
-    for side, listed in files.items():
-        with findings.of(side) as remarks:
-            tables, is_all = first_rows(spark, config, side, listed)
-            is_whole &= is_all
-            if side == IMPRESSIONS:
+    for log_name, log_files in files.items():
+        with findings.of(log_name) as remarks:
+            tables, is_read_whole = first_rows(spark, config, log_name, log_files)
+            is_whole &= is_read_whole
+            if log_name == IMPRESSIONS:
                 columns = {stored(name) for table in tables for name in table.text}
-            if has_roles(tables, config, side, findings):
-                rows = union([parse(t, config.log, side, ANY_DAY).rows for t in tables])
+            if has_roles(tables, config, log_name, findings):
+                rows = union([parse(t, config.log, log_name, ANY_DAY).rows for t in tables])
                 rows = rows.localCheckpoint()
                 garbled = {row[0] for row in rows.where("_is_garbled").select(FILE).collect()}
-                suspect = [file for file in listed if file.name in garbled]
-                require_text(spark, source_of(config.log, side), suspect)
-                check_log(rows, config, side, findings, remarks)
-                parsed[side] = rows
+                suspect = [file for file in log_files if file.name in garbled]
+                require_text(spark, source_of(config.log, log_name), suspect)
+                check_log(rows, config, log_name, findings, remarks)
+                parsed[log_name] = rows
     if IMPRESSIONS in parsed:
         with findings.of("the log's rows"):
             events = check_left_out(parsed, is_whole, config.log, findings)
@@ -96,77 +100,85 @@ def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
 
 
 def first_rows(
-    spark: SparkSession, config: Config, side: str, files: list[File]
+    spark: SparkSession, config: Config, log_name: str, files: list[File]
 ) -> tuple[list[Table], bool]:
-    """Return the rows to check, and whether they are known to be all of the log's."""
+    """Return the first rows of one log's files, and whether they are known to be all its rows.
+
+    `log_name` says whether it is the log of impressions or that of clicks.
+    """
     is_small = len(files) <= WHOLE_FILES and sum(file.size for file in files) <= WHOLE_BYTES
-    if is_tried := bool(config.log.clicks) and is_small:
-        tables = beginnings(open_log(spark, config.log, side, files), WHOLE_ROWS)
+    if tries_whole := bool(config.log.clicks) and is_small:
+        tables = beginnings(open_log(spark, config.log, log_name, files), WHOLE_ROWS)
     else:
-        each = (open_log(spark, config.log, side, [file]) for file in spread(files, LOG_FILES))
-        tables = beginnings([table for own in each for table in own], LOG_ROWS)
+        opened = (
+            open_log(spark, config.log, log_name, [file]) for file in spread(files, LOG_FILES)
+        )
+        tables = beginnings([table for file_tables in opened for table in file_tables], LOG_ROWS)
     if not tables:
         raise DibError(f"{files[0].url} has no rows")
-    return tables, is_tried and all(t.frame.count() < WHOLE_ROWS // len(tables) for t in tables)
+    return tables, tries_whole and all(t.frame.count() < WHOLE_ROWS // len(tables) for t in tables)
 
 
-def has_roles(tables: list[Table], config: Config, side: str, findings: Findings) -> bool:
-    """Whether those are there that rows cannot be read without."""
-    is_readable, roles, single = True, roles_of(config.log, side), list(tables)
-    with suppress(DibError):  # the item's own fault is found below
+def has_roles(tables: list[Table], config: Config, log_name: str, findings: Findings) -> bool:
+    """Report the roles that cannot be read from `tables`, and return whether the required ones can.
+
+    An optional role is reported only if it can be read from none of the tables.
+    """
+    is_readable, roles, single_item_tables = True, roles_of(config.log, log_name), list(tables)
+    with suppress(DibError):  # a fault in the item column is reported below
         for number, table in enumerate(tables):
-            single[number], roles, _ = with_single_items(table, config.log, side)
+            single_item_tables[number], roles, _ = with_single_items(table, config.log, log_name)
     for name, role in roles.items():
         errors = []
-        for table, own in zip(tables, single, strict=True):
+        for table, single_item_table in zip(tables, single_item_tables, strict=True):
             try:
                 with_role(
-                    table if role == roles.get("item") else own,
-                    role_key(side, name),
+                    table if role == roles.get("item") else single_item_table,
+                    role_key(log_name, name),
                     role,
                     name in NUMERIC_ROLES,
                 )
             except DibError as error:
                 errors.append(str(error))
         if len(errors) > (len(tables) - 1 if is_optional(name) else 0):
-            findings.problem(side, errors[0])
+            findings.problem(log_name, errors[0])
             is_readable &= is_optional(name)
     return is_readable
 
 
 def check_log(
-    rows: DataFrame, config: Config, side: str, findings: Findings, remarks: list[str]
+    rows: DataFrame, config: Config, log_name: str, findings: Findings, remarks: list[str]
 ) -> None:
-    """Show the bad rows, and a label that never varies."""
+    """Report too many bad rows, or a log without clicks. Remark on a log that has only clicks."""
     example = F.min(F.concat_ws(", ", FILE, "_example"))
     counts = rows.groupBy("_reason").agg(F.count("*"), F.sum("label"), example).collect()
     total = sum(row[1] for row in counts)
-    bad = [(count, told) for reason, count, _, told in counts if reason]
+    bad = [(count, bad_example) for reason, count, _, bad_example in counts if reason]
     remarks.append(f"{total:,} rows read, {sum(count for count, _ in bad):,} of them bad")
     if not total:
         raise DibError("the files have no rows")
     if sum(count for count, _ in bad) > config.log.max_rejected_share * total:
-        for count, told in sorted(bad, reverse=True):
-            findings.problem(side, f"{count:,} of {total:,} rows are bad, as in {told}")
+        for count, bad_example in sorted(bad, reverse=True):
+            findings.problem(log_name, f"{count:,} of {total:,} rows are bad, as in {bad_example}")
     for _, count, clicks, _ in (row for row in counts if not row[0] and row[2] is not None):
-        found = f"all {count:,} rows that were read have label {int(bool(clicks))}"
+        message = f"all {count:,} rows that were read have label {int(bool(clicks))}"
         if not clicks:
-            findings.problem(side, f"{found}; check log.label ({config.log.label})")
+            findings.problem(log_name, f"{message}; check log.label ({config.log.label})")
         elif clicks == count:
-            remarks.append(f"{found}, so non-clicks will be sampled")
+            remarks.append(f"{message}, so non-clicks will be sampled")
 
 
 def check_contexts(events: DataFrame, config: Config, findings: Findings) -> None:
-    """Advise on the log's own categorical fields that `log.context` lacks."""
-    given = {stored(name) for role in config.log.context for name in mentioned(role)}
+    """Advise adding to `log.context` each categorical field of the log that changes attention."""
+    context_columns = {stored(name) for role in config.log.context for name in mentioned(role)}
     fields = [name for name, kind in column_fields(config) if KINDS[kind].is_one_token]
-    names = [name for name in fields if name in events.columns and name not in given]
+    names = [name for name in fields if name in events.columns and name not in context_columns]
     rows = events.select("label", "position", optional(events, CONTEXT).alias(CONTEXT), *names)
-    found: dict[str, str] = {}
-    # Within each context, or a field that merely goes with one would be named too.
-    for _, own in rows.toArrow().to_pandas().groupby(CONTEXT, dropna=False):
-        found |= differences(own, names, own.label, own.position)
-    for name, reason in found.items():
+    reasons: dict[str, str] = {}
+    # Each context is tested apart, or a field that merely correlates with one would be named too.
+    for _, context_rows in rows.toArrow().to_pandas().groupby(CONTEXT, dropna=False):
+        reasons |= differences(context_rows, names, context_rows.label, context_rows.position)
+    for name, reason in reasons.items():
         findings.advise("attention", f"by {name}, {reason}; add it to log.context")
 
 
@@ -177,7 +189,10 @@ def check_fields(
     events: DataFrame | None,
     findings: Findings,
 ) -> None:
-    """`columns` are the log's, and `events` its good rows, if they could be read."""
+    """Check that the dimensions can be read and joined, and that the fields' values are valid.
+
+    `columns` are the log's columns. `events` are its good rows, or None if they could not be read.
+    """
     for number, dimension in enumerate(config.dimensions):
         with findings.of(where := f"dimensions.{number}") as remarks:
             read_dimension(spark, dimension, list_files(dimension, where), where, ())
@@ -205,19 +220,21 @@ def check_fields(
 
 
 def categorical_among(names: Collection[str], config: Config) -> list[str]:
+    """Return the `names` that the config declares as fields with one categorical value a row."""
     return [
         name for name, kind in column_fields(config) if KINDS[kind].is_one_token and name in names
     ]
 
 
 def refuse_rounded_ids(rows: DataFrame, names: list[str], path: str) -> None:
+    """Refuse a column among `names` if over 1% of its values are floats that have lost digits."""
     if not names:
         return
     cells = rows.select(F.posexplode(F.array(*names)).alias("column", "text"))
     rounded = F.when(is_rounded(identifier(F.col("text"))), F.col("text"))
     counts = cells.groupBy("column").agg(F.count("text"), F.count(rounded), F.min(rounded))
-    for number, given, count, example in sorted(counts.collect()):
-        if count > given / 100:
+    for number, filled, rounded_count, example in sorted(counts.collect()):
+        if rounded_count > filled / 100:
             name = "the key" if names[number][0] == "_" else names[number]
             raise DibError(
                 f"{path}: {name} has floats that have lost digits, such as {example}, so "
@@ -226,17 +243,17 @@ def refuse_rounded_ids(rows: DataFrame, names: list[str], path: str) -> None:
 
 
 def check_keys(events: DataFrame, lookup: Lookup, config: Config) -> str:
-    """Count the events that have a key which the dimension lacks, and refuse too many."""
+    """Return a remark on how many events have a key that the dimension lacks. Refuse too many."""
     keyed = events.select(lookup.log_key).dropna()
     keys = lookup.frame.select(lookup.key)
     total, unmatched = keyed.count(), keyed.join(keys, same_key(keyed, lookup), "left_anti").count()
     if unmatched == total:
         require_a_match(events, keys, lookup)
-    found = f"{unmatched:,} of {total:,} rows of the log have a key that it lacks"
+    message = f"{unmatched:,} of {total:,} rows of the log have a key that it lacks"
     limit = config.audit.max_unmatched_keys
     if unmatched > limit * total:
         raise DibError(
-            f"{lookup.settings.path}: {found}, more than audit.max_unmatched_keys ({limit:g}) "
+            f"{lookup.settings.path}: {message}, more than audit.max_unmatched_keys ({limit:g}) "
             "allows; check key and log_key"
         )
-    return found
+    return message

@@ -1,4 +1,4 @@
-"""Checks that go on after one has failed."""
+"""Collects the results of checks, so that one failure does not stop the others."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ Tell = Callable[[str], None]
 
 
 class Findings:
-    """Each is told as soon as it is known."""
+    """The problems that `dib check` has found. Each result goes to `tell` at once."""
 
     def __init__(self, tell: Tell) -> None:
         self.tell = tell
@@ -17,7 +17,11 @@ class Findings:
 
     @contextmanager
     def of(self, subject: str) -> Iterator[list[str]]:
-        """An error in the block is a problem, and ends only the block. It may add remarks."""
+        """Run the block as one check of `subject`, and report "ok" if it adds no problem.
+
+        An error in the block is recorded as a problem, and ends only the block. The block may
+        append remarks to the yielded list, which are shown on the "ok" line.
+        """
         remarks, before = list[str](), len(self.problems)
         try:
             yield remarks
@@ -28,10 +32,11 @@ class Findings:
                 self.tell(f"ok       {subject}{': ' * bool(remarks)}{', '.join(remarks)}")
 
     def advise(self, subject: str, message: str) -> None:
-        """Of something that would stop no run, so that the check still passes."""
+        """Report something that would not stop a run. The check still passes."""
         self.tell(f"advice   {subject}: {message}")
 
     def problem(self, subject: str, message: str) -> None:
+        """Record and report a problem, unless the same message has been reported already."""
         if message not in self.problems:
             self.problems.append(message)
             self.tell(f"PROBLEM  {subject}: {message}")

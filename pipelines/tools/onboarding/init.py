@@ -1,4 +1,4 @@
-"""`dib init`: a commented config from samples of the files."""
+"""`dib init`: proposes a commented config from samples of the files."""
 
 import os
 import shlex
@@ -39,60 +39,78 @@ ROLE_NOTES = {
     "ranker_score": "the logging ranker's own score, which helps training",
 }
 ANY_DAY = date(2000, 1, 2)  # for a log with no time
-BUILT_IN_FIELDS = 20  # at most: ids, counters and the like
+BUILT_IN_FIELDS = 20  # room kept for the fields that dib adds, such as ids and counters
 
 
 @dataclass
 class Proposal:
+    """All that `dib init` has guessed, from which the config is written."""
+
     roles: Roles
     separator: str
     dimensions: list[dict] = field(default_factory=list)
     kinds: dict[str, str] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # each with why
-    contexts: dict[str, str] = field(default_factory=dict)  # likewise
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by column
+    contexts: dict[str, str] = field(default_factory=dict)  # the reason, by column
 
     def take(self, name: str, kind: str, why_not: str | None) -> None:
+        """Add the column as a field, or leave it out if `why_not` or the field limit says so."""
         if len(self.kinds) >= MAX_FIELDS - BUILT_IN_FIELDS:
             why_not = why_not or f"would pass the limit of {MAX_FIELDS:,} fields"
         (self.left_out if why_not else self.kinds)[name] = why_not or kind
 
     @property
     def day(self) -> str:
-        """The last that is more than a few stray rows, if the sample shows an earlier one."""
+        """Return the date to suggest for the first `dib run`.
+
+        It is the sample's last day with more than a few stray rows. If there is no earlier such day
+        to train on, a placeholder is returned.
+        """
         if "time" not in self.roles.config:
             return str(ANY_DAY)
         days = self.roles.days
-        full = days[days >= days.median() / 10]
-        return str(full.index[-1]) if len(full) > 1 else "YYYY-MM-DD"
+        full_days = days[days >= days.median() / 10]
+        return str(full_days.index[-1]) if len(full_days) > 1 else "YYYY-MM-DD"
 
 
 def init(
-    log: Source, others: Sequence[Source], given: Mapping[str, str], keys: Sequence[str], out: Path
+    log: Source,
+    sources: Sequence[Source],
+    role_flags: Mapping[str, str],
+    keys: Sequence[str],
+    out: Path,
 ) -> str:
-    """Returns what to tell the user. `given` has the roles' flags, and `keys` the dimensions'."""
-    if keys and len(keys) != len(others):
+    """Sample the files, write a proposed config to `out`, and return a summary for the user.
+
+    `sources` are the dimensions, and `keys` has a `--key` for each of them or is empty.
+    `role_flags` has the values of flags such as `--user`, by role.
+    """
+    if keys and len(keys) != len(sources):
         raise DibError("give --key once for each dimension, in their order, or not at all")
-    s3.connect({}, paths := [source.path for source in (log, *others)])
+    s3.connect({}, paths := [source.path for source in (log, *sources)])
     with activity("Sampling the files"):
         prepare(spark := start_spark({}, 1, paths), "UTC")
-        expected = header_names().union(*map(mentioned, [*given.values(), *keys]))
+        expected = header_names().union(*map(mentioned, [*role_flags.values(), *keys]))
         log, sample = draw_with_quoting(spark, log, "log", expected)
-        sample = one_row_per_item(sample, given)
-        roles = find_roles(sample, given)
+        sample = one_row_per_item(sample, role_flags)
+        roles = find_roles(sample, role_flags)
         expected |= {"id", *sample.names}
-        drawn = [draw_with_quoting(spark, source, "dimension", expected) for source in others]
-        others, samples = [source for source, _ in drawn], [own for _, own in drawn]
+        drawn = [draw_with_quoting(spark, source, "dimension", expected) for source in sources]
+        sources, samples = [source for source, _ in drawn], [rows for _, rows in drawn]
         proposal = propose(sample, roles, samples, keys)
 
     def portable(source: Source) -> dict:
+        """Return the source's config, with a relative path if it lies under the config's folder."""
         is_near = Path(source.path).is_relative_to(out.resolve().parent)
         path = os.path.relpath(source.path, out.resolve().parent) if is_near else source.path
         return source.model_dump(exclude_defaults=True) | {"path": path}
 
-    dimensions = [portable(s) | own for s, own in zip(others, proposal.dimensions, strict=True)]
+    dimensions = [
+        portable(s) | details for s, details in zip(sources, proposal.dimensions, strict=True)
+    ]
     conf = f"--conf {shlex.quote(str(out))}"
     run = f"dib run {conf} --date {proposal.day}"
-    out.write_text(commented(proposal, portable(log), dimensions, run), encoding="utf-8")
+    out.write_text(config_text(proposal, portable(log), dimensions, run), encoding="utf-8")
     return "\n".join(
         [
             f"Wrote {out}, with {len(proposal.kinds)} fields",
@@ -121,10 +139,16 @@ def draw_with_quoting(
     return attempt, draw(spark, attempt, key, expected)
 
 
-def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[str]) -> Proposal:
-    proposal = Proposal(roles, fields.list_separator([log, *others]))
-    used = set().union(*(mentioned(roles.config.get(role, "")) for role in ROLE_NOTES))
-    for name in (name for name in log.names if name not in used):
+def propose(
+    log: Sample, roles: Roles, dimensions: Sequence[Sample], keys: Sequence[str]
+) -> Proposal:
+    """Propose the fields and the contexts, and how each dimension joins the log.
+
+    A dimension gets a prefix if one of its columns has a name that is already in use.
+    """
+    proposal = Proposal(roles, fields.list_separator([log, *dimensions]))
+    role_columns = set().union(*(mentioned(roles.config.get(role, "")) for role in ROLE_NOTES))
+    for name in (name for name in log.names if name not in role_columns):
         kind = fields.kind_of(log, name, proposal.separator)
         proposal.take(name, kind, fields.unfit_in_log(log, name, kind, roles.label))
 
@@ -134,39 +158,42 @@ def propose(log: Sample, roles: Roles, others: Sequence[Sample], keys: Sequence[
         *(mentioned(roles.config.get(role, "")) for role in ("label", "position"))
     )
     joinable = {name: log.read(name, "id").dropna() for name in log.names if name not in leaking}
-    for number, sample in enumerate(others):
-        found = find_key(sample, joinable, roles.config, keys[number] if keys else None)
-        own = [found.get(key) for key in ("key", "valid_from", "snapshot_date")]
-        names = [name for name in sample.names if name not in own]
-        if (log_key := found.get("log_key", found["key"])) in proposal.kinds:
+    for number, sample in enumerate(dimensions):
+        dimension = find_key(sample, joinable, roles.config, keys[number] if keys else None)
+        key_columns = [dimension.get(key) for key in ("key", "valid_from", "snapshot_date")]
+        names = [name for name in sample.names if name not in key_columns]
+        if (log_key := dimension.get("log_key", dimension["key"])) in proposal.kinds:
             proposal.kinds[log_key] = "categorical"
         if any(name in {*joinable, *leaking} and not name.startswith("unnamed") for name in names):
             prefix = f"{stem(sample.path)}_"
             is_taken = any(name.startswith(prefix) for name in joinable)
-            found["prefix"] = f"{prefix}{number + 1}_" if is_taken else prefix
+            dimension["prefix"] = f"{prefix}{number + 1}_" if is_taken else prefix
         for name in names:
-            kind, full = (
+            kind, field_name = (
                 fields.kind_of(sample, name, proposal.separator),
-                found.get("prefix", "") + name,
+                dimension.get("prefix", "") + name,
             )
-            proposal.take(full, kind, fields.unfit_in_dimension(sample, name, kind))
-            joinable[full] = sample.read(name, "id").dropna()
-        proposal.dimensions.append(found)
+            proposal.take(field_name, kind, fields.unfit_in_dimension(sample, name, kind))
+            joinable[field_name] = sample.read(name, "id").dropna()
+        proposal.dimensions.append(dimension)
     return proposal
 
 
 def contexts(log: Sample, roles: Roles, names: Sequence[str]) -> dict[str, str]:
-    """The columns that are named like a context, or whose values differ in their curves."""
+    """Return the columns to propose for `log.context`, each with the reason.
+
+    They are named like a context, or their values differ in how clicks fall with position.
+    """
     position = roles.config.get("position")
     if position not in log.names or roles.label is None:
         return {}
-    few = (name for name in names if log.text[name].nunique() <= MOST_VALUES)
-    found = {name: "is named like one" for name in few if CONTEXTS.search(name)}
-    return found | dict(differences(log.text, names, roles.label, log.read(position, "number")))
+    few_valued = (name for name in names if log.text[name].nunique() <= MOST_VALUES)
+    reasons = {name: "is named like one" for name in few_valued if CONTEXTS.search(name)}
+    return reasons | dict(differences(log.text, names, roles.label, log.read(position, "number")))
 
 
-def inline(value: object) -> str:
-    """As YAML on one line."""
+def inline_yaml(value: object) -> str:
+    """Return the value as YAML on one line."""
     style = '"' if not str(value).isprintable() else None
     dumped = yaml.safe_dump(
         [value],
@@ -179,37 +206,42 @@ def inline(value: object) -> str:
     return dumped.strip()[1:-1]
 
 
-def commented(proposal: Proposal, log: dict, dimensions: Sequence[dict], run: str) -> str:
+def config_text(proposal: Proposal, log: dict, dimensions: Sequence[dict], run_command: str) -> str:
+    """Return the proposal as the text of a YAML config, with comments that explain it."""
     roles = proposal.roles
     lines = [
         "# Proposed by `dib init` from a sample of the files. docs/configuration.md has every key.",
-        f"#   {' '.join(run.split())}",
+        f"#   {' '.join(run_command.split())}",
         "warehouse: warehouse  # where the tables go",
         "timezone: UTC  # where a day begins, and the zone of times that have none",
         "\nlog:",
-        *(f"  {key}: {inline(value)}" for key, value in log.items()),
+        *(f"  {key}: {inline_yaml(value)}" for key, value in log.items()),
     ]
     for role, note in (ROLE_NOTES | roles.notes).items():
         value = roles.config.get(role)
-        lines.append(f"  {role}: {inline(value)}  # {note}" if value else f"  # {role}:  # {note}")
+        lines.append(
+            f"  {role}: {inline_yaml(value)}  # {note}" if value else f"  # {role}:  # {note}"
+        )
     if proposal.contexts:
-        lines.append(f"  context: {inline(list(proposal.contexts))}  # attention differs by these")
+        lines.append(
+            f"  context: {inline_yaml(list(proposal.contexts))}  # attention differs by these"
+        )
     else:
         lines.append(
             "  # context: []  # columns that change how attention falls, such as a surface"
         )
     if pattern := roles.config.get("time_format"):
-        lines.append(f"  time_format: {inline(pattern)}")
+        lines.append(f"  time_format: {inline_yaml(pattern)}")
     if dimensions:
-        lines += ["\ndimensions:", *(f"  - {inline(dimension)}" for dimension in dimensions)]
+        lines += ["\ndimensions:", *(f"  - {inline_yaml(dimension)}" for dimension in dimensions)]
     lines += ["\n# Name only what is known when the item is shown.", "fields:"]
     for kind in ("categorical", "numeric", "multi"):
-        names = [name for name, own in proposal.kinds.items() if own == kind]
+        names = [name for name, field_kind in proposal.kinds.items() if field_kind == kind]
         wrapped = textwrap.wrap(
-            f"  {kind}: {inline(names)}", 100, subsequent_indent="    ", break_long_words=False
+            f"  {kind}: {inline_yaml(names)}", 100, subsequent_indent="    ", break_long_words=False
         )
         lines += wrapped
     if proposal.separator != ",":
-        lines.append(f"  list_separator: {inline(proposal.separator)}")
+        lines.append(f"  list_separator: {inline_yaml(proposal.separator)}")
     lines += [f"  # Left out: {name} {why}" for name, why in proposal.left_out.items()]
     return "\n".join(lines) + "\n"

@@ -1,4 +1,4 @@
-"""How a dimension joins the log."""
+"""Finds the key by which a dimension joins the log."""
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -14,16 +14,28 @@ OVERLAP = 0.5  # the share of the log's values that a key with another name must
 
 
 def stem(path: str) -> str:
+    """Return the slug of a path's last part without its extensions, or else "dimension"."""
     return slug(PurePosixPath(path).name.partition(".")[0]) or "dimension"
 
 
 def find_key(
-    sample: Sample, joinable: Mapping[str, pd.Series], roles: Mapping[str, str], given: str | None
+    sample: Sample,
+    joinable: Mapping[str, pd.Series],
+    roles: Mapping[str, str],
+    key_flag: str | None,
 ) -> dict[str, str]:
-    """The dimension's keys in the config. `joinable` has the ids in each column of the log and of
-    earlier dimensions. `given` reads `key`, or `key=log_key`."""
-    key, log_key = given_key(sample, joinable, given) if given else guess(sample, joinable, roles)
-    found = {"key": key} | ({"log_key": log_key} if log_key != key else {})
+    """Return the config entries that say how the sampled dimension joins the log.
+
+    These are `key`, `log_key` if it differs, and `valid_from` or `snapshot_date` if a key has
+    several rows that a date tells apart. `joinable` has the ids in each column of the log and of
+    earlier dimensions. `key_flag` is the user's `--key`, which reads `key` or `key=log_key`.
+    """
+    key, log_key = (
+        parse_key_flag(sample, joinable, key_flag)
+        if key_flag
+        else guess_key(sample, joinable, roles)
+    )
+    settings = {"key": key} | ({"log_key": log_key} if log_key != key else {})
     rows = sample.text.assign(**{key: sample.read(key, "id")}).dropna(subset=key)
     rows = rows.drop(
         columns=[name for name in rows if name.startswith("unnamed")]
@@ -35,22 +47,30 @@ def find_key(
                 f"{sample.path} has rows that disagree for {key} {repeated.iloc[0]!r:.60}; keep "
                 "one row for each key, or name another with --key"
             )
-        found["valid_from" if "from" in dates[0] else "snapshot_date"] = dates[0]
-    return found
+        settings["valid_from" if "from" in dates[0] else "snapshot_date"] = dates[0]
+    return settings
 
 
-def given_key(sample: Sample, joinable: Mapping[str, pd.Series], given: str) -> tuple[str, str]:
-    key, _, log_key = map(slug, given.partition("="))
-    for name, known in ((key, sample.names), (log_key or key, list(joinable))):
-        if name not in known:
-            raise DibError(f"--key {given}: there is no column {name!r}; {suggest(name, known)}")
+def parse_key_flag(
+    sample: Sample, joinable: Mapping[str, pd.Series], key_flag: str
+) -> tuple[str, str]:
+    """Return the dimension's and the log's column that `--key` names. Refuse unknown columns."""
+    key, _, log_key = map(slug, key_flag.partition("="))
+    for name, columns in ((key, sample.names), (log_key or key, list(joinable))):
+        if name not in columns:
+            raise DibError(
+                f"--key {key_flag}: there is no column {name!r}; {suggest(name, columns)}"
+            )
     return key, log_key or key
 
 
-def guess(
+def guess_key(
     sample: Sample, joinable: Mapping[str, pd.Series], roles: Mapping[str, str]
 ) -> tuple[str, str]:
-    """Names decide before values do, since any two columns of small numbers overlap."""
+    """Return the dimension's key column and the log's column that it joins, or refuse if unsure.
+
+    Names decide before values do, since any two columns of small numbers overlap.
+    """
     names = [name for name in sample.names if not name.startswith("unnamed")]
     ids = {name: sample.read(name, "id").dropna() for name in names}
     unique = [name for name in names if len(ids[name]) and ids[name].is_unique]
@@ -61,24 +81,26 @@ def guess(
         for name in names
         if name == column or named(role, [name])
     ]
-    thing = stem(sample.path).removesuffix("s")
+    singular_stem = stem(sample.path).removesuffix("s")
     by_name = [(name, name) for name in unique if name in joinable and name != "id"]
     by_file = [
-        ("id", n) for n in joinable if "id" in names and n.removesuffix("id").strip("_") == thing
+        ("id", n)
+        for n in joinable
+        if "id" in names and n.removesuffix("id").strip("_") == singular_stem
     ]
     by_values = [
         (name, column)
         for name in unique
-        for column, theirs in joinable.items()
-        if theirs.nunique() > 1 and theirs.drop_duplicates().isin(ids[name]).mean() > OVERLAP
+        for column, log_ids in joinable.items()
+        if log_ids.nunique() > 1 and log_ids.drop_duplicates().isin(ids[name]).mean() > OVERLAP
     ]
-    sure = [pair for pair in for_roles if pair[0] in unique]
-    same = [pair for pair in sure if pair[0] == pair[1]]
-    found = same or sure or by_name or by_file or for_roles or by_values
-    if len(found) == 1:
-        return found[0]
-    could = ", ".join(map("=".join, found[:8])) or f"{', '.join(unique[:8]) or 'any column'}"
+    unique_for_roles = [pair for pair in for_roles if pair[0] in unique]
+    same_name = [pair for pair in unique_for_roles if pair[0] == pair[1]]
+    candidates = same_name or unique_for_roles or by_name or by_file or for_roles or by_values
+    if len(candidates) == 1:
+        return candidates[0]
+    choices = ", ".join(map("=".join, candidates[:8])) or f"{', '.join(unique[:8]) or 'any column'}"
     raise DibError(
-        f"the key of {sample.path} could be {could}; give --key COLUMN=LOG_COLUMN, "
+        f"the key of {sample.path} could be {choices}; give --key COLUMN=LOG_COLUMN, "
         "once for each dimension"
     )

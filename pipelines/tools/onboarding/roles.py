@@ -1,4 +1,7 @@
-"""Which of a log's columns play the roles. A name proposes a column, and its values must agree."""
+"""Finds which of a log's columns play which roles, such as the user or the label.
+
+A column's name proposes it for a role, and its values must agree.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,45 +19,61 @@ ITEMS = "product video movie article ad sku song track content listing news book
 ITEMS += " creative asin doc document job story film game recipe hotel"
 SHOWN = "event impression request server shown served view log display exposure"
 REQUESTS = "request req slate pageview serp ranking auction search"
-MOST_REQUEST_ROWS = 1000
+MAX_REQUEST_ROWS = 1000
 
 
-def spelled(stems: str, *endings: str) -> list[str]:
+def with_endings(stems: str, *endings: str) -> list[str]:
+    """Return each of the space-separated stems, both bare and with each ending."""
     return [stem + ending for stem in stems.split() for ending in ("", *endings)]
 
 
-def ids(stems: str) -> list[str]:
-    return spelled(stems, "id", "no", "nr", "key", "code", "number", "uuid", "hash", "idx")
+def id_names(stems: str) -> list[str]:
+    """Return the names that an id column may have for these stems, such as `user` and `userid`."""
+    return with_endings(stems, "id", "no", "nr", "key", "code", "number", "uuid", "hash", "idx")
 
 
-# Without underscores. An earlier group wins over a later one.
+# The usual column names for each role, without underscores. An earlier group wins over a later one.
 NAMES: dict[str, list[list[str]]] = {
-    "user": [[*ids("user"), "uid"], ids(USERS)],
-    "item": [[*ids("item"), "iid"], ids(ITEMS), [f"{name}s" for name in ids(f"item {ITEMS}")]],
+    "user": [[*id_names("user"), "uid"], id_names(USERS)],
+    "item": [
+        [*id_names("item"), "iid"],
+        id_names(ITEMS),
+        [f"{name}s" for name in id_names(f"item {ITEMS}")],
+    ],
     "label": [
-        [*spelled("click isclick wasclick hasclick didclick", "ed", "s", "flag"), "clk"],
-        spelled("label target y reward response outcome"),
+        [*with_endings("click isclick wasclick hasclick didclick", "ed", "s", "flag"), "clk"],
+        with_endings("label target y reward response outcome"),
     ],
     "time": [
-        spelled("timestamp time ts datetime", "ms", "us", "utc", "s"),
-        [word for stem in SHOWN.split() for word in spelled(stem, "time", "ts", "at", "timestamp")],
-        spelled("date day dt eventdate createdat hour"),
+        with_endings("timestamp time ts datetime", "ms", "us", "utc", "s"),
+        [
+            word
+            for stem in SHOWN.split()
+            for word in with_endings(stem, "time", "ts", "at", "timestamp")
+        ],
+        with_endings("date day dt eventdate createdat hour"),
     ],
     "position": [
-        spelled("position pos slot", "index", "idx", "id", "no"),
-        spelled("rank displayrank displayposition itemposition adposition bannerpos listposition"),
+        with_endings("position pos slot", "index", "idx", "id", "no"),
+        with_endings(
+            "rank displayrank displayposition itemposition adposition bannerpos listposition"
+        ),
     ],
-    "propensity": [spelled("propensity propensityscore pscore loggingprob actionprob showprob")],
-    "uniform": [spelled("uniform isuniform random israndom israndomized israndomised isrand")],
-    "shuffled": [spelled("shuffled isshuffled shuffle isshuffle")],
+    "propensity": [
+        with_endings("propensity propensityscore pscore loggingprob actionprob showprob")
+    ],
+    "uniform": [with_endings("uniform isuniform random israndom israndomized israndomised isrand")],
+    "shuffled": [with_endings("shuffled isshuffled shuffle isshuffle")],
     "request": [[stem + end for stem in REQUESTS.split() for end in ("id", "uuid", "key")]],
-    "ranker_score": [spelled("rankerscore rankingscore rankscore modelscore predictedctr pctr")],
+    "ranker_score": [
+        with_endings("rankerscore rankingscore rankscore modelscore predictedctr pctr")
+    ],
 }
 HINTS = ("shuffled", "request", "ranker_score")  # where several columns fit, none is proposed
 CONTEXTS = re.compile(
     "(^|_)(surface|device|platform|placement|layout|widget|module|shelf|tab|page_?type)(_?(id|type|name))?$"
 )
-RATINGS = spelled("rating stars starrating overall")
+RATINGS = with_endings("rating stars starrating overall")
 TIME_WORDS = re.compile("time|date|(^|_)(ts|dt|at|day|hour|when|epoch|created)($|_)")
 CLOCK = "[[','][' ']H:mm[:ss[.SSSSSS]][' 'XXX]]"
 DATES = (
@@ -71,25 +90,31 @@ PATTERNS = [*(date + clock for date in DATES for clock in (CLOCK, " h:mm[:ss] a"
 
 
 class Roles(NamedTuple):
+    """The roles that were found in a sample of the log."""
+
     config: dict[str, str]  # the keys under `log`
-    notes: dict[str, str]  # on some of them
-    label: pd.Series | None  # of the sampled rows
-    days: pd.Series  # the sample's rows by day, in UTC
+    notes: dict[str, str]  # remarks for the user, by role
+    label: pd.Series | None  # the labels of the sampled rows, if they could be computed
+    days: pd.Series  # the number of sampled rows on each day, in UTC
 
 
 def header_names() -> set[str]:
-    """Slugs that mark a header: each name, with or without an underscore in it."""
+    """Return the slugs by which a CSV header is recognised.
+
+    They are the usual names of all roles, each also with an underscore at any one place.
+    """
     names = [*RATINGS, *(name for groups in NAMES.values() for group in groups for name in group)]
     return {f"{name[:cut]}_{name[cut:]}".strip("_") for name in names for cut in range(len(name))}
 
 
 def named(role: str, names: Sequence[str]) -> list[str]:
-    """Those in the first of the role's groups that has any."""
+    """Return the `names` that are usual for the role, from the first group in `NAMES` with any."""
     groups = ([name for name in names if name.replace("_", "") in group] for group in NAMES[role])
     return next(filter(None, groups), [])
 
 
-def fits(sample: Sample, role: str, name: str) -> bool:
+def values_fit_role(sample: Sample, role: str, name: str) -> bool:
+    """Return whether the column's sampled values are plausible for the role."""
     values = sample.read(name, "number").dropna()
     match role:
         case "label":
@@ -102,8 +127,8 @@ def fits(sample: Sample, role: str, name: str) -> bool:
             return (
                 sample.holds(name, "number") and ((values % 1 == 0) & (values >= 0)).mean() > MOSTLY
             )
-        case "request":  # it groups rows, and yet is no code of a few values
-            return len(sample.text) / MOST_REQUEST_ROWS < sample.text[name].nunique()
+        case "request":  # a request id has many values, unlike a code
+            return len(sample.text) / MAX_REQUEST_ROWS < sample.text[name].nunique()
         case "ranker_score":
             return sample.holds(name, "number") and values.nunique() > 1
         case "propensity":
@@ -111,32 +136,40 @@ def fits(sample: Sample, role: str, name: str) -> bool:
     return bool(sample.text[name].count())
 
 
-def undecided(role: str, candidates: Sequence[str]) -> DibError:
+def ambiguity_error(role: str, candidates: Sequence[str]) -> DibError:
+    """Return the error that lists a role's candidate columns and asks the user to name one."""
     listed = ", ".join(candidates[:15]) + ", ..." * (len(candidates) > 15)
     return DibError(f"the {role} could be {listed}; name it with --{role}")
 
 
-def find_roles(sample: Sample, given: Mapping[str, str]) -> Roles:
-    """`given` holds the flags, where `none` means that the log has no such column. All that is
-    left undecided is named in one error."""
+def find_roles(sample: Sample, role_flags: Mapping[str, str]) -> Roles:
+    """Choose a column or an expression for each role, from the user's flags or by guessing.
+
+    In `role_flags`, `none` means that the log has no such column. All roles that cannot be decided
+    are named in one error.
+    """
     config, problems = {}, []
     for role in NAMES:
         try:
             config[role] = (
-                given_role(sample, role, given[role]) if role in given else find(sample, role)
+                parse_role_flag(sample, role, role_flags[role])
+                if role in role_flags
+                else find_column(sample, role)
             )
         except DibError as error:
             problems.append(str(error))
     notes, days = {}, pd.Series(dtype=int)
     if time := config.get("time"):
         try:
-            config["time_format"], times = read_times(sample, time, given.get("time_format"))
+            config["time_format"], times = read_times(sample, time, role_flags.get("time_format"))
             days = pd.to_datetime(times.dropna(), unit="s").dt.date.value_counts().sort_index()
         except DibError as error:
             problems.append(str(error))
     if problems:
-        is_data = all(re.search(r"^\d|^unnamed", name) for name in sample.names[:2])
-        raise DibError(". Also, ".join(problems) + ". With no header, give --columns" * is_data)
+        header_is_data = all(re.search(r"^\d|^unnamed", name) for name in sample.names[:2])
+        raise DibError(
+            ". Also, ".join(problems) + ". With no header, give --columns" * header_is_data
+        )
     if len(days) == 1 and sample.is_whole:
         notes["time"] = f"{config.pop('time')} has a single day, so the rows are split by share"
         config["time_format"], days = "", days[:0]
@@ -144,7 +177,11 @@ def find_roles(sample: Sample, given: Mapping[str, str]) -> Roles:
     return Roles({key: value for key, value in config.items() if value}, notes, label, days)
 
 
-def given_role(sample: Sample, role: str, value: str) -> str:
+def parse_role_flag(sample: Sample, role: str, value: str) -> str:
+    """Return the config value for a role's flag: a column's slug, an expression, or "" for `none`.
+
+    Refuse a value that mentions no column of the sample, unless it is `true`.
+    """
     if value.lower() == "none" and role not in ("item", "label"):
         return ""
     if slug(value) in sample.names and IS_NAME.fullmatch(value):
@@ -154,33 +191,42 @@ def given_role(sample: Sample, role: str, value: str) -> str:
     return value
 
 
-def find(sample: Sample, role: str) -> str:
+def find_column(sample: Sample, role: str) -> str:
+    """Return the column whose name and values fit the role, or "" if there is none.
+
+    Refuse if the item or the label is missing, or if several columns fit a role not in `HINTS`.
+    """
     if role == "time":
         return find_time(sample)
-    found = named(
-        role, [name for name in sample.names if named(role, [name]) and fits(sample, role, name)]
+    candidates = named(
+        role,
+        [
+            name
+            for name in sample.names
+            if named(role, [name]) and values_fit_role(sample, role, name)
+        ],
     )
-    if role == "label" and not found:
-        found = [
+    if role == "label" and not candidates:
+        candidates = [
             n for n in sample.names if n.replace("_", "") in RATINGS and sample.holds(n, "number")
         ]
-    if len(found) > 1 and role in HINTS:
+    if len(candidates) > 1 and role in HINTS:
         return ""
-    if len(found) > 1:
-        raise undecided(role, found)
-    if role == "label" and not found:
+    if len(candidates) > 1:
+        raise ambiguity_error(role, candidates)
+    if role == "label" and not candidates:
         if flags := [name for name in sample.names if sample.holds(name, "flag")]:
-            raise undecided(role, flags)
+            raise ambiguity_error(role, flags)
         raise DibError(
             "no column holds labels; give --label, or --label true if all rows are clicks"
         )
-    if role == "item" and not found:
-        raise undecided(role, sorted(sample.names, key=lambda name: not name.endswith("id")))
-    return found[0] if found else ""
+    if role == "item" and not candidates:
+        raise ambiguity_error(role, sorted(sample.names, key=lambda name: not name.endswith("id")))
+    return candidates[0] if candidates else ""
 
 
 def is_time(sample: Sample, name: str) -> bool:
-    """A number is one only if its name says so."""
+    """Return whether the column holds times. A numeric column must also be named like a time."""
     is_named = bool(TIME_WORDS.search(sample.words(name)))
     if sample.holds(name, "number"):
         stamp = r"(20)?\d\d[01]\d[0-3]\d[0-2]\d([0-5]\d){0,2}"
@@ -191,53 +237,64 @@ def is_time(sample: Sample, name: str) -> bool:
 
 
 def find_time(sample: Sample) -> str:
+    """Return the column that holds the event's time, or "" if none does. Refuse if several may."""
     filled = [name for name in sample.names if sample.text[name].notna().mean() > MOSTLY]
-    found = [name for name in filled if is_time(sample, name)]
-    unreadable = [name for name in filled if name.replace("_", "") in NAMES["time"][0]]
-    if len(found := named("time", found) or found or unreadable) > 1:
-        raise undecided("time", found)
-    return found[0] if found else ""
+    candidates = [name for name in filled if is_time(sample, name)]
+    named_like_time = [name for name in filled if name.replace("_", "") in NAMES["time"][0]]
+    if len(candidates := named("time", candidates) or candidates or named_like_time) > 1:
+        raise ambiguity_error("time", candidates)
+    return candidates[0] if candidates else ""
 
 
 def read_times(sample: Sample, name: str, pattern: str | None) -> tuple[str, pd.Series]:
-    """The pattern, if the column needs one, and its epoch seconds."""
+    """Return the time column's Spark pattern ("" if it needs none), and its epoch seconds.
+
+    Without a `pattern`, the usual ones are tried. Refuse times that no pattern reads, or whose day
+    and month could be swapped. If `name` is an expression, no times are returned.
+    """
     if name not in sample.names:
         return pattern or "", pd.Series(dtype=float)
     if not pattern and sample.holds(name, "time"):
         return "", sample.read(name, "time")
-    read, example = (
+    parsed, texts = (
         sample.times(name, [pattern] if pattern else PATTERNS),
         sample.text[name].dropna(),
     )
-    counts, shown = read.count(), f"{name} has times like {next(iter(example), '')!r:.60}"
-    if counts.max() <= MOSTLY * len(example):
+    counts, description = parsed.count(), f"{name} has times like {next(iter(texts), '')!r:.60}"
+    if counts.max() <= MOSTLY * len(texts):
         raise DibError(
-            f"{shown}; give their Spark pattern with --time-format, as dd/MM/yyyy HH:mm, "
+            f"{description}; give their Spark pattern with --time-format, as dd/MM/yyyy HH:mm, "
             "or give --time an expression, or none"
         )
     first, *others = counts.index[counts == counts.max()]
-    if not all(read[first].equals(read[other]) for other in others):
+    if not all(parsed[first].equals(parsed[other]) for other in others):
         raise DibError(
-            f"{shown}, whose day and month could be swapped; "
+            f"{description}, whose day and month could be swapped; "
             f'give --time-format "{first}" or "{others[-1]}"'
         )
-    return first, read[first]
+    return first, parsed[first]
 
 
 def as_label(sample: Sample, role: str) -> tuple[str, pd.Series | None]:
-    """A count is a click above 0, and a rating in the top two fifths of its scale."""
+    """Return the expression for `log.label`, and the labels that it gives the sampled rows.
+
+    `role` is the label's column or expression. A flag is used as it is. A count is a click if it is
+    above 0, and a rating if it is in the top two fifths of its scale.
+    """
     if role not in sample.names:
         return role, sample.evaluate(role)
     values = sample.read(role, "number")
     if sample.holds(role, "flag") and not values.max() > 1:
         return role, sample.read(role, "flag")
     if not sample.holds(role, "number"):
-        kinds = sample.text[role].value_counts().index[:5].tolist()
-        raise DibError(f"{role} has values like {kinds!r:.100}; give --label \"{role} = 'VALUE'\"")
-    least = round(0.6 * values.max()) if role.replace("_", "") in RATINGS else 0
-    if values.min() > least and not least:
+        examples = sample.text[role].value_counts().index[:5].tolist()
+        raise DibError(
+            f"{role} has values like {examples!r:.100}; give --label \"{role} = 'VALUE'\""
+        )
+    threshold = round(0.6 * values.max()) if role.replace("_", "") in RATINGS else 0
+    if values.min() > threshold and not threshold:
         span = f"{values.min():g} to {values.max():g}"
         raise DibError(f'{role} runs from {span}; say which are clicks, as --label "{role} > 3"')
     name = sample.spellings.get(role, role)
     column = name if name.isascii() and name.isidentifier() else f"`{name.replace('`', '``')}`"
-    return f"{column} > {least}", (values > least).astype(float)
+    return f"{column} > {threshold}", (values > threshold).astype(float)

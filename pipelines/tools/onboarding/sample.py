@@ -1,4 +1,4 @@
-"""A few rows of a source on the driver, read as the pipeline would read them."""
+"""Samples a source's rows onto the driver, and parses them as the pipeline would."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -23,45 +23,51 @@ from pipelines.io.sources.values import flag, identifier, is_missing, is_plausib
 from pipelines.runtime.errors import DibError
 
 FILES, SCANNED_ROWS, SAMPLE_ROWS, LONGEST_TEXT = 8, 300_000, 20_000, 1000
-MOSTLY = 0.95
+MOSTLY = 0.95  # the share of a column's values that counts as nearly all
 
 Reading = Literal["id", "number", "flag", "time"]
 
 
-def spread(files: Sequence[File], most: int) -> list[File]:
-    """The first, the last, and some between."""
-    return [files[n] for n in np.unique(np.linspace(0, len(files) - 1, most).round().astype(int))]
+def spread(files: Sequence[File], limit: int) -> list[File]:
+    """Return up to `limit` evenly spaced files, including the first and the last."""
+    return [files[n] for n in np.unique(np.linspace(0, len(files) - 1, limit).round().astype(int))]
 
 
 def beginnings(tables: Sequence[Table], rows: int) -> list[Table]:
-    """So many `rows` in all, of tables that are a file each."""
+    """Limit each table, which is one file, to its first rows, with at most `rows` in all."""
     return [replace(table, frame=table.frame.limit(rows // len(tables))) for table in tables]
 
 
-def seconds(text: Column, pattern: str | None) -> Column:
+def epoch_seconds(text: Column, pattern: str | None) -> Column:
+    """Parse text as a time in epoch seconds, which is null if it is unreadable or implausible."""
     time = moment(identifier(text), pattern)
     return F.when(is_plausible(time), F.unix_seconds(time))
 
 
 @dataclass(frozen=True)
 class Sample:
+    """A source's sampled rows as text, with each value parsed as an id, number, flag and time."""
+
     spark: SparkSession
     path: str
-    text: pd.DataFrame  # by slug, with NaN where a value is missing
-    readings: pd.DataFrame  # by text
+    text: pd.DataFrame  # the rows as text, with slugs as column names and NaN for missing values
+    readings: pd.DataFrame  # each distinct text, as the index, parsed as each `Reading`
     spellings: dict[str, str]  # each slug's name in the files
-    is_whole: bool  # drawn from all rows, not from the start of some files
+    is_whole: bool  # whether it was drawn from all rows, not just from the start of some files
 
     @property
     def names(self) -> list[str]:
         return list(self.text)
 
     def words(self, name: str) -> str:
-        """Its slug, with `playTime` cut in two."""
+        """Return the column's slug with camel case split, so that `playTime` gives `play_time`."""
         return slug(re.sub("(?<=[a-z])(?=[A-Z])", " ", self.spellings.get(name, name)))
 
     def evaluate(self, expression: str) -> pd.Series | None:
-        """As a flag, if the sample's flat columns are enough for it."""
+        """Evaluate a SQL expression on each row as a flag, giving 1, 0 or NaN.
+
+        Return None if it cannot be computed from the sample's flat columns.
+        """
         rows = self.text.rename(columns=self.spellings)
         schema = pa.schema(dict.fromkeys(rows, pa.string()))
         frame = self.spark.createDataFrame(pa.Table.from_pandas(rows, schema, False))
@@ -73,22 +79,27 @@ class Sample:
         return None
 
     def read(self, name: str, reading: Reading) -> pd.Series:
+        """Return the column parsed as `reading`, with NaN where a value does not parse."""
         return self.text[name].map(self.readings[reading])
 
     def holds(self, name: str, reading: Reading) -> bool:
-        """Whether nearly all of its values read so."""
+        """Return whether nearly all of the column's non-missing values parse as `reading`."""
         return self.read(name, reading).count() > MOSTLY * self.text[name].count()
 
     def times(self, name: str, patterns: Sequence[str]) -> pd.DataFrame:
-        """The column as epoch seconds, by each pattern."""
+        """Parse the column with each time pattern, giving a column of epoch seconds for each."""
         texts = self.spark.createDataFrame(pa.table({"text": self.text[name].dropna().unique()}))
-        found = texts.select("text", *(seconds(F.col("text"), p) for p in patterns))
-        read = found.toDF("text", *map(str, range(len(patterns)))).toArrow().to_pandas()
-        return read.set_index("text").set_axis(patterns, axis=1).reindex(self.text[name])
+        parsed = texts.select("text", *(epoch_seconds(F.col("text"), p) for p in patterns))
+        table = parsed.toDF("text", *map(str, range(len(patterns)))).toArrow().to_pandas()
+        return table.set_index("text").set_axis(patterns, axis=1).reindex(self.text[name])
 
 
 def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str]) -> Sample:
-    """`expected` has slugs that mark a CSV file's header, and `key` names the source in errors."""
+    """Return a sample of about `SAMPLE_ROWS` rows at most, from the start of a few of the files.
+
+    `expected` has slugs by which a CSV file's header is recognised, and `key` names the source in
+    errors.
+    """
     files = list_files(source, key)
     tables = [
         t for file in spread(files, FILES) for t in open_tables(spark, source, [file], expected)
@@ -112,7 +123,10 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
 
 
 def with_text(sample: Sample, rows: pd.DataFrame) -> Sample:
-    """The sample with these rows, and with each of their values read in every way."""
+    """Return the sample with `rows` as its text, and each distinct value parsed in every way.
+
+    Values that the pipeline treats as missing become nulls.
+    """
     distinct = pa.array(pd.unique(rows.to_numpy().ravel()), pa.string(), from_pandas=True)
     texts, text = sample.spark.createDataFrame(pa.table({"text": distinct})), F.col("text")
     readings = texts.where(~is_missing(text)).select(
@@ -120,8 +134,8 @@ def with_text(sample: Sample, rows: pd.DataFrame) -> Sample:
         identifier(text).alias("id"),
         number(text).alias("number"),
         flag(text).cast("double").alias("flag"),
-        seconds(text, None).alias("time"),
+        epoch_seconds(text, None).alias("time"),
     )
-    known = readings.toArrow().to_pandas().set_index("text")
-    rows = rows.apply(lambda values: values.where(known.index.get_indexer(values) >= 0, None))
-    return replace(sample, text=rows, readings=known)
+    parsed = readings.toArrow().to_pandas().set_index("text")
+    rows = rows.apply(lambda values: values.where(parsed.index.get_indexer(values) >= 0, None))
+    return replace(sample, text=rows, readings=parsed)
