@@ -1,4 +1,4 @@
-"""The demo: a plain and a debiased model beside the truth."""
+"""The demo, which compares a plain and a debiased model with the simulation's true relevance."""
 
 from dataclasses import replace
 from datetime import date
@@ -20,18 +20,19 @@ from pipelines.stages.evaluate.stage import read_metrics
 from pipelines.tools.demo.simulate import simulate
 from pipelines.tools.demo.world import HALF_GOOD
 
-RECIPES = {
+OVERRIDES_BY_MODEL = {
     "plain": [
         "train.method=plain",
         "recommend.k=0",
-        "audit.enabled=false",  # in a second demo, it would replace a better model
+        "audit.enabled=false",  # on a rerun, the audit would not let it replace a better model
     ],
     "debiased": [],
 }
-MARKER = ".dib-demo"
+MARKER = ".dib-demo"  # this file marks a folder that the demo may overwrite
 
 
-def claim(folder: Path) -> None:
+def prepare_folder(folder: Path) -> None:
+    """Create the demo's folder and mark it. Refuse one with files that no earlier demo wrote."""
     if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
         raise DibError(f"{folder} holds other files; choose an empty --folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,24 +40,25 @@ def claim(folder: Path) -> None:
 
 
 def run_demo(folder: Path, rows: int, seed: int) -> Table:
-    claim(folder)
+    """Simulate a log, run a plain and a debiased model on it, and return a table of results."""
+    prepare_folder(folder)
     world = replace(HALF_GOOD, rows=rows, seed=seed, surfaces=2)
     with activity(f"Simulating {rows:,} impressions of 100 fields"):
         path = simulate(start_spark({}, workers=2), world, folder)
 
     results = {}
-    for name, overrides in RECIPES.items():
+    for name, overrides in OVERRIDES_BY_MODEL.items():
         say(f"\nThe {name} model")
         config = load_config(path, overrides)
         run = nightly.run(config, world.last_day, republish=True)
         warehouse = run.warehouse
-        judged = with_truth(warehouse.read("predictions"), warehouse, world.last_day)
+        scored = with_truth(warehouse.read("predictions"), warehouse, world.last_day)
         metrics = read_metrics(
             warehouse.read("metrics"), world.last_day, run.models.serving()[world.last_day]
         )
-        results[name] = top_pick(judged), metrics["uniform", "auc"].value
-    truth = judged.withColumn("score", F.col("relevance")).where("uniform")
-    results["best possible"] = 1.0, next(iter(compute(truth).values()))["uniform", "auc"]
+        results[name] = top_pick(scored), metrics["uniform", "auc"].value
+    scored_by_truth = scored.withColumn("score", F.col("relevance")).where("uniform")
+    results["best possible"] = 1.0, next(iter(compute(scored_by_truth).values()))["uniform", "auc"]
 
     plain, debiased = results["plain"][0], results["debiased"][0]
     table = Table("", *results, title=f"The last day, {world.last_day}, which neither model saw")
@@ -71,14 +73,19 @@ def run_demo(folder: Path, rows: int, seed: int) -> Table:
 
 
 def with_truth(predictions: DataFrame, warehouse: Warehouse, day: date) -> DataFrame:
+    """Return the day's predictions with each event's `slate_id` and true `relevance`."""
     events = warehouse.read("events").where(on_days([day]))
     truth = events.select("event_id", "slate_id", F.col("relevance").cast("double"))
     return predictions.where(on_days([day])).join(truth, "event_id", "inner")
 
 
-def top_pick(judged: DataFrame) -> float:
-    """The true relevance of each slate's highest score, from 0 (a random pick) to 1 (the best)."""
-    slates = judged.groupBy("slate_id").agg(
+def top_pick(scored: DataFrame) -> float:
+    """Return how truly relevant the highest-scored item of a slate is, on average.
+
+    The scale runs from 0 for a random pick to 1 for the best possible one. `scored` has the columns
+    `slate_id`, `score` and `relevance`.
+    """
+    slates = scored.groupBy("slate_id").agg(
         F.max_by("relevance", "score").alias("pick"),
         F.avg("relevance").alias("random"),
         F.max("relevance").alias("best"),

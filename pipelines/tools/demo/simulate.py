@@ -1,4 +1,4 @@
-"""A world's log, dimension tables and config, written by Spark."""
+"""Writes a simulated world's log, dimension tables and config, using Spark."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -17,22 +17,26 @@ BLOCKS_PER_TASK = 40
 
 
 def simulate(spark: SparkSession, world: World, folder: Path) -> Path:
-    """Returns the config's path. The log's `relevance` is no field."""
+    """Write the world's log, users, items and config into `folder`, and return the config's path.
+
+    The ranker reacts to the previous day's clicks, so a first pass counts each day's clicks by
+    item. The log has the true `relevance`, which the config does not declare as a field.
+    """
     context = spark.sparkContext
     tasks = min(world.blocks, max(context.defaultParallelism, world.blocks // BLOCKS_PER_TASK))
     blocks = context.parallelize(range(world.blocks), tasks)
     clicks = [np.zeros(world.item_count)]
     for day in range(world.days - 1):
-        of_block = partial(world.clicks_by_item, day, yesterday=clicks[-1])
-        clicks.append(blocks.map(of_block).reduce(operator.add))
+        clicks_in_block = partial(world.clicks_by_item, day, yesterday=clicks[-1])
+        clicks.append(blocks.map(clicks_in_block).reduce(operator.add))
 
     def log(block: int) -> pa.Table:
         return pa.concat_tables(world.impressions(d, block, c) for d, c in enumerate(clicks))
 
     tables = {
-        "log": by_block(spark.range(0, world.blocks, 1, tasks), log),
-        "users": by_block(spark.range(0, world.blocks, 1, tasks), world.user_table),
-        "items": by_block(spark.range(0, 1, 1, 1), lambda _: world.item_table()),
+        "log": generate_blocks(spark.range(0, world.blocks, 1, tasks), log),
+        "users": generate_blocks(spark.range(0, world.blocks, 1, tasks), world.user_table),
+        "items": generate_blocks(spark.range(0, 1, 1, 1), lambda _: world.item_table()),
     }
     for name, table in tables.items():
         table.write.parquet(str(folder.absolute() / name), mode="overwrite")
@@ -41,17 +45,20 @@ def simulate(spark: SparkSession, world: World, folder: Path) -> Path:
     return path
 
 
-def by_block(blocks: DataFrame, make: Callable[[int], pa.Table]) -> DataFrame:
+def generate_blocks(blocks: DataFrame, make_table: Callable[[int], pa.Table]) -> DataFrame:
+    """Return the rows that `make_table` gives, on the executors, for each `id` in `blocks`."""
+
     def tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for block in batch["id"].to_pylist():
-                yield from make(block).to_batches()
+                yield from make_table(block).to_batches()
 
-    return blocks.mapInArrow(tables, from_arrow_schema(make(0).schema))
+    return blocks.mapInArrow(tables, from_arrow_schema(make_table(0).schema))
 
 
 def config() -> dict:
-    names = [field_names(side) for side in FIELDS]
+    """Return the config for the simulated files, with paths relative to their folder."""
+    names = [field_names(entity) for entity in FIELDS]
     return {
         "warehouse": "warehouse",
         "log": {

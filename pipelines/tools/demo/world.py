@@ -12,44 +12,53 @@ from scipy.special import expit
 
 FIRST_DAY = date(2026, 3, 1)
 BLOCK_USERS = 250  # users are simulated a block at a time, so that any number fit
+# The items in a slate, the items that the ranker chooses them from, and a taste vector's length.
 SLATE, CANDIDATES, TASTES = 10, 30, 4
 POSITIONS = np.arange(1.0, SLATE + 1)
-# With user and item, 100 fields. Of each side's, this many are categorical and numeric.
+# Each entity's number of categorical and of numeric fields. With the two ids, they make 100.
 FIELDS = {"user": (32, 10), "item": (32, 10), "context": (12, 2)}
-TELLING = 3  # of each kind, this many say something about relevance; the rest are noise
+TELLING = 3  # this many of an entity's fields of each kind affect relevance; the rest are noise
 # Each surface's name, the attention at its top, and how much more steeply than usual that falls.
 SURFACES = (("home", 1.0, 1.0), ("carousel", 0.6, 0.3), ("search", 0.9, 1.7))
+# Each stream has its own random generator, so drawing more from one leaves the others unchanged.
 STREAMS = ("user", "item", "context", "meaning", "promotion", "slates", "page", "shuffle")
 
 
 class Side(NamedTuple):
+    """A batch of n simulated users, items or contexts, with their fields and hidden traits."""
+
     columns: dict[str, NDArray]
     appeal: NDArray  # [n], added to the logit of relevance
     taste: NDArray  # [n, TASTES], multiplied between user and item
 
 
-def field_names(side: str) -> tuple[list[str], list[str]]:
-    categorical, numeric = FIELDS[side]
-    return [f"{side}_c{i}" for i in range(categorical)], [f"{side}_n{i}" for i in range(numeric)]
+def field_names(entity: str) -> tuple[list[str], list[str]]:
+    """Return the names of an entity's categorical fields, and those of its numeric fields."""
+    categorical, numeric = FIELDS[entity]
+    return [f"{entity}_c{i}" for i in range(categorical)], [
+        f"{entity}_n{i}" for i in range(numeric)
+    ]
 
 
 @dataclass(frozen=True)
 class World:
+    """The settings of a simulation, and the methods that generate its users, items and log."""
+
     rows: int = 100_000
     days: int = 8
     seed: int = 0
-    position_bias: float = 1.0  # attention falls as position to the minus this
+    position_bias: float = 1.0  # attention falls as position ** -position_bias
     skill: float = 0.3  # the ranker's weight on the logit of relevance
-    promotions: float = 1.0  # its weight on likings of its own
-    private: float = 0.0  # the spread of a part of relevance that the ranker sees and the log lacks
+    promotions: float = 1.0  # the ranker's weight on promotions, which ignore relevance
+    private: float = 0.0  # standard deviation of relevance that the ranker sees and the log lacks
     surfaces: int = 1  # attention differs between them, as `SURFACES` says
     trust: float = 0.0  # the chance of a click on the top place, whatever it holds
     leaving: float = 0.0  # the share of people who stop reading after a click
     feedback: float = 0.5  # the ranker's weight on the log of yesterday's clicks
-    conformity: float = 0.0  # the users' weight on it, in the logit of a click
-    uniform_share: float = 0.1  # of slates, which show random items in random order
-    shuffled_share: float = 0.0  # of the other slates, whose items come in random order
-    ends_at_random: bool = False  # whether every slate of the last day is such a one
+    conformity: float = 0.0  # the weight of the log of yesterday's clicks in the logit of a click
+    uniform_share: float = 0.1  # the share of slates that show random items in random order
+    shuffled_share: float = 0.0  # the share of the other slates whose order is shuffled
+    ends_at_random: bool = False  # whether every slate of the last day is uniform
 
     @property
     def last_day(self) -> date:
@@ -57,6 +66,7 @@ class World:
 
     @property
     def blocks(self) -> int:
+        """Return the number of blocks of users that gives each user about 50 rows."""
         return max(round(self.rows / (50 * BLOCK_USERS)), 1)
 
     @property
@@ -64,23 +74,28 @@ class World:
         return min(max(round(self.rows**0.5), CANDIDATES), 100_000)
 
     def rng(self, stream: str, *indices: int) -> np.random.Generator:
+        """Return a fresh generator that depends only on the seed, the stream and the indices."""
         return np.random.default_rng([self.seed, STREAMS.index(stream), *indices])
 
-    def draw(self, side: str, count: int, rng: np.random.Generator, hidden: float) -> Side:
-        """`hidden` is the spread of what no field but the id reveals."""
-        meaning = self.rng("meaning", STREAMS.index(side))
+    def draw(self, entity: str, count: int, rng: np.random.Generator, hidden: float) -> Side:
+        """Draw `count` users, items or contexts, with their fields and their traits.
+
+        `hidden` is the standard deviation of the part of the traits that no field but the id
+        reveals.
+        """
+        effects = self.rng("meaning", STREAMS.index(entity))
         traits = rng.normal(0, hidden, (count, 1 + TASTES))
-        categorical, numeric = field_names(side)
+        categorical, numeric = field_names(entity)
         columns: dict[str, NDArray] = {}
         for number, name in enumerate(categorical):
             levels = 4 + 3 * number
             columns[name] = (levels * rng.random(count) ** 1.5).astype(np.int32)
             if number < TELLING:
-                traits += meaning.normal(0, 0.3, (levels, 1 + TASTES))[columns[name]]
+                traits += effects.normal(0, 0.3, (levels, 1 + TASTES))[columns[name]]
         for number, name in enumerate(numeric):
             columns[name] = rng.normal(size=count).round(3)
             if number < TELLING:
-                traits += np.tanh(columns[name])[:, None] * meaning.normal(0, 0.3, 1 + TASTES)
+                traits += np.tanh(columns[name])[:, None] * effects.normal(0, 0.3, 1 + TASTES)
         return Side(columns, traits[:, 0], traits[:, 1:])
 
     def users(self, block: int) -> Side:
@@ -97,35 +112,44 @@ class World:
         return pa.table({"item_id": np.arange(self.item_count)} | self.items().columns)
 
     def promotion(self, day: int) -> NDArray:
-        """The ranker's liking for each item, for reasons of its own. It drifts from day to day."""
+        """Return the ranker's boost for each item, which ignores relevance and drifts daily."""
         steps = self.rng("promotion").normal(size=(day + 1, self.item_count))
         return 1.5 * steps[0] + 0.3 * steps[1:].sum(0)
 
     def impressions(self, day: int, block: int, yesterday: NDArray) -> pa.Table:
-        """A block's slates on one day, given each item's clicks on the day before."""
+        """Return the log's rows for one block of users on one day, ten for each slate.
+
+        `day` counts from 0, and `yesterday` has each item's clicks on the day before.
+        """
         rng, users, items = self.rng("slates", day, block), self.users(block), self.items()
         count = max(round(self.rows / (SLATE * self.days * self.blocks)), 1)
         user = rng.integers(BLOCK_USERS, size=count)
         context = self.draw("context", count, rng, hidden=0)
-        offered = np.stack([rng.choice(self.item_count, CANDIDATES, replace=False) for _ in user])
-        match = np.einsum("st,sct->sc", users.taste[user], items.taste[offered])
-        logit = (users.appeal[user] + context.appeal)[:, None] / 2 + items.appeal[offered] + match
-        page = self.rng("page", day, block)
-        logit += page.normal(0, self.private, logit.shape)
-        surface = page.integers(self.surfaces, size=count)
+        candidates = np.stack(
+            [rng.choice(self.item_count, CANDIDATES, replace=False) for _ in user]
+        )
+        match = np.einsum("st,sct->sc", users.taste[user], items.taste[candidates])
+        logit = (
+            (users.appeal[user] + context.appeal)[:, None] / 2 + items.appeal[candidates] + match
+        )
+        page_rng = self.rng("page", day, block)
+        logit += page_rng.normal(0, self.private, logit.shape)
+        surface = page_rng.integers(self.surfaces, size=count)
 
         # The ranker knows something of what users like, and chases its own past successes.
         boost = self.promotions * self.promotion(day) + self.feedback * np.log1p(yesterday)
         is_uniform = rng.random(count) < self.uniform_share
         is_uniform |= self.ends_at_random and day == self.days - 1
-        liking = np.where(is_uniform[:, None], 0, self.skill * logit + boost[offered])
-        order = np.argsort(-liking - rng.gumbel(size=liking.shape), axis=1)[:, :SLATE]
-        shuffle = self.rng("shuffle", day, block)
-        is_shuffled = ~is_uniform & (shuffle.random(count) < self.shuffled_share)
-        order[is_shuffled] = shuffle.permuted(order[is_shuffled], axis=1)
-        shown, liked = (np.take_along_axis(values, order, 1) for values in (offered, logit - 0.5))
-        herd = self.conformity * (np.log1p(yesterday) - np.log1p(yesterday).mean())
-        clicked = self.clicks(expit(liked + herd[shown]), surface, rng, page)
+        ranker_score = np.where(is_uniform[:, None], 0, self.skill * logit + boost[candidates])
+        order = np.argsort(-ranker_score - rng.gumbel(size=ranker_score.shape), axis=1)[:, :SLATE]
+        shuffle_rng = self.rng("shuffle", day, block)
+        is_shuffled = ~is_uniform & (shuffle_rng.random(count) < self.shuffled_share)
+        order[is_shuffled] = shuffle_rng.permuted(order[is_shuffled], axis=1)
+        shown, shown_logit = (
+            np.take_along_axis(values, order, 1) for values in (candidates, logit - 0.5)
+        )
+        conformity = self.conformity * (np.log1p(yesterday) - np.log1p(yesterday).mean())
+        clicked = self.clicks(expit(shown_logit + conformity[shown]), surface, rng, page_rng)
 
         midnight = datetime.combine(FIRST_DAY + timedelta(day), time(), UTC)
         by_slate = context.columns | {
@@ -143,32 +167,40 @@ class World:
                 "item_id": shown.ravel(),
                 "slot": np.tile(np.arange(1, SLATE + 1), count),
                 "click": clicked.ravel().astype(np.int32),
-                "relevance": expit(liked).ravel(),
+                "relevance": expit(shown_logit).ravel(),
             }
         )
 
     def clicks(
-        self, appeal: NDArray, surface: NDArray, rng: np.random.Generator, page: np.random.Generator
+        self,
+        appeal: NDArray,
+        surface: NDArray,
+        rng: np.random.Generator,
+        page_rng: np.random.Generator,
     ) -> NDArray:
-        """`appeal` [slates, places] is the chance of a click on an item that is looked at."""
+        """Draw which items are clicked, as booleans of shape [slates, places].
+
+        `appeal` [slates, places] is the chance of a click on an item that is looked at. Clicks from
+        trust in the top places are added, and those after the user has left are removed.
+        """
         clicked = rng.random(appeal.shape) < appeal * self.examination(surface)
-        clicked |= page.random(appeal.shape) < self.trust / POSITIONS**2
-        leaves = clicked & (page.random(appeal.shape) < self.leaving)
+        clicked |= page_rng.random(appeal.shape) < self.trust / POSITIONS**2
+        leaves = clicked & (page_rng.random(appeal.shape) < self.leaving)
         return clicked & (leaves.cumsum(1) - leaves == 0)
 
     def examination(self, surface: NDArray) -> NDArray:
-        """[slates, places]: the chance that each place is looked at by someone who has not left."""
-        top, steepness = np.array([own[1:] for own in SURFACES])[surface].T[..., None]
+        """Return the chance [slates, places] that a user who has not left looks at each place."""
+        top, steepness = np.array([settings[1:] for settings in SURFACES])[surface].T[..., None]
         return top * POSITIONS ** -(self.position_bias * steepness)
 
     def expected_clicks(self, appeal: NDArray, surface: NDArray) -> NDArray:
-        """The mean of what `clicks` draws."""
+        """Return the expected value of what `clicks` draws, of shape [slates, places]."""
         chance = 1 - (1 - appeal * self.examination(surface)) * (1 - self.trust / POSITIONS**2)
         stays = 1 - self.leaving * chance
         return chance * stays.cumprod(1) / stays
 
     def whole_log(self) -> pd.DataFrame:
-        """Every impression with its `day` number, for a world that fits in memory."""
+        """Return every impression with its `day` number. The world must fit in memory."""
         yesterday, days = np.zeros(self.item_count), []
         for day in range(self.days):
             blocks = (self.impressions(day, block, yesterday) for block in range(self.blocks))
@@ -177,9 +209,10 @@ class World:
         return pd.concat(days, ignore_index=True)
 
     def clicks_by_item(self, day: int, block: int, yesterday: NDArray) -> NDArray:
+        """Return how often one block of users clicked each item on the day."""
         shown = self.impressions(day, block, yesterday)
         return np.bincount(shown["item_id"], np.asarray(shown["click"]), self.item_count)
 
 
-# A ranker that knows much of what users like, some of it from outside the log, and promotes too.
+# This world's ranker knows much of what users like, partly from outside the log, and promotes too.
 HALF_GOOD = World(skill=1.2, promotions=0.7, private=0.4, feedback=0.25)

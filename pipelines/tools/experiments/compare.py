@@ -1,4 +1,4 @@
-"""Methods side by side: the same rows, seeds and tuning budget for each."""
+"""`dib compare`: methods side by side, each with the same rows, seeds and tuning budget."""
 
 import json
 from collections import defaultdict
@@ -31,14 +31,21 @@ COMPARISONS = pa.schema(
 )
 
 
-def needs_lists(config: Config, contenders: Mapping[str, Contender], shown: Sequence[str]) -> bool:
-    """Whether top-K lists must be made. Refuses unknown metrics before any training."""
+def needs_lists(
+    config: Config, contenders: Mapping[str, Contender], metrics: Sequence[str]
+) -> bool:
+    """Return whether the `metrics` or a contender's choice of policy need top-K lists.
+
+    Unknown metrics, and lists that the config cannot make, are refused here, before any training.
+    """
     k = config.recommend.k
-    of_lists = {PREFIX + name for c in list_cutoffs(k) for name in names_at(c)} | set(SPREAD)
-    known = {*BY_ROW, *(name for c in CUTOFFS for name in names_at(c)), *of_lists}
-    for metric in sorted(set(shown) - known):
-        raise DibError(f"--metrics: unknown metric {metric!r}; {suggest(metric, known)}")
-    needed = bool(of_lists.intersection(shown)) or any(c.policies[1:] for c in contenders.values())
+    list_metrics = {PREFIX + name for c in list_cutoffs(k) for name in names_at(c)} | set(SPREAD)
+    all_metrics = {*BY_ROW, *(name for c in CUTOFFS for name in names_at(c)), *list_metrics}
+    for metric in sorted(set(metrics) - all_metrics):
+        raise DibError(f"--metrics: unknown metric {metric!r}; {suggest(metric, all_metrics)}")
+    needed = bool(list_metrics.intersection(metrics)) or any(
+        c.policies[1:] for c in contenders.values()
+    )
     if needed and not applies(config):
         raise DibError("top-K lists need log.user, and recommend.k above 0")
     return needed
@@ -47,27 +54,30 @@ def needs_lists(config: Config, contenders: Mapping[str, Contender], shown: Sequ
 def compare(
     bench: Workbench, contenders: Mapping[str, Contender], seeds: int, trials: int, lists: bool
 ) -> list[dict]:
-    """Replaces the day's rows of `comparisons` for the contenders' backbone, and returns them.
+    """Tune, train and evaluate each contender, and return its rows of `comparisons`.
 
-    The first contender is the baseline. With `lists`, top-K lists are judged too.
+    They replace that table's rows for the day and the contenders' backbone. The first contender is
+    the baseline. With `lists`, top-K lists are evaluated too.
     """
     warehouse, baseline = bench.results, next(iter(contenders))
     backbone = contenders[baseline].settings.backbone
-    has_day = bench.training(bench.config.train).validation_day
-    if not has_day and any(contender.policies[1:] for contender in contenders.values()):
+    validation_day = bench.training(bench.config.train).validation_day
+    if not validation_day and any(contender.policies[1:] for contender in contenders.values()):
         raise DibError("-a, -xquad and -pc are tuned on a validation day, and this log has none")
 
     settings, policies, models = {}, {}, defaultdict[str, list[Trained]](list)
     for name, contender in contenders.items():
         tuned = tune(bench, contender.settings, trials) if trials else contender.settings
-        settings[name] = own = replace(tuned, **contender.ablation)
+        settings[name] = final_settings = replace(tuned, **contender.ablation)
         with activity(f"Training {name} on {backbone}") as report:
-            policies[name] = best_policy(bench, own, contender.policies)
+            policies[name] = best_policy(bench, final_settings, contender.policies)
             for number in range(seeds):
                 report(f"seed {number + 1} of {seeds}", number / seeds)
-                models[name].append(bench.trained(replace(own, seed=own.seed + number)))
+                models[name].append(
+                    bench.trained(replace(final_settings, seed=final_settings.seed + number))
+                )
     with activity(f"Testing on {bench.day}"):
-        results = tested(bench, models, policies if lists else {})
+        results = evaluate_models(bench, models, policies if lists else {})
 
     rows = []
     for name in contenders:
@@ -82,28 +92,35 @@ def compare(
 
 
 def best_policy(bench: Workbench, settings: Train, policies: list[Policy]) -> Policy:
-    """By the nDCG on the validation day of a model that has not trained on it."""
+    """Return the ranking policy whose lists have the best nDCG on the validation day.
+
+    The lists come from a model that has not trained on that day.
+    """
     if len(policies) == 1:
         return policies[0]
     day = bench.training(settings).validation_day
     assert day
     folder = bench.trained(replace(settings, refit=False)).folder
-    named = {str(number): policy for number, policy in enumerate(policies)}
-    judged = bench.judge_lists({folder: named}, day)
+    policies_by_name = {str(number): policy for number, policy in enumerate(policies)}
+    metrics = bench.judge_lists({folder: policies_by_name}, day)
     key = "all", f"{PREFIX}ndcg@{bench.config.recommend.k}"
-    return named[max(named, key=lambda name: judged[name].get(key, 0))]
+    return policies_by_name[max(policies_by_name, key=lambda name: metrics[name].get(key, 0))]
 
 
-def tested(
+def evaluate_models(
     bench: Workbench, models: Mapping[str, list[Trained]], policies: Mapping[str, Policy]
 ) -> dict[str, list[Metrics]]:
-    """Each contender's metrics by seed. All models are scored in one pass over the day."""
+    """Return each contender's metrics on the workbench's day, as a list with one entry a seed.
+
+    The models are scored together, in as few passes over the day as memory allows. Contenders that
+    have an entry in `policies` also get the metrics of their top-K lists.
+    """
     by_row = bench.judge_rows({model.folder for seeds in models.values() for model in seeds})
-    wanted: dict[str, dict[str, Policy]] = defaultdict(dict)
+    policies_by_folder: dict[str, dict[str, Policy]] = defaultdict(dict)
     for name, policy in policies.items():
         for seed, model in enumerate(models[name]):
-            wanted[model.folder][f"{name} {seed}"] = policy
-    by_list = bench.judge_lists(wanted, bench.day) if wanted else {}
+            policies_by_folder[model.folder][f"{name} {seed}"] = policy
+    by_list = bench.judge_lists(policies_by_folder, bench.day) if policies_by_folder else {}
     return {
         name: [
             by_row[model.folder] | by_list.get(f"{name} {seed}", {}) | {VALIDATION: model.logloss}

@@ -21,12 +21,19 @@ POLICIES = {
 
 @dataclass(frozen=True)
 class Contender:
-    settings: Train  # where tuning starts
+    """One entry of a comparison: how its model is trained, and how its lists may be ranked."""
+
+    settings: Train  # tuning starts from these
     policies: list[Policy]  # the validation day chooses among them
-    ablation: dict[str, Any] = field(default_factory=dict)  # applied after tuning
+    ablation: dict[str, Any] = field(default_factory=dict)  # settings to override after tuning
 
 
 def contender(config: Config, backbone: str, name: str) -> Contender:
+    """Parse a name such as `ips`, `dib-no-a` or `plain-xquad` into a contender.
+
+    The part before the first hyphen is the method. The rest names an ablation, or a set of ranking
+    policies to choose from.
+    """
     method, _, suffix = name.partition("-")
     if method == "dib" and suffix.startswith("no-"):  # the letters are those of the paper's loss
         method = "dib_published"
@@ -34,8 +41,8 @@ def contender(config: Config, backbone: str, name: str) -> Contender:
         settings = replace(config.train, backbone=backbone, method=method)
     except ValueError as error:
         raise DibError(f"cannot compare {name} on {backbone}: {error}") from None
-    if suffix and suffix not in (known := {*ABLATIONS, *POLICIES}):
-        raise DibError(f"cannot compare {name}: unknown suffix; {suggest(suffix, known)}")
+    if suffix and suffix not in (suffixes := {*ABLATIONS, *POLICIES}):
+        raise DibError(f"cannot compare {name}: unknown suffix; {suggest(suffix, suffixes)}")
     if suffix.startswith("no-") and method not in ("dib_published", "rdib"):
         raise DibError(
             f"cannot compare {name}: only dib, dib_published and rdib have lettered terms"

@@ -1,4 +1,7 @@
-"""Where an experiment builds what the warehouse lacks, so that it writes no production table."""
+"""A temporary warehouse in which an experiment builds what production lacks.
+
+An experiment thus never writes a production table.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -23,8 +26,11 @@ class Sandbox(Warehouse):
     def __init__(
         self, root: str, lender: Warehouse, borrowed: Collection[str], event_days: Collection[date]
     ) -> None:
-        """`borrowed` tables are the lender's. If `events` is not one, its `event_days` still are,
-        since the log may no longer have those."""
+        """Pin the current versions of the `borrowed` tables of `lender`, the real warehouse.
+
+        Even if `events` is not borrowed, its `event_days` are still read from the lender, since the
+        log may no longer have those days.
+        """
         self.lender, self.event_days = lender, event_days
         self.borrowed = {table: lender.version(table) for table in borrowed}
         self.events_version = lender.version("events")
@@ -37,13 +43,19 @@ class Sandbox(Warehouse):
         return self.borrowed[table] if table in self.borrowed else super().version(table)
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
+        """Read a borrowed table at its pinned version, and any other table from the sandbox.
+
+        The sandbox's `events` are combined with the lender's events of `event_days`.
+        """
         if table in self.borrowed:
             return self.lender.read(table, self.borrowed[table])
         rows = super().read(table, version)
         if table != "events" or not self.event_days:
             return rows
-        lent = self.lender.read(table, self.events_version).where(on_days(self.event_days))
-        return rows.unionByName(lent, allowMissingColumns=True)
+        borrowed_events = self.lender.read(table, self.events_version).where(
+            on_days(self.event_days)
+        )
+        return rows.unionByName(borrowed_events, allowMissingColumns=True)
 
     def writing(self, table: str) -> AbstractContextManager[object]:
         assert table not in self.borrowed, f"{table} is a production table"
@@ -52,14 +64,14 @@ class Sandbox(Warehouse):
 
 @contextmanager
 def built_in_sandbox(run: Run, stages: Sequence[Stage]) -> Iterator[Run]:
-    """Yield the run with all that its plan needs of `stages` built.
+    """Build in a sandbox what the run's plan needs of `stages`, and yield a run that reads it.
 
-    A stage that the warehouse holds up to date is read there. Any other is built in a folder that
-    is removed when the block ends.
+    A stage that is up to date in the production warehouse is read from there. Any other is built in
+    a folder that is removed when the block ends.
     """
     production, ledger, needed = run.warehouse, run.ledger, run.plan.needed
     with scratch_folder(production) as folder:
-        # No job may replace these days between the look at the ledger and the look at the tables.
+        # No other run may replace these days between reading the ledger and pinning the tables.
         with production.locks.hold(reads=day_locks({s.name: needed[s.name] for s in stages})):
             ledger.refresh()
             stale = [
@@ -72,5 +84,5 @@ def built_in_sandbox(run: Run, stages: Sequence[Stage]) -> Iterator[Run]:
         ledger.warehouse, ledger.version = sandbox, -1
         for stage in (stage for stage in stale if stage.name != "ingest"):
             ledger.assume(stage.name, ledger.records[stage.name], DROPPED)
-        build_needed(private := replace(run, planned_at=ledger.latest), stages)
-        yield private
+        build_needed(sandbox_run := replace(run, planned_at=ledger.latest), stages)
+        yield sandbox_run

@@ -1,4 +1,7 @@
-"""A search for settings, by validation log loss. Trials are kept in a table, so it resumes."""
+"""Searches for the training settings with the lowest validation log loss.
+
+Trials are kept in the table `trials`, so an interrupted search resumes.
+"""
 
 import json
 from dataclasses import replace
@@ -39,7 +42,8 @@ SPACE: dict[str, BaseDistribution] = {
 }
 
 
-def applied(settings: Train, parameters: dict[str, Any]) -> Train:
+def with_parameters(settings: Train, parameters: dict[str, Any]) -> Train:
+    """Return `settings` with a trial's parameters, in which `alpha_share` is alpha / gamma."""
     changes = dict(parameters)
     if "alpha_share" in changes:
         changes["alpha"] = changes["gamma"] * changes.pop("alpha_share")
@@ -47,7 +51,10 @@ def applied(settings: Train, parameters: dict[str, Any]) -> Train:
 
 
 def tune(bench: Workbench, settings: Train, trials: int) -> Train:
-    """The best of `trials` trials, those of earlier runs included. The first is `settings`."""
+    """Return the settings of the best of `trials` trials, counting those of earlier runs.
+
+    The first trial is `settings` unchanged. A method that learns nothing is not tuned.
+    """
     warehouse = bench.results
     name = fingerprint(bench.inputs.days[bench.day], settings.recipe)
     method = method_named(settings.method)
@@ -67,7 +74,7 @@ def tune(bench: Workbench, settings: Train, trials: int) -> Train:
             report(f"trial {number + 1} of {trials}", number / trials)
             parameters = propose(list(done.values()), space, settings.seed) if number else {}
             try:
-                logloss = bench.validate(applied(settings, parameters))
+                logloss = bench.validate(with_parameters(settings, parameters))
             except DivergenceError:
                 logloss = None
             values = (settings.backbone, settings.method, json.dumps(parameters), logloss)
@@ -78,17 +85,23 @@ def tune(bench: Workbench, settings: Train, trials: int) -> Train:
     if not finished:
         raise DibError(f"every trial of {settings.method} diverged")
     best = min(finished, key=lambda row: row["validation_logloss"])
-    return applied(settings, json.loads(best["parameters"]))
+    return with_parameters(settings, json.loads(best["parameters"]))
 
 
-def propose(done: list[dict], space: dict[str, BaseDistribution], seed: int) -> dict[str, Any]:
-    """A function of the trials so far, so a search that resumes goes where it would have gone."""
+def propose(
+    past_trials: list[dict], space: dict[str, BaseDistribution], seed: int
+) -> dict[str, Any]:
+    """Return the next parameters to try, as Optuna's TPE sampler chooses them.
+
+    They depend only on the seed and the trials so far, so a resumed search tries what an
+    uninterrupted one would have tried.
+    """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(
-        n_startup_trials=5, seed=(seed * 10_007 + len(done)) % 2**32
+        n_startup_trials=5, seed=(seed * 10_007 + len(past_trials)) % 2**32
     )
     study = optuna.create_study(sampler=sampler)
-    for row in done[1:]:
+    for row in past_trials[1:]:
         if (value := row["validation_logloss"]) is not None:
             tried = json.loads(row["parameters"])
             study.add_trial(optuna.create_trial(params=tried, distributions=space, value=value))
@@ -96,7 +109,10 @@ def propose(done: list[dict], space: dict[str, BaseDistribution], seed: int) -> 
 
 
 def write_config(config: Config, settings: Train, path: Path) -> None:
-    """Its paths are absolute, so it works from any folder."""
+    """Write the config as YAML, with `settings` as its `train` section.
+
+    The paths in it are absolute, so the file works from any folder.
+    """
     document = config.model_copy(update={"train": settings})
     text = yaml.safe_dump(
         document.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True

@@ -1,4 +1,4 @@
-"""One export, on which many models are trained."""
+"""Exports a day's training data once, so that an experiment can train many models on it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -39,24 +39,30 @@ from pipelines.stages.train.store import model_files, weights_files
 from pipelines.state import load_state
 from pipelines.tools.experiments.sandbox import built_in_sandbox
 
-MAX_HELD_BYTES = 2**28
+MAX_GROUP_BYTES = 2**28  # the most model weights that one scoring task loads at once
 
 
 class Trained(NamedTuple):
+    """A trained model's folder and its validation result."""
+
     folder: str
-    logloss: float  # the best on validation
+    logloss: float  # the best validation log loss of any epoch
 
 
 @dataclass(frozen=True)
 class Workbench:
-    """The settings given to it may differ from the config's in the model, but not in the rows."""
+    """Trains and evaluates many models for one day, reusing the exported training data.
+
+    The settings that its methods take may differ from the config's in how the model is built and
+    trained, but not in which rows are used.
+    """
 
     config: Config
     run: Run  # its warehouse is a sandbox
     inputs: Inputs  # all that training and scoring the day read
     workspace: Workspace
     results: Warehouse  # where `trials` and `comparisons` are kept
-    exports: dict[frozenset[str], Training] = field(default_factory=dict)  # by unread counters
+    exports: dict[frozenset[str], Training] = field(default_factory=dict)  # by counters left out
     models: dict[Train, Trained] = field(default_factory=dict)
     audiences: dict[tuple[date, str], Audience] = field(default_factory=dict)
 
@@ -65,7 +71,10 @@ class Workbench:
         return self.inputs.day
 
     def training(self, settings: Train) -> Training:
-        """All methods share an export, but for `plain` where it reads other counters."""
+        """Return the `Training` for these settings, exporting the data on first use.
+
+        All methods share one export, except that `plain` gets its own if it reads other counters.
+        """
         config = self.config.model_copy(update={"train": settings})
         if (key := frozenset(unread_counters(config))) not in self.exports:
             folder = f"{self.workspace.scratch}/export{len(self.exports)}"
@@ -75,11 +84,17 @@ class Workbench:
         return replace(self.exports[key], settings=settings)
 
     def validate(self, settings: Train) -> float:
-        """The best validation log loss. No row of the day itself is read."""
+        """Train a model and return its best validation log loss.
+
+        No row of the day itself is read.
+        """
         return self._train(replace(settings, refit=False))
 
     def trained(self, settings: Train) -> Trained:
-        """The model that `dib run` would train. Its files last as long as the workbench."""
+        """Return the model that `dib run` would train with these settings, training it only once.
+
+        Its files last as long as the workbench.
+        """
         if settings not in self.models:
             draft = self.training(settings).folder
             model = Trained(f"{draft}/{len(self.models)}", self._train(settings))
@@ -89,36 +104,47 @@ class Workbench:
         return self.models[settings]
 
     def predictions(self, folders: Collection[str]) -> DataFrame:
-        """The day's, with each folder as its `model_id`. The models must share an export."""
+        """Score the day's rows with the model in each folder, using the folder as its `model_id`.
+
+        The models must share an export.
+        """
         features, stats = map(self.inputs.table, ("features", "item_stats"))
         rows = rows_to_score(
             features, stats, self.day, total_rows(self.inputs.records["stats"], [self.day])
         )
-        named = {folder: folder for folder in folders}
-        return materialize(score(rows, named, self.config.train.device), self.workspace.scratch)
+        folders_by_id = {folder: folder for folder in folders}
+        return materialize(
+            score(rows, folders_by_id, self.config.train.device), self.workspace.scratch
+        )
 
     def judge_rows(self, folders: Collection[str]) -> Mapping[str, Metrics]:
-        groups = (compute(self.predictions(group)) for group in held_together(folders))
+        """Return the metrics of each model's scores for the day's rows, by the model's folder."""
+        groups = (compute(self.predictions(group)) for group in scoring_groups(folders))
         return {model: metrics for group in groups for model, metrics in group.items()}
 
     def judge_lists(self, wanted: Wanted, day: date) -> Mapping[str, Metrics]:
-        """A day before the workbench's is judged only by what training may know of it."""
-        config, judged = self.config, defaultdict[str, Metrics](dict)
-        counts = "true" if day == self.day else is_used(config.train) & (known_on() < self.day)
-        for group in held_together(wanted):
-            if (key := (day, export_of(group[0]))) not in self.audiences:
+        """Make top-K lists for `day`, and return their metrics by the name of each policy.
+
+        `wanted` maps each model's folder to its named policies. On a day before the workbench's,
+        only the events that training may know of are counted.
+        """
+        config, metrics = self.config, defaultdict[str, Metrics](dict)
+        is_counted = "true" if day == self.day else is_used(config.train) & (known_on() < self.day)
+        for group in scoring_groups(wanted):
+            if (key := (day, export_folder(group[0]))) not in self.audiences:
                 self.audiences[key] = self._audience(day, key[1])
-            some = {folder: wanted[folder] for folder in group}
-            # Through files, or Spark would broadcast the lists, taking them for their users.
-            lists = top_k(self.audiences[key], some, config.recommend.k)
-            judged |= judge(
+            group_policies = {folder: wanted[folder] for folder in group}
+            # The lists are materialized below. Otherwise Spark would estimate their size from
+            # that of the users, and broadcast them.
+            lists = top_k(self.audiences[key], group_policies, config.recommend.k)
+            metrics |= judge(
                 self.inputs.table("events"),
                 day,
                 materialize(lists, self.workspace.scratch),
                 config,
-                counts,
+                is_counted,
             )
-        return judged
+        return metrics
 
     def _audience(self, day: date, folder: str) -> Audience:
         """Compute the day's entity tables, without writing them, and return its audience."""
@@ -129,26 +155,39 @@ class Workbench:
         return audience_of(self.config, inputs, self.workspace, folder)
 
     def _train(self, settings: Train) -> float:
+        """Train a model into the export's folder, and return its best validation log loss."""
         history = run_training(self.workspace.spark, self.training(settings), lambda _: None)
         return min(epoch["validation_logloss"] for epoch in history)
 
 
-def export_of(model_folder: str) -> str:
+def export_folder(model_folder: str) -> str:
+    """Return the folder of the export that a model was trained on, which is its parent folder."""
     return model_folder.rpartition("/")[0]
 
 
-def held_together(folders: Collection[str]) -> list[list[str]]:
-    """Groups of models that share an encoder, and that a task can hold at once."""
+def scoring_groups(folders: Collection[str]) -> list[list[str]]:
+    """Split model folders into groups that can each be scored in one pass.
+
+    The models of a group share an encoder, and are few enough for a task to hold at once.
+    """
     stored = (map(storage.filesystem, weights_files(folder)) for folder in folders)
     sizes = (sum(fs.size(path) for fs, path in files) for files in stored)
-    count = max(MAX_HELD_BYTES // max(sizes), 1)
-    alike = (list(group) for _, group in groupby(sorted(folders), export_of))
-    return [own[start : start + count] for own in alike for start in range(0, len(own), count)]
+    group_size = max(MAX_GROUP_BYTES // max(sizes), 1)
+    by_export = (list(group) for _, group in groupby(sorted(folders), export_folder))
+    return [
+        group_folders[start : start + group_size]
+        for group_folders in by_export
+        for start in range(0, len(group_folders), group_size)
+    ]
 
 
 @contextmanager
 def workbench(config: Config, day: date) -> Iterator[Workbench]:
-    """Its models are trained for the day itself, from scratch."""
+    """Build the features that `day` needs, export the training data, and yield a workbench.
+
+    Its models are trained for the day itself and from scratch, whatever the config's training
+    calendar and warm start say. Its temporary files are removed when the block ends.
+    """
     afresh = replace(config.train, every_days=1, warm_start=False)
     config = config.model_copy(update={"train": afresh})
     stages = nightly.leading_to("features", config)
