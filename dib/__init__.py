@@ -1,4 +1,7 @@
-"""dib from Python. docs/python.md describes it; all other packages may change without notice."""
+"""The public Python API of dib, which docs/python.md describes.
+
+All other packages may change without notice.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -25,6 +28,7 @@ Day = date | str
 
 
 def as_date(day: Day) -> date:
+    """Return the date of a date, a timestamp or ISO text. Any time of day is dropped."""
     try:
         return date.fromisoformat(str(day)[:10])
     except ValueError:
@@ -32,25 +36,29 @@ def as_date(day: Day) -> date:
 
 
 class Project:
-    """A config and its warehouse. Each method does what the command of its name does, and
-    leaves the settings of the caller's Spark session as it found them."""
+    """A config and its warehouse.
+
+    Each method does what the command of the same name does, and leaves the settings of the caller's
+    Spark session as it found them.
+    """
 
     def __init__(self, conf: str | Path, *overrides: str) -> None:
-        """Each override reads `train.seed=1`."""
+        """Load the config file `conf`. Each override sets one key, as in `train.seed=1`."""
         self.config = load_config(conf, overrides)
 
     @settings_restored()
     def run(self, day: Day) -> None:
+        """Run the nightly pipeline for `day`, building whatever is missing or stale."""
         nightly.run(self.config, as_date(day))
 
     @settings_restored()
     def backfill(self, first: Day, last: Day) -> None:
-        """Both days are included."""
+        """Build the days from `first` to `last`, both included."""
         backfill(self.config, as_date(first), as_date(last))
 
     @settings_restored()
     def table(self, name: str, day: Day | None = None) -> DataFrame:
-        """A table of the warehouse, or one day of it, as a Spark DataFrame."""
+        """Return a table of the warehouse, or one day of it, as a Spark DataFrame."""
         warehouse = open_warehouse(self.config)
         if name not in (tables := warehouse.tables()):
             raise DibError(f"the warehouse has no table {name!r}; {suggest(name, tables)}")
@@ -66,14 +74,18 @@ class Project:
         seeds: int = 5,
         trials: int = 0,
     ) -> pd.DataFrame:
-        """The new rows of `comparisons`. Naming a metric of lists has the lists made and judged."""
+        """Compare `methods` with `baseline` on `day`, and return the new rows of `comparisons`.
+
+        Each method is tuned for `trials` trials and then trained with `seeds` seeds. If `metrics`
+        names a metric of top-K lists, the lists are made and evaluated too.
+        """
         if seeds < 2:
             raise DibError("an interval needs two seeds or more")
         config = self.config
-        named = {n: contender(config, config.train.backbone, n) for n in [baseline, *methods]}
-        lists = needs_lists(config, named, metrics)
+        contenders = {n: contender(config, config.train.backbone, n) for n in [baseline, *methods]}
+        lists = needs_lists(config, contenders, metrics)
         with workbench(config, as_date(day)) as bench:
-            return pd.DataFrame(compare(bench, named, seeds, trials, lists))
+            return pd.DataFrame(compare(bench, contenders, seeds, trials, lists))
 
     @settings_restored()
     def abtest(
@@ -84,19 +96,24 @@ class Project:
         control: str | None = None,
         shares: Mapping[str, float] | None = None,
     ) -> Readout:
+        """Return each arm's lift in click rate over the control. `arm` is a column of the log.
+
+        The days from `first` to `last` are read, both included. `shares` is the planned split of
+        users between the arms, which is even by default.
+        """
         days = (as_date(day) if day else None for day in (first, last))
         return abtest(self.config, arm, next(days), next(days), control, shares)
 
     @settings_restored()
     def report(self, day: Day, out: str | Path | None = None) -> str:
-        """Returns the page's path."""
+        """Write the HTML report for `day`, and return the page's path."""
         from pipelines.tools.report.page import write_report
 
         return write_report(self.config, as_date(day), str(out) if out else None)
 
     @settings_restored()
     def export(self, day: Day, out: str | Path | None = None) -> str:
-        """Returns the folder for `dib_serving.scorer.Scorer`."""
+        """Export the day's model, and return the folder for `dib_serving.scorer.Scorer` to load."""
         from pipelines.tools.operations.export import export
 
         return export(self.config, as_date(day), str(out) if out else None)

@@ -1,1 +1,1 @@
-"""What is done besides the nightly run: backfills, status, rollbacks and upkeep."""
+"""The commands that operate a warehouse: backfill, status, rollback, export and maintain."""

@@ -1,4 +1,4 @@
-"""Many days at once, with the tables that a nightly run on each would give."""
+"""`dib backfill`: builds many days at once, giving the tables that nightly runs would give."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -27,8 +27,12 @@ def backfill(
     is_dry: bool = False,
     days_per_job: int = DAYS_PER_JOB,
 ) -> Run:
-    """From `first` to `last`, both included."""
-    stages, asked = leading_to(until, config), days_between(first, last)
+    """Print the plan for the days from `first` to `last`, both included, and then build them.
+
+    `until` names the last stage to build, and `force` rebuilds days that are up to date. With
+    `is_dry`, the plan is printed and nothing is built.
+    """
+    stages, requested_days = leading_to(until, config), days_between(first, last)
     if not config.log.time and first != last:
         raise DibError("a log with no time has no days to backfill; set log.time, or use `dib run`")
     if is_dry:
@@ -39,27 +43,30 @@ def backfill(
         loading = preparing_to_write(config, stages, last, force)
     with loading as state:
         log_days = state.plan_inputs.log_days
-        days = [day for day in asked if day in log_days or not stages[-1].follows_events]
+        days = [day for day in requested_days if day in log_days or not stages[-1].follows_events]
         run = planned(state, stages, days)
-        modelled = [day for day in days if run.plan.training_day(day)]
-        if not (modelled if stages[-1].uses_model else days):
-            raise DibError(f"nothing can be built for {stretches(asked)}; {coverage(run.plan)}")
-    if empty := set(asked) - set(days):
-        say(f"No rows are dated {stretches(empty)}")
-    if stages[-1].uses_model and (early := set(days) - set(modelled)):
-        say(f"No model for {stretches(early)}: there are no earlier rows to train on")
+        days_with_model = [day for day in days if run.plan.training_day(day)]
+        if not (days_with_model if stages[-1].uses_model else days):
+            raise DibError(
+                f"nothing can be built for {stretches(requested_days)}; {coverage(run.plan)}"
+            )
+    if days_without_rows := set(requested_days) - set(days):
+        say(f"No rows are dated {stretches(days_without_rows)}")
+    if stages[-1].uses_model and (days_without_model := set(days) - set(days_with_model)):
+        say(f"No model for {stretches(days_without_model)}: there are no earlier rows to train on")
 
     steps = steps_of(run, stages, force, days_per_job)
-    answer(described(run, stages, steps))
+    answer(describe_plan(run, stages, steps))
     if not is_dry:
         build_needed(run, stages, force, days_per_job)
     return run
 
 
-def described(run: Run, stages: Sequence[Stage], steps: Sequence[Step]) -> str:
+def describe_plan(run: Run, stages: Sequence[Stage], steps: Sequence[Step]) -> str:
+    """Return the plan as text: the days that each stage will build, and why."""
     lines = [f"Plan: {len(steps)} {'job' if len(steps) == 1 else 'jobs'}"]
     for stage in stages:
         days = [day for step in steps if step.stage is stage for day in step.days]
-        found = ((day, state_of(run, stage, day)) for day in days)
-        lines += explained(stage, ((d, s if s and s.word != "ok" else FORCED) for d, s in found))
+        states = ((day, state_of(run, stage, day)) for day in days)
+        lines += explained(stage, ((d, s if s and s.word != "ok" else FORCED) for d, s in states))
     return "\n  ".join(lines) if steps else "Nothing to build: all is up to date"

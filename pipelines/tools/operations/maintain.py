@@ -1,4 +1,4 @@
-"""Upkeep: fewer files, and none that nothing needs."""
+"""`dib maintain`: compacts the tables, and removes files that nothing needs."""
 
 import time
 from datetime import date
@@ -21,7 +21,11 @@ WEEK_HOURS = 168  # Delta forgets a replaced file after this long, so no vacuum 
 
 
 def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
-    """Replaced versions of tables, and a killed run's checkpoints, stay for `keep_hours`."""
+    """Record runs that died, remove unused scratch folders, and compact and vacuum the tables.
+
+    Replaced versions of tables, and a killed run's checkpoints, stay for `keep_hours`. Versions
+    that a live run or the model in service has read stay too.
+    """
     models = open_models(config)
     warehouse = models.ledger.warehouse
     if not warehouse.exists("runs"):
@@ -41,13 +45,20 @@ def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
 
 
 def hours_in_use(warehouse: Warehouse) -> float:
-    """How far back another run may be reading, with an hour for clocks that differ."""
+    """Return the age in hours of the oldest live lock of another run, or 0 if there is none.
+
+    That run may still be reading table versions of that age. An hour is added for clocks that
+    differ.
+    """
     starts = [lock.since for lock in warehouse.locks.others() if lock.is_live]
     return (time.time() - min(starts)) / HOUR + 1 if starts else 0
 
 
 def hours_trained_on(models: Models, table: str) -> float:
-    """Return how long ago the model in service read the table, whose version of then must stay."""
+    """Return how many hours ago the model in service read the table, or 0 if it did not.
+
+    The version that it read must not be vacuumed.
+    """
     if table not in READ or not (model := models.in_service(date.max)):
         return 0
     training = models.trainings()[model]
@@ -55,7 +66,11 @@ def hours_trained_on(models: Models, table: str) -> float:
 
 
 def remove_unused(warehouse: Warehouse, kind: str, hours: float) -> int:
-    # A folder is claimed before it is made, so the folders are listed first.
+    """Remove the scratch folders of `kind` that no live run has locked, and return their number.
+
+    A folder stays if one of its files changed within the last `hours`.
+    """
+    # A run locks a folder before making it, so the folders are listed before the locks are read.
     names = storage.names(warehouse.path(kind))
     in_use = set().union(*(lock.writes for lock in warehouse.locks.others() if lock.is_live))
     removed = 0
