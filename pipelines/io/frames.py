@@ -10,11 +10,11 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-BROADCAST_VALUES = 2**24  # a table with up to so many values is sent whole to each executor
+BROADCAST_VALUES = 2**24  # a table with up to this many values is sent whole to each executor
 
 
 def sql_text(value: str) -> str:
-    """Return a string literal, in a spelling that no character can break out of."""
+    """Return a SQL string literal, spelled in hex so that no character can break out of it."""
     return f"CAST(X'{value.encode().hex()}' AS STRING)"
 
 
@@ -25,7 +25,7 @@ def on_days(days: Collection[date]) -> str:
 
 
 def of_model(day: date, model_id: str) -> str:
-    """Return the SQL condition that a row is of this day and this model."""
+    """Return the SQL condition that a row belongs to this day and this model."""
     return f"{on_days([day])} AND model_id = {sql_text(model_id)}"
 
 
@@ -35,7 +35,7 @@ def column(name: str) -> Column:
 
 
 def literal(url: str) -> str:
-    """Escape a path for Spark, which takes each path that it reads for a glob."""
+    """Escape a path's glob characters, since Spark takes each path that it reads for a glob."""
     return re.sub(r"([][{}*?\\])", r"\\\1", url)
 
 
@@ -50,6 +50,7 @@ def small_frame(spark: SparkSession, rows: list[dict], schema: pa.Schema) -> Dat
 
 
 def fits_broadcast(rows: DataFrame, row_count: int) -> bool:
+    """Return whether `row_count` rows with these columns are small enough to broadcast."""
     return row_count * (2 + len(rows.columns)) <= BROADCAST_VALUES
 
 

@@ -30,19 +30,20 @@ OPTIONAL_TYPES = dict(zip(OPTIONAL_COLUMNS, ("string", "string", "boolean", "dou
 
 
 def event_columns(rows: DataFrame) -> list[str]:
-    """`EVENT_COLUMNS`, and those of the optional ones that `rows` have."""
+    """Return `EVENT_COLUMNS`, followed by the optional event columns that `rows` has."""
     return [*EVENT_COLUMNS, *(name for name in OPTIONAL_COLUMNS if name in rows.columns)]
 
 
 def optional(rows: DataFrame, name: str) -> Column:
-    """One of `OPTIONAL_COLUMNS`, which is null if `rows` lack it."""
+    """Return the column `name`, one of `OPTIONAL_COLUMNS`, or a typed null if `rows` lacks it."""
     return F.col(name) if name in rows.columns else F.lit(None).cast(OPTIONAL_TYPES[name])
 
 
 def slug(name: str) -> str:
-    """`Ad Group.ID` is `ad_group_id`: a name that any Delta reader takes, in any script.
+    """Return the name in lower case with underscores, so `Ad Group.ID` gives `ad_group_id`.
 
-    It never starts with an underscore, which leaves such names free for working columns.
+    Any Delta reader accepts such a name, and letters of any script are kept. It never starts with
+    an underscore, which leaves such names free for working columns.
     """
     letters = unicodedata.normalize("NFC", name).lower()
     spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in letters)
@@ -50,13 +51,20 @@ def slug(name: str) -> str:
 
 
 def stored(name: str) -> str:
-    """A source column's name in `events` and `features`, out of the way of our own."""
+    """Return the name that a source's column has in the tables `events` and `features`.
+
+    That is its slug, with `log_` in front if it could clash with one of `EVENT_COLUMNS`. So `label`
+    becomes `log_label`, and `log_label` becomes `log_log_label`.
+    """
     plain = slug(name)
     return f"log_{plain}" if re.sub("^(log_)+", "", plain) in EVENT_COLUMNS else plain
 
 
 def mentioned(role: str) -> set[str]:
-    """Slugs of whatever may be a column in a role, which is a column's name or an expression."""
+    """Return the slugs of all words in a role that may be column names.
+
+    A role is a column's name or a SQL expression. Quoted strings and function names are skipped.
+    """
     code = re.sub(r"'[^']*'|\"[^\"]*\"", " ", role)
     words = re.findall(r"`[^`]+`|[^\W\d][\w.]*+(?!\s*\()", code)
     return set(map(slug, [role, *words]))

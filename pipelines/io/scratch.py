@@ -11,18 +11,20 @@ EXPORTS, CHECKPOINTS = "_exports", "_checkpoints"
 
 
 def folder_lock(*parts: str) -> str:
+    """Return the name under which the warehouse's folder at `parts` is locked."""
     return "/".join(parts)
 
 
 @contextmanager
 def own_folder(warehouse: Warehouse, *parts: str) -> Iterator[str]:
-    """One that no other run uses or cleans away meanwhile."""
+    """Lock a folder and yield its path, so that no other run uses or removes it meanwhile."""
     with warehouse.locks.hold(writes=[folder_lock(*parts)]):
         yield warehouse.path(*parts)
 
 
 @contextmanager
 def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
+    """Yield the path of a new, locked folder, which is removed however the block ends."""
     with own_folder(warehouse, EXPORTS, uuid.uuid4().hex) as folder:
         try:
             yield folder

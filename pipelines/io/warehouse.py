@@ -17,7 +17,8 @@ from pipelines.runtime import s3, secrets, storage
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.session import prepare, start_spark
 
-# Kept in the metadata of each table's `event_date` column, so that it commits with the data.
+# The format's version is kept in the metadata of each table's `event_date` column, so that it is
+# committed together with the data.
 FORMAT_KEY, FORMAT = "dib.format", 1
 CONFLICTS = ("DELTA_CONCURRENT", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED")
 
@@ -30,6 +31,8 @@ retry_conflicts = retry(
 
 
 class Warehouse:
+    """The folder that holds dib's Delta tables, with the Spark session and this run's locks."""
+
     def __init__(self, spark: SparkSession, root: str) -> None:
         self.spark, self.root = spark, root
         self.locks = Locks(self.path("_claims"))
@@ -41,50 +44,63 @@ class Warehouse:
         return self.version(table) >= 0
 
     def tables(self) -> list[str]:
-        """The folders that are Delta tables."""
+        """Return the sorted names of the warehouse's folders that are Delta tables."""
         folders = (name for name in storage.names(self.root) if re.fullmatch(r"[^\W_][^.]*", name))
         return sorted(filter(self.exists, folders))
 
     def version(self, table: str) -> int:
-        """Of the latest commit, or -1."""
+        """Return the version of the table's latest commit, or -1 if there is no such table."""
         commits = (n.removesuffix(".json") for n in storage.names(self.path(table, "_delta_log")))
         return max((int(name) for name in commits if name.isdigit()), default=-1)
 
     def writing(self, table: str) -> AbstractContextManager[object]:
-        """Delta alone lets two drivers overwrite each other's commit, on S3 and on a local disk."""
+        """Return a context manager that holds the table's write lock.
+
+        Delta alone would let two drivers overwrite each other's commit, on S3 and on a local disk.
+        """
         return self.locks.hold(writes=[f"table {table}"])
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
+        """Read the table at `version`, or at its latest version.
+
+        A table that dib did not write is refused, and so is one in a newer format.
+        """
         reader = self.spark.read.format("delta")
         if version is not None:
             reader = reader.option("versionAsOf", version)
         frame = reader.load(self.path(table))
-        found = next(
+        table_format = next(
             (f.metadata.get(FORMAT_KEY) for f in frame.schema if f.name == "event_date"), 0
         )
-        if not found:
+        if not table_format:
             raise DibError(f"{self.path(table)} was not written by dib; choose another warehouse")
-        if found > FORMAT:
+        if table_format > FORMAT:
             raise DibError(
-                f"table {table} has format {found}, and this dib reads up to {FORMAT}; upgrade dib"
+                f"table {table} has format {table_format}, and this dib reads up to {FORMAT}; "
+                "upgrade dib"
             )
         return frame
 
     def count_by_day(self, table: str, days: Collection[date]) -> dict[date, int]:
+        """Return the number of rows on each of the days, with 0 for a day that has none."""
         counts = self.read(table).where(on_days(days)).groupBy("event_date").count().collect()
         return dict.fromkeys(days, 0) | dict(map(tuple, counts))
 
     def replace(self, table: str, frame: DataFrame, where: str) -> None:
-        """In one commit, replace the rows that match `where`. A row outside it is an error."""
+        """Replace the rows that match `where` in one commit. Every new row must match it too."""
         self._save(table, frame, "overwrite", "event_date", replaceWhere=where, mergeSchema="true")
 
     def append(self, table: str, frame: DataFrame) -> None:
         self._save(table, frame, "append", None, mergeSchema="true")
 
     def retyped_columns(self, table: str, frame: DataFrame) -> list[str]:
-        """The columns that the table holds with another type than `frame`."""
-        held = dict(self.read(table).dtypes) if self.exists(table) else {}
-        return [name for name, kind in frame.dtypes if held.get(name, kind) != kind]
+        """Return the columns whose type in the table differs from their type in `frame`."""
+        stored_types = dict(self.read(table).dtypes) if self.exists(table) else {}
+        return [
+            name
+            for name, data_type in frame.dtypes
+            if stored_types.get(name, data_type) != data_type
+        ]
 
     def replace_all(self, table: str, frame: DataFrame) -> None:
         """Replace every row, and the schema."""
@@ -103,9 +119,10 @@ class Warehouse:
         tasks = 4 * self.spark.sparkContext.defaultParallelism
         self.spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.parallelism", tasks)
         with self.writing(table):
-            self._delta(table).vacuum(math.ceil(hours))  # Delta would round to the nearest
+            self._delta(table).vacuum(math.ceil(hours))  # Delta would round to the nearest hour
 
     def _delta(self, table: str) -> DeltaTable:
+        """Return the table as a `DeltaTable`, after `read` has checked that it is dib's."""
         self.read(table)
         return DeltaTable.forPath(self.spark, self.path(table))
 
@@ -113,6 +130,7 @@ class Warehouse:
     def _save(
         self, table: str, frame: DataFrame, mode: str, partition: str | None, **options: str
     ) -> None:
+        """Write the rows under the table's lock, marked with the version of dib's format."""
         with self.writing(table):
             if self.exists(table):
                 self.read(table)  # refuses a table that is not ours to write

@@ -1,4 +1,7 @@
-"""A CSV file's header. Spark would apply one file's header to all, whatever their column order."""
+"""Finds a CSV file's header and separator.
+
+Spark would apply one file's header to all files, whatever the order of their columns.
+"""
 
 import csv
 import io
@@ -16,6 +19,8 @@ Cells = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Header:
+    """The layout of a CSV file. Files with equal headers can be read together."""
+
     separator: str
     names: Cells
     not_data: tuple[Cells, ...]  # the header row, and any title above it
@@ -24,42 +29,50 @@ class Header:
 def find_header(
     text: str, options: Mapping[str, str], columns: Sequence[str] | None, expected: Collection[str]
 ) -> Header | None:
-    """Find the row of a file's first `text` that names the most `expected` columns.
+    """Find the header: the row of `text`, a file's start, that names the most `expected` columns.
 
-    A blank file has no header. With `columns` given, only the separator is looked for.
+    Each separator is tried, unless the options name one. Ties go to the earlier row, and then to
+    the wider one. A blank file gives None. If `columns` is given, the file has no header row, and
+    only the separator is looked for.
     """
-    given = options.get("sep") or options.get("delimiter")
-    separators = [given.replace(r"\t", "\t")] if given else SEPARATORS
-    readings = {separator: first_rows(text, separator, options) for separator in separators}
+    configured = options.get("sep") or options.get("delimiter")
+    separators = [configured.replace(r"\t", "\t")] if configured else SEPARATORS
+    rows_by_separator = {
+        separator: first_rows(text, separator, options) for separator in separators
+    }
 
-    def fit(row: Cells, above: Sequence[Cells]) -> int:
+    def header_score(row: Cells, above: Sequence[Cells]) -> int:
+        """Rate how well the row fits as the header, given the rows `above` it."""
         if columns:
             return len(row) == len(columns)
-        named = len(set(map(slug, row)).intersection(expected))
+        name_count = len(set(map(slug, row)).intersection(expected))
         # One value of a data row, such as `AD` or `video`, can spell a column's name by chance.
-        return named if named > 1 or all(is_title(other, row) for other in above) else 0
+        return name_count if name_count > 1 or all(is_title(other, row) for other in above) else 0
 
     candidates = [
-        (fit(row, rows[:index]), -index, len(row), separator)
-        for separator, rows in readings.items()
+        (header_score(row, rows[:index]), -index, len(row), separator)
+        for separator, rows in rows_by_separator.items()
         for index, row in enumerate(rows)
     ]
     if not candidates:
         return None
-    _, back, _, separator = max(candidates)
+    _, negated_index, _, separator = max(candidates)
     if columns:
         return Header(separator, tuple(columns), ())
-    *above, names = readings[separator][: 1 - back]
+    *above, names = rows_by_separator[separator][: 1 - negated_index]
     return Header(separator, names, (*(row for row in above if is_title(row, names)), names))
 
 
 def is_title(row: Cells, names: Cells) -> bool:
-    """A row above the header that fills most of its columns is data, as in a sorted file."""
+    """Return whether a row above the header `names` is a title rather than data.
+
+    A row that has the header's width and fills most of its columns is data, as in a sorted file.
+    """
     return len(row) != len(names) or sum(map(bool, row)) <= max(1, len(names) // 2)
 
 
 def first_rows(text: str, separator: str, options: Mapping[str, str]) -> list[Cells]:
-    """The first rows that are not blank. Without `multiLine`, a row ends with its line."""
+    """Parse the first rows that are not blank. Without `multiLine`, a row ends with its line."""
     quote = options.get("quote", '"')[:1] or None
     lines = io.StringIO(text, newline="")
     parts = [lines] if options.get("multiline") == "true" else ([line] for line in lines)

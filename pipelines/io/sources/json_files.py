@@ -1,4 +1,4 @@
-"""JSON files as a DataFrame. Spark's own reader keeps only the first object of each line."""
+"""Reads JSON files into a DataFrame. Spark's own reader keeps only the first object of a line."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,8 @@ from pipelines.io.sources.text_files import TextFiles, encoding_of, has_wide_lin
 from pipelines.io.sources.values import NUMBER_AS_TEXT
 from pipelines.runtime.errors import DibError
 
-# Text up to a bracket that ends one value where another follows, with strings passed over whole.
+# Matches text up to a closing bracket that another object or array follows directly. Brackets
+# within strings are skipped.
 VALUE = r'(?:[^"}\]]++|"(?:[^"\\\n]++|\\.)*+"|"|[}\]](?!\s*[{\[]))*+[}\]]?'
 
 
@@ -22,20 +23,22 @@ def read_json(
 ) -> DataFrame | None:
     """Read a row for each object, or return None if the files are blank."""
     texts = json_texts(spark, files, options)
-    parsing = {k: v for k, v in options.items() if k not in ("encoding", "charset", "multiline")}
-    parsing |= {"mode": "PERMISSIVE", "columnnameofcorruptrecord": MALFORMED}
-    inferred = spark.read.options(**parsing).json(texts.select("value")).schema
-    schema = T.StructType([exact(field) for field in inferred if field.name != MALFORMED])
+    parser_options = {
+        k: v for k, v in options.items() if k not in ("encoding", "charset", "multiline")
+    }
+    parser_options |= {"mode": "PERMISSIVE", "columnnameofcorruptrecord": MALFORMED}
+    inferred = spark.read.options(**parser_options).json(texts.select("value")).schema
+    schema = T.StructType([floats_as_text(field) for field in inferred if field.name != MALFORMED])
     if not schema.fields:
         if not inferred.fields:
             return None
-        TextFiles(spark, options).head(files[0])
+        TextFiles(spark, options).head(files[0])  # fails first if the file is not text at all
         raise DibError(
             f"{files[0].url} is not JSON Lines, which has one object on each line; if its objects "
             "span lines, set `options: {multiLine: true}`"
         )
     # With this schema, a lone object is read as an array of one, and what does not parse as null.
-    objects = F.from_json("value", T.ArrayType(schema), parsing).alias("objects")
+    objects = F.from_json("value", T.ArrayType(schema), parser_options).alias("objects")
     rows = texts.select("*", objects).where("objects IS NULL OR size(objects) > 0")
     rows = rows.select("value", FILE, F.explode_outer("objects").alias("object"))
     return rows.select(
@@ -44,7 +47,10 @@ def read_json(
 
 
 def json_texts(spark: SparkSession, files: Sequence[File], options: Mapping[str, str]) -> DataFrame:
-    """Each top-level `value` as text, with its `FILE`. A sink may write no line breaks at all."""
+    """Return a row for each top-level JSON value, with its text as `value` and its `FILE`.
+
+    A line may hold many values, since a streaming sink may write no line breaks at all.
+    """
     spans_lines, is_wide = options.get("multiline") == "true", has_wide_line_ends(options)
     paths = [literal(file.url) for file in files]
     lines = spark.read.options(**options).text(paths, wholetext=spans_lines or is_wide)
@@ -57,21 +63,26 @@ def json_texts(spark: SparkSession, files: Sequence[File], options: Mapping[str,
 
 
 def split_values(line: Column) -> Column:
+    """Split a line such as `{...}{...}` into an array with the text of each JSON value."""
     may_have_several = line.rlike(r"[}\]]\s*[{\[]")
     several = F.regexp_extract_all(line, F.lit(VALUE), 0)
     return F.when(may_have_several, several).otherwise(F.array(line))
 
 
-def exact(field: T.StructField) -> T.StructField:
-    """Have a column of floats read as text, since one `7.0` among 64-bit ids makes it one."""
+def floats_as_text(field: T.StructField) -> T.StructField:
+    """Return the field with its floats retyped as text, and marked as `NUMBER_AS_TEXT`.
+
+    A single `7.0` among 64-bit ids makes Spark infer floats, which would lose the ids' digits.
+    """
     is_float = isinstance(field.dataType, T.DoubleType)
     metadata = {NUMBER_AS_TEXT: True} if is_float else {}
     return T.StructField(field.name, without_floats(field.dataType), True, metadata)
 
 
-def without_floats(kind: T.DataType) -> T.DataType:
-    if isinstance(kind, T.StructType):
-        return T.StructType([exact(field) for field in kind])
-    if isinstance(kind, T.ArrayType):
-        return T.ArrayType(without_floats(kind.elementType))
-    return T.StringType() if isinstance(kind, T.DoubleType) else kind
+def without_floats(data_type: T.DataType) -> T.DataType:
+    """Return the type with each double in it, at any depth, replaced by a string."""
+    if isinstance(data_type, T.StructType):
+        return T.StructType([floats_as_text(field) for field in data_type])
+    if isinstance(data_type, T.ArrayType):
+        return T.ArrayType(without_floats(data_type.elementType))
+    return T.StringType() if isinstance(data_type, T.DoubleType) else data_type

@@ -1,4 +1,4 @@
-"""Which files a source's path stands for."""
+"""Lists the files that a source's path stands for."""
 
 import os
 import re
@@ -34,24 +34,25 @@ class File:
 
     @property
     def name(self) -> str:
-        """As `rejected` shows it."""
+        """Return the path without its scheme and host, as the table `rejected` shows it."""
         return re.sub(SCHEME_AND_HOST, "", self.url)
 
     @property
     def version(self) -> int:
-        """The version that a Delta table had when it was listed."""
+        """Return the version that a Delta table had when it was listed."""
         return int(re.findall(DELTA_COMMIT, self.stamp)[-1])
 
     @property
     def size(self) -> int:
-        """The file's bytes. Those of a Delta table are not known, and count as 0."""
+        """Return the file's size in bytes. A Delta table's size is not known, and counts as 0."""
         return 0 if self.format == "delta" else int(self.stamp.partition("/")[0])
 
 
 def list_files(source: Source, key: str) -> list[File]:
-    """List the source's files, but for empty ones and the bookkeeping of the tools that wrote them.
+    """List the source's files, except empty ones and the bookkeeping of the tools that wrote them.
 
-    Any other file that cannot be read is named in an error.
+    Any other file that cannot be read is named in an error. A Delta table is listed as one `File`.
+    `key` is the source's key in the config, for messages.
     """
     fs, path = storage.filesystem(source.path)
     is_local = "://" not in source.path
@@ -62,9 +63,9 @@ def list_files(source: Source, key: str) -> list[File]:
             raise DibError(f"{key}.path: {source.path} is not a Delta table")
         root = path if fs.exists(path) else re.sub(r"/[^/]*[*?[].*", "", path)
         pattern = path.removeprefix(root).split("/")[1:]
-        found = local_files(root, pattern) if is_local else remote_files(fs, path, bool(pattern))
-        filled = [n for n in sorted(found) if found[n]["size"] and is_data(n.removeprefix(root))]
-        names = live_files(fs, filled, is_local, key)
+        infos = local_files(root, pattern) if is_local else remote_files(fs, path, bool(pattern))
+        non_empty = [n for n in sorted(infos) if infos[n]["size"] and is_data(n.removeprefix(root))]
+        names = live_files(fs, non_empty, is_local, key)
     except OSError as error:
         culprit = error.filename or source.path
         if isinstance(error, FileNotFoundError) and not os.path.islink(culprit):
@@ -75,17 +76,17 @@ def list_files(source: Source, key: str) -> list[File]:
 
     files = []
     for name in names:
-        below = name.removeprefix(root)
-        check_name(name, below, key)
+        relative_path = name.removeprefix(root)
+        check_name(name, relative_path, key)
         url = source.path.removesuffix(path) + name
-        partitions = tuple(re.findall("/([^/=]+)=[^/]*(?=/)", below))
-        kind = source.format or format_of(name, key)
-        files.append(File(url, kind, stamp(found[name]), partitions))
+        partitions = tuple(re.findall("/([^/=]+)=[^/]*(?=/)", relative_path))
+        file_format = source.format or format_of(name, key)
+        files.append(File(url, file_format, stamp(infos[name]), partitions))
     return files
 
 
 def delta_table(url: str) -> File | None:
-    """The table at its latest version, if there is one."""
+    """Return the Delta table at `url` at its latest version, or None if there is no such table."""
     fs, path = storage.filesystem(url)
     if not fs.exists(f"{path}/_delta_log"):
         return None
@@ -94,17 +95,17 @@ def delta_table(url: str) -> File | None:
     return File(url, "delta", latest + stamp(entries[latest])) if latest else None
 
 
-def is_data(below: str) -> bool:
-    """Whether the file at this path below the source's root may hold rows."""
-    parts = below.split("/")[1:]
+def is_data(relative_path: str) -> bool:
+    """Return whether the file at this path, relative to the source's root, may hold rows."""
+    parts = relative_path.split("/")[1:]
     is_marker = bool(parts) and parts[-1].startswith("_") and not known_format(parts[-1])
     return not is_marker and not any(map(is_bookkeeping, parts))
 
 
-def check_name(name: str, below: str, key: str) -> None:
-    """Refuse a file that Spark would pass over without a word, or would read as noise."""
+def check_name(name: str, relative_path: str, key: str) -> None:
+    """Refuse a file that Spark would skip silently, or would read as noise."""
     base = PurePosixPath(name).name
-    if base.startswith(("_", ".")) or re.search("/_[^/=]*/", below):
+    if base.startswith(("_", ".")) or re.search("/_[^/=]*/", relative_path):
         raise DibError(
             f"{key}.path: Spark takes {name} for hidden; rename it to have it read, or move it "
             "away, or narrow the path, as in logs/[!_]*"
@@ -116,15 +117,18 @@ def check_name(name: str, below: str, key: str) -> None:
 
 
 def stamp(info: dict[str, Any]) -> str:
-    return "/".join(str(info.get(fact, "")) for fact in ("size", "mtime", "ETag", "etag"))
+    """Return a text that changes when the file does: its size, modification time and ETag."""
+    return "/".join(str(info.get(key, "")) for key in ("size", "mtime", "ETag", "etag"))
 
 
 def known_format(name: str) -> str | None:
+    """Return the format that the name's last known suffix stands for, as in `.csv.gz`, or None."""
     suffixes = reversed(PurePosixPath(name.lower()).suffixes)
     return next((FORMATS[suffix] for suffix in suffixes if suffix in FORMATS), None)
 
 
 def format_of(name: str, key: str) -> str:
-    if kind := known_format(name):
-        return kind
+    """Return the format that the file's name shows, and fail if it shows none."""
+    if file_format := known_format(name):
+        return file_format
     raise DibError(f"cannot tell the format of {name}; set {key}.format, or narrow {key}.path")

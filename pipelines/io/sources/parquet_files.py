@@ -1,4 +1,4 @@
-"""Parquet files that share a schema, and Delta tables, as DataFrames."""
+"""Reads Delta tables, and Parquet files that share a schema, into DataFrames."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -33,12 +33,15 @@ OPTIONS = {
 
 
 class StoredColumn(NamedTuple):
+    """A column as a Parquet file's footer describes it."""
+
     path: str
     physical_type: str
     logical_type: str
 
 
 def parquet_columns(file: File) -> tuple[StoredColumn, ...]:
+    """Read the file's columns from its footer. Files with equal columns can be read together."""
     try:
         with storage.open_file(file.url) as opened:
             schema = pq.read_metadata(opened).schema
@@ -53,6 +56,7 @@ def read_parquet(
     options: Mapping[str, str],
     columns: Sequence[StoredColumn],
 ) -> DataFrame:
+    """Read files that all have these `columns`, and add `FILE` and a null `MALFORMED`."""
     check_width(columns, files[0])
     try:
         frame = spark.read.options(**{**OPTIONS, **options}).parquet(
@@ -60,13 +64,18 @@ def read_parquet(
         )
     except AnalysisException as error:
         raise DibError(f"cannot read {files[0].url} as parquet: {describe(error)}") from None
-    # Spark has no nanoseconds and reads a count, which would pass for a time in UTC.
-    naive = {
+    # Spark reads a time in nanoseconds as a plain number. One without a time zone would then be
+    # mistaken for an epoch time in UTC.
+    zoneless = {
         c.path for c in columns if "isAdjustedToUTC=false, timeUnit=nanoseconds" in c.logical_type
     }
-    times = {p: wall_clock(leaf(p)) for p, _ in leaves(frame.schema) if ".".join(p) in naive}
-    ours = {FILE: file_name(), MALFORMED: F.lit(None).cast("string")}
-    return frame.withColumns(with_leaves(times) | ours)
+    times = {
+        p: nanoseconds_to_timestamp(leaf(p))
+        for p, _ in leaves(frame.schema)
+        if ".".join(p) in zoneless
+    }
+    added_columns = {FILE: file_name(), MALFORMED: F.lit(None).cast("string")}
+    return frame.withColumns(with_leaves(times) | added_columns)
 
 
 def read_delta(spark: SparkSession, table: File, options: Mapping[str, str]) -> DataFrame:
@@ -78,6 +87,7 @@ def read_delta(spark: SparkSession, table: File, options: Mapping[str, str]) -> 
     )
 
 
-def wall_clock(nanoseconds: Column) -> Column:
+def nanoseconds_to_timestamp(nanoseconds: Column) -> Column:
+    """Convert nanoseconds since 1970 to a timestamp without a time zone."""
     micros = F.call_function("div", nanoseconds, F.lit(1000))
     return F.timestamp_add("MICROSECOND", micros, F.expr("TIMESTAMP_NTZ'1970-01-01'"))

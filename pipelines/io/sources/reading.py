@@ -1,4 +1,4 @@
-"""Files to DataFrames, one for each layout that the files have."""
+"""Reads a source's files into DataFrames, one for each layout that the files have."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ from pipelines.io.sources.text_files import TextFiles
 def read_tables(
     spark: SparkSession, source: Source, files: Sequence[File], expected: Collection[str]
 ) -> list[Table]:
-    """Like `open_tables`, once it is certain that all the text decodes."""
+    """Check that all the text files decode, and then open the files as `open_tables` does."""
     require_text(spark, source, files)
     return open_tables(spark, source, files, expected)
 
@@ -39,12 +39,14 @@ def require_text(spark: SparkSession, source: Source, files: Sequence[File]) -> 
 def open_tables(
     spark: SparkSession, source: Source, files: Sequence[File], expected: Collection[str]
 ) -> list[Table]:
-    """Open the files' rows that match `source.where`. Bytes that do not decode are replaced.
+    """Return a table for each layout among the files, with the rows that match `source.where`.
 
-    `expected` holds slugs of columns that the config names; they mark a CSV file's header.
+    Bytes that do not decode are replaced. `expected` holds the slugs of the columns that the config
+    names, by which a CSV file's header is recognised. Folders named `name=value` become columns,
+    unless the files have a column of that name.
     """
     tables = []
-    for (layout, partitions), group in by_layout(spark, source, files, expected).items():
+    for (layout, partitions), group in group_by_layout(spark, source, files, expected).items():
         frame = read_group(spark, source, group, layout)
         if frame is None:
             continue
@@ -57,17 +59,24 @@ def open_tables(
     return tables
 
 
-def by_layout(
+def group_by_layout(
     spark: SparkSession, source: Source, files: Sequence[File], expected: Collection[str]
 ) -> dict[tuple[Hashable, tuple[str, ...]], list[File]]:
-    """Group the files that one reader can take together, and leave out blank CSV files."""
-    options, named = reader_options(source, files), {*expected, *mentioned(source.where or "")}
-    texts = TextFiles(spark, options)
+    """Group the files that one reader can take together, and leave out blank CSV files.
+
+    A group's key is its layout and the names of its partition folders. The layout is a CSV file's
+    header, a Parquet file's columns, or else the format's name.
+    """
+    options, column_slugs = (
+        reader_options(source, files),
+        {*expected, *mentioned(source.where or "")},
+    )
+    text_files = TextFiles(spark, options)
     groups = defaultdict(list)
     for file in files:
         layout: Hashable = file.format
         if file.format == "csv":
-            layout = find_header(texts.head(file), options, source.columns, named)
+            layout = find_header(text_files.head(file), options, source.columns, column_slugs)
         elif file.format == "parquet":
             layout = parquet_columns(file)
         if layout is not None:
@@ -78,6 +87,7 @@ def by_layout(
 def read_group(
     spark: SparkSession, source: Source, files: Sequence[File], layout: Hashable
 ) -> DataFrame | None:
+    """Read files of one layout with their format's reader. Blank JSON files give None."""
     options = reader_options(source, files)
     if isinstance(layout, Header):
         return read_csv(spark, files, options, layout)
@@ -89,6 +99,10 @@ def read_group(
 
 
 def folder_value(name: str) -> Column:
+    """Return the decoded value of the `name=value` folder in each row's file path.
+
+    Hive's placeholder for a missing value becomes null.
+    """
     value = F.regexp_extract(FILE, f".*/{re.escape(name)}=([^/]*)/", 1)
     decoded = F.try_url_decode(F.replace(value, F.lit("+"), F.lit("%2B")))
     return F.nullif(F.coalesce(decoded, value), F.lit("__HIVE_DEFAULT_PARTITION__"))

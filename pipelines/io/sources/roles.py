@@ -1,4 +1,7 @@
-"""A role in the config is a column's name or a Spark SQL expression. Either way it gives text."""
+"""Evaluates the config's roles, such as the user or the label, on a source's rows.
+
+A role is given as a column's name or as a Spark SQL expression. Either way its value is text.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -26,17 +29,21 @@ from pipelines.io.sources.values import as_text, field_as_text, flag, is_missing
 from pipelines.runtime.errors import DibError, suggest
 
 SAMPLE_ROWS = 1000
+# Matches a role that has no operator, bracket or single quote, and so may be a column's name.
 IS_NAME = re.compile(r"[^()<>=!+*/%|&']*")
+# Matches a column's name within an expression, with any backticks and nested fields.
 NAME = r"((?:`[^`]+`|[^\W\d]\w*)(?:\.(?:`[^`]+`|\w+))*+)"
 TEXT_FUNCTIONS = "length|lower|upper|[lr]?trim|substr(?:ing)?|left|right|concat|split|hash|xxhash64"
+# These match a column that is compared with a quoted value, or is passed to a text function.
 USES_AS_TEXT = (
     rf"{NAME}\s*(?:[=!<>]+|,|(?:not\s+)?(?:[ri]?like|regexp|between|in\s*\()|when)\s*['\"]",
     rf"['\"]\s*[=!<>]+\s*{NAME}",
     rf"\b(?:{TEXT_FUNCTIONS})\s*\(\s*{NAME}",
 )
+# This working column is true where a value could not be cast to the number or flag that was needed.
 UNREADABLE = "_role_unreadable"
 
-Path = tuple[str, ...]
+Path = tuple[str, ...]  # a column's name, followed by those of the nested fields within it
 
 
 class Contents(NamedTuple):
@@ -49,11 +56,13 @@ class Contents(NamedTuple):
 
 
 def with_role(table: Table, key: str, role: str, numeric: bool = False) -> tuple[Table, Column]:
-    """The role's value as text, and the table to select it from. `key` names it in messages.
+    """Return the table to select the role's value from, and that value as a text column.
 
-    In an expression, a text column is taken as a number or a flag where it holds those and either
-    the role is `numeric` or the expression does not work on text. Spark alone would compare
-    '3.5' > 3 as integers. The value is null on a row where such a column holds something else.
+    `key` is the role's key in the config, for messages.
+
+    In an expression, a text column that holds numbers or flags is cast to those, if the role is
+    `numeric` or if the expression does not work on text. Spark alone would compare '3.5' > 3 as
+    integers. The value is null on a row where such a column holds something else.
     """
     if (text := named_column(table, role)) is not None:
         return table, text
@@ -65,8 +74,10 @@ def with_role(table: Table, key: str, role: str, numeric: bool = False) -> tuple
 
 
 def rows_where(table: Table, condition: str) -> DataFrame:
-    """Keep the rows that the condition holds for. A row that is too broken to tell stays as well,
-    as a malformed one, so that it is counted."""
+    """Return the rows for which the condition holds.
+
+    A row that is too broken to tell is kept too, marked as `MALFORMED`, so that it is counted.
+    """
     if (text := named_column(table, condition)) is not None:
         return table.frame.where(F.coalesce(flag(text), F.col(MALFORMED).isNotNull()))
     name = "_role_where"
@@ -80,7 +91,10 @@ def rows_where(table: Table, condition: str) -> DataFrame:
 
 
 def named_column(table: Table, role: str) -> Column | None:
-    """The text of the column that the role names, if it is no expression."""
+    """Return the column that the role names, as text, or None if it names no column.
+
+    A column of that very name, in any case, comes before one that only has the same slug.
+    """
     for field in table.frame.schema:
         if field.name.strip().lower() == role.lower():
             return field_as_text(column(field.name), field)
@@ -88,35 +102,43 @@ def named_column(table: Table, role: str) -> Column | None:
 
 
 def with_expression(table: Table, key: str, role: str, name: str, numeric: bool) -> DataFrame:
-    """Add the expression's value as `name`, and `UNREADABLE`."""
-    where = table.files[0].url
-    no_column = DibError(
-        f"{key}: {where} has no column {role!r}; {suggest(slug(role), table.text)}"
-    )
+    """Return the table's rows with the expression's value as `name`, and with `UNREADABLE`.
+
+    The expression is tried with its text columns cast to each of several types, and the first try
+    that Spark accepts wins. Plain text is tried last if the role is `numeric`, and otherwise first.
+    """
+    url = table.files[0].url
+    no_column = DibError(f"{key}: {url} has no column {role!r}; {suggest(slug(role), table.text)}")
     # Spark would take a missing `user` or `current_date` for the function of that name.
     if role.isidentifier() and role.lower() not in ("true", "false"):
         raise no_column
 
-    contents = cache(lambda path: sample_contents(table.frame, path))
-    kinds = ["double", "bigint", "boolean"]
+    value_counts = cache(lambda path: count_sample_values(table.frame, path))
+    cast_types = ["double", "bigint", "boolean"]
     failure: Exception | None = None
-    for kind in [*kinds, None] if numeric else [None, *kinds]:
-        typed = dict(typed_columns(table, role, kind, contents)) if kind else {}
+    for cast_type in [*cast_types, None] if numeric else [None, *cast_types]:
+        typed = dict(typed_columns(table, role, cast_type, value_counts)) if cast_type else {}
         try:
-            return evaluated(table, role, name, typed)
+            return evaluate_role(table, role, name, typed)
         except (AnalysisException, IllegalArgumentException, SparkRuntimeException) as error:
             failure = failure or error
     if re.fullmatch(r"[\w .-]+", role):
         raise no_column
     cause = str(failure).splitlines()[0].partition(" SQLSTATE")[0]
-    raise DibError(f"{key}: cannot evaluate {role!r} on {where}: {cause}")
+    raise DibError(f"{key}: cannot evaluate {role!r} on {url}: {cause}")
 
 
-def evaluated(table: Table, role: str, name: str, typed: dict[Path, Column]) -> DataFrame:
-    """The table's rows as they were, with the expression's value over the `typed` columns."""
-    theirs = [c for c in table.frame.columns if c not in OURS and not c.startswith("_role_")]
+def evaluate_role(table: Table, role: str, name: str, typed: dict[Path, Column]) -> DataFrame:
+    """Return the table's rows with the expression's value as `name`, and with `UNREADABLE`.
+
+    The expression sees the `typed` columns in place of their text. The rows that are returned keep
+    the text.
+    """
+    source_columns = [
+        c for c in table.frame.columns if c not in OURS and not c.startswith("_role_")
+    ]
     replaced = with_leaves(typed)
-    inputs = (replaced.get(c, column(c)).alias(c) for c in theirs)
+    inputs = (replaced.get(c, column(c)).alias(c) for c in source_columns)
     unreadable = F.lit(False)
     for path, value in typed.items():
         unreadable |= value.isNull() & ~is_missing(leaf(path))
@@ -126,25 +148,43 @@ def evaluated(table: Table, role: str, name: str, typed: dict[Path, Column]) -> 
 
 
 def typed_columns(
-    table: Table, role: str, kind: str, contents: Callable[[Path], Contents]
+    table: Table, role: str, cast_type: str, value_counts: Callable[[Path], Contents]
 ) -> Iterator[tuple[Path, Column]]:
-    """Yield the text columns that `role` mentions and that mostly hold numbers or flags, as those.
-    A column that the role compares with a quoted value, or gives to a text function, stays text."""
-    as_texts = {slug(name) for use in USES_AS_TEXT for name in re.findall(use, role, re.IGNORECASE)}
-    names = mentioned(role) - as_texts
+    """Yield the path and the cast value of each text column that `role` needs as a number or flag.
+
+    Those are the columns that it mentions and that mostly hold numbers or flags. Numbers are cast
+    to `cast_type`, and long ids to decimals, which keep their digits. A column that the role
+    compares with a quoted value, or passes to a text function, stays text.
+    """
+    used_as_text = {
+        slug(name) for use in USES_AS_TEXT for name in re.findall(use, role, re.IGNORECASE)
+    }
+    names = mentioned(role) - used_as_text
     for path, field in leaves(table.frame.schema):
         if not isinstance(field.dataType, StringType) or slug(".".join(path)) not in names:
             continue
-        text, held = leaf(path), contents(path)
-        if 2 * held.numbers > held.values and (kind != "boolean" or held.flags < held.numbers):
-            own = "decimal(38,0)" if held.long_ids else "double" if kind == "boolean" else kind
+        text, counts = leaf(path), value_counts(path)
+        if 2 * counts.numbers > counts.values and (
+            cast_type != "boolean" or counts.flags < counts.numbers
+        ):
+            number_type = (
+                "decimal(38,0)"
+                if counts.long_ids
+                else "double"
+                if cast_type == "boolean"
+                else cast_type
+            )
             value = F.coalesce(number(text), flag(text).cast("double"))
-            yield path, F.coalesce(text.try_cast(own), value.try_cast(own))
-        elif 2 * held.flags > held.values:
+            yield path, F.coalesce(text.try_cast(number_type), value.try_cast(number_type))
+        elif 2 * counts.flags > counts.values:
             yield path, flag(text)
 
 
-def sample_contents(frame: DataFrame, path: Sequence[str]) -> Contents:
+def count_sample_values(frame: DataFrame, path: Sequence[str]) -> Contents:
+    """Count the numbers, flags and long ids among the column's first `SAMPLE_ROWS` values.
+
+    Missing values are skipped.
+    """
     sample = frame.select(leaf(path).alias("text"))
     text = F.col("text")
     sample = sample.where(~is_missing(text)).limit(SAMPLE_ROWS)

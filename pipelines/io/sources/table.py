@@ -16,7 +16,8 @@ from pipelines.io.sources.settings import Source
 from pipelines.io.sources.values import field_as_text
 from pipelines.runtime.errors import DibError, describe
 
-# `DATA_FILE` differs from `FILE` only in a Delta table, which is one source of many files.
+# The readers add these columns. Only a Delta table has `DATA_FILE`: there `FILE` names the whole
+# table, and `DATA_FILE` the Parquet file that holds the row.
 OURS = FILE, DATA_FILE, MALFORMED = "_file", "_data_file", "_malformed"
 MAX_COLUMNS = 2000
 
@@ -27,22 +28,26 @@ class Table:
 
     frame: DataFrame
     files: Sequence[File]
-    text: dict[str, Column]  # each column, nested ones too, by slug
-    folder_columns: Sequence[str]  # those that come from `name=value` folders
+    text: dict[str, Column]  # each column as text, nested ones too, by slug
+    folder_columns: Sequence[str]  # the columns that come from `name=value` folders
 
 
 def reader_options(source: Source, files: Sequence[File]) -> dict[str, str]:
-    """The source's options, over some that keep a cluster's own settings from skipping files."""
+    """Return the options for Spark's reader: the source's own, on top of our defaults.
+
+    The defaults keep a cluster's settings from making Spark skip corrupt or missing files.
+    """
     options = {"ignorecorruptfiles": "false", "ignoremissingfiles": "false"}
     if any("://" not in file.url and ":" in file.url.rpartition("/")[2] for file in files):
         # Hadoop cannot form the name of such a file's checksum file, so it must not look for one.
         options["fs.file.impl"] = "org.apache.hadoop.fs.RawLocalFileSystem"
         options["fs.file.impl.disable.cache"] = "true"
-    # Spark's own options are in any case; Hadoop's have dots, and keep theirs.
+    # Spark's options ignore case, so they are put in lower case. Hadoop's, which have dots, do not.
     return options | {k if "." in k else k.lower(): v for k, v in source.options.items()}
 
 
 def file_name() -> Column:
+    """Return the decoded path of the file that each row came from, without its scheme and host."""
     path = F.regexp_replace("_metadata.file_path", SCHEME_AND_HOST, "")
     return F.url_decode(F.replace(path, F.lit("+"), F.lit("%2B")))
 
@@ -59,6 +64,7 @@ def naming_files() -> Iterator[None]:
 
 
 def check_width(columns: Sized, file: File) -> None:
+    """Refuse a file that has more than `MAX_COLUMNS` columns."""
     if len(columns) > MAX_COLUMNS:
         raise DibError(f"{file.url} has more than {MAX_COLUMNS:,} columns, the limit")
 
@@ -66,7 +72,10 @@ def check_width(columns: Sized, file: File) -> None:
 def leaves(
     schema: StructType, parents: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], StructField]]:
-    """Yield each column with its path, and for a struct the columns within it."""
+    """Yield the path and the field of each column, with structs replaced by the fields within.
+
+    The columns that dib itself has added are skipped.
+    """
     for field in schema:
         if isinstance(field.dataType, StructType):
             yield from leaves(field.dataType, (*parents, field.name))
@@ -75,6 +84,7 @@ def leaves(
 
 
 def leaf(path: Sequence[str]) -> Column:
+    """Return the column at this path: a column's name, followed by those of nested fields."""
     value = column(path[0])
     for name in path[1:]:
         value = value.getField(name)
@@ -82,7 +92,7 @@ def leaf(path: Sequence[str]) -> Column:
 
 
 def with_leaves(values: dict[tuple[str, ...], Column]) -> dict[str, Column]:
-    """The top-level columns that result from putting each value at its path."""
+    """Return the top-level columns, for `withColumns`, that put each value at its path."""
     columns: dict[str, Column] = {}
     for (name, *inner), value in values.items():
         path = ".".join("`" + part.replace("`", "``") + "`" for part in inner)
@@ -91,16 +101,19 @@ def with_leaves(values: dict[tuple[str, ...], Column]) -> dict[str, Column]:
 
 
 def text_columns(frame: DataFrame, file: File) -> dict[str, Column]:
-    """Each column as text, by slug. Of `id` and `_id`, the plainer gets the slug, and the other a
-    number after it."""
+    """Return each column as text, by slug, nested ones too.
+
+    If two names share a slug, as `id` and `_id` do, the plainer name gets it, and the other gets
+    `id_2`. Names that differ only in case are refused.
+    """
     named = [(".".join(path), field_as_text(leaf(path), f)) for path, f in leaves(frame.schema)]
     check_width(named, file)
     for name, count in Counter(name.lower() for name, _ in named).items():
         if count > 1:
             raise DibError(f"{file.url}: {count} columns are named {name!r}; rename them")
-    found: dict[str, Column] = {}
+    by_slug: dict[str, Column] = {}
     for name, text in sorted(named, key=lambda pair: (pair[0].lower() != slug(pair[0]), pair[0])):
         base = slug(name) or "unnamed"
         choices = (f"{base}_{n}" if n > 1 else base for n in range(1, len(named) + 1))
-        found[next(choice for choice in choices if choice not in found)] = text
-    return found
+        by_slug[next(choice for choice in choices if choice not in by_slug)] = text
+    return by_slug

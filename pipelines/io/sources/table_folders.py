@@ -1,4 +1,7 @@
-"""Folders that a table format or a streaming sink manages. Not all their files are live."""
+"""Recognises folders that a table format or a streaming sink manages.
+
+Such a folder also holds files that were overwritten, deleted or never committed.
+"""
 
 import json
 import os
@@ -26,7 +29,11 @@ HIVE_TRANSACTION = re.compile(r"/(base_\d{7}|(delete_)?delta_\d{7}_\d{7})[^/]*/"
 def live_files(
     fs: AbstractFileSystem, names: Collection[str], is_local: bool, key: str
 ) -> list[str]:
-    """Leave out the files that a streaming sink has not committed, and refuse those of a table."""
+    """Return the files, except those that a streaming sink has not committed.
+
+    Raw files of a Delta, Hudi, Iceberg or transactional Hive table are refused. `key` is the
+    source's key in the config, for messages.
+    """
     paths = {name: os.path.realpath(name) if is_local else name for name in names}
     for name in filter(HIVE_TRANSACTION.search, names):
         raise DibError(f"{key}.path: {name} is a raw file of a transactional Hive table; {EXPORT}")
@@ -49,16 +56,26 @@ def live_files(
 
 
 def folders_to_search(paths: Collection[str], is_local: bool) -> list[str]:
-    """The folders above the files. A remote look-up is slow, so there the folders named for a
-    partition or a number are searched only above the first and the last file."""
-    own = sorted({PurePosixPath(path).parent for path in paths})
-    ends = {folder for end in own[:1] + own[-1:] for folder in (end, *end.parents)}
-    every = {folder for each in own for folder in (each, *each.parents)}
-    chosen = (f for f in every if is_local or f in ends or not re.search(r"=|^\d", f.name))
+    """Return the folders above the files, any of which may be the root of a table or a sink.
+
+    A remote look-up is slow, so on remote storage the folders that are named for a partition or a
+    number are returned only if they are above the first or the last file.
+    """
+    parents = sorted({PurePosixPath(path).parent for path in paths})
+    above_first_and_last = {
+        folder for end in parents[:1] + parents[-1:] for folder in (end, *end.parents)
+    }
+    ancestors = {folder for parent in parents for folder in (parent, *parent.parents)}
+    chosen = (
+        f
+        for f in ancestors
+        if is_local or f in above_first_and_last or not re.search(r"=|^\d", f.name)
+    )
     return sorted(str(folder) for folder in chosen if folder.name)
 
 
 def has_marker(fs: AbstractFileSystem, folder: str, marker: str) -> bool:
+    """Return whether the folder contains `marker`, a key of `MARKERS`, and that is not empty."""
     name, _, suffix = marker.partition("/*")
     path = f"{folder}/{name}"
     if not fs.isdir(path):
@@ -67,11 +84,13 @@ def has_marker(fs: AbstractFileSystem, folder: str, marker: str) -> bool:
 
 
 def committed_files(fs: AbstractFileSystem, log: str) -> set[str]:
-    """Read the names of the files in the log of Spark's file sink. It has a file for each batch,
-    and a `.compact` one repeats all that came before it."""
-    named = (re.search(r"/(\d+)(\.compact)?$", path) for path in fs.ls(log, detail=False))
+    """Return the names of the files that the log of Spark's file sink lists as committed.
+
+    The log has a file for each batch, and a `.compact` file repeats all that came before it.
+    """
+    matches = (re.search(r"/(\d+)(\.compact)?$", path) for path in fs.ls(log, detail=False))
     committed = set()
-    for batch in sorted(filter(None, named), key=lambda match: -int(match[1])):
+    for batch in sorted(filter(None, matches), key=lambda match: -int(match[1])):
         _version, *lines = fs.cat_file(batch.string).splitlines()
         committed |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines}
         if batch[2]:

@@ -1,4 +1,4 @@
-"""Text files, opened with Spark's own codecs and character sets."""
+"""Opens text files with Spark's own codecs and character sets."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,8 @@ from pipelines.runtime.errors import DibError, describe
 HEAD_CHARACTERS = 130_000  # within the csv module's limit on one cell
 REPLACEMENT = "\ufffd"  # what Spark's readers put for bytes that do not decode
 
-decoded_files: set[tuple[File, str]] = set()  # with the encoding; a run opens a source many times
+# The files that are known to decode, each with its encoding, since a run opens a source many times.
+decoded_files: set[tuple[File, str]] = set()
 
 
 def encoding_of(options: Mapping[str, str]) -> str:
@@ -23,12 +24,15 @@ def encoding_of(options: Mapping[str, str]) -> str:
 
 
 def has_wide_line_ends(options: Mapping[str, str]) -> bool:
-    """Whether a line ends in several bytes, so that Spark cannot cut lines before it decodes."""
+    """Return whether the encoding is UTF-16 or UTF-32, in which a line break takes several bytes.
+
+    Spark cannot split such a file into lines before it has decoded it.
+    """
     return bool(re.search("utf.?(16|32)", encoding_of(options).lower()))
 
 
 class TextFiles:
-    """Reads on the driver and, unlike Spark's readers, refuses bytes that do not decode."""
+    """Reads text files on the driver. Unlike Spark's readers, it refuses undecodable bytes."""
 
     def __init__(self, spark: SparkSession, options: Mapping[str, str]) -> None:
         self.jvm: Any = spark._jvm
@@ -45,10 +49,11 @@ class TextFiles:
             ) from None
 
     def java(self, name: str) -> Any:
+        """Return the Java class with this full name."""
         return getattr(self.jvm, name)
 
     def head(self, file: File) -> str:
-        """Read the start of the file, without a byte-order mark."""
+        """Read the start of the file, without a byte-order mark. A binary file is refused."""
         with self.opened(file) as reader:
             start = self.java("org.apache.commons.io.input.BoundedReader")(reader, HEAD_CHARACTERS)
             text = self.java("org.apache.commons.io.IOUtils").toString(start)
@@ -57,7 +62,7 @@ class TextFiles:
         return text.removeprefix("\ufeff")
 
     def require_decodable(self, file: File) -> None:
-        """Decode the whole file, unless this process already has."""
+        """Refuse the file if any of it does not decode. A process checks each file only once."""
         if (file, self.encoding) not in decoded_files:
             with self.opened(file) as reader:
                 reader.skip(2**62)
@@ -65,6 +70,7 @@ class TextFiles:
 
     @contextmanager
     def opened(self, file: File) -> Iterator[Any]:
+        """Yield a Java reader of the decompressed text, and turn its failures into `DibError`s."""
         codecs = self.java("org.apache.spark.sql.execution.datasources.CodecStreams")
         path = self.java("org.apache.hadoop.fs.Path")(file.url)
         try:
@@ -79,6 +85,7 @@ class TextFiles:
             raise DibError(f"cannot read {file.url}: {describe(error)}") from None
 
     def not_text(self, file: File) -> DibError:
+        """Return the error for a file that is not text in the configured encoding."""
         return DibError(
             f"{file.url} is not {self.encoding} text; save it as UTF-8, or name its encoding, as "
             f"in `options: {{encoding: windows-1252}}`. Spark unpacks only {COMPRESSIONS}"

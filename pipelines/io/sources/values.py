@@ -1,4 +1,7 @@
-"""Text as logs spell it, to values. Whatever cannot be read for certain becomes null."""
+"""Converts between values and the text that logs hold, on Spark columns.
+
+Whatever cannot be read for certain becomes null.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from functools import partial, reduce
@@ -13,36 +16,40 @@ from dib_serving.parsing import EXACT_BELOW
 
 MAX_VALUE_BYTES = 10**6
 TOO_LONG = f"has a value of over {MAX_VALUE_BYTES:,} bytes, the limit"
-NUMBER_AS_TEXT = "dib.number"  # marks a column's metadata
+NUMBER_AS_TEXT = "dib.number"  # this key in its metadata marks a column of floats read as text
 TRUE, FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 
 
-def as_text(value: Column, kind: T.DataType) -> Column:
-    """One spelling for a value, whatever type a file gave it."""
-    if isinstance(kind, T.StringType):
+def as_text(value: Column, data_type: T.DataType) -> Column:
+    """Return the value as text, spelled the same way whatever type its file gave it.
+
+    So the integer 7, the float 7.0 and the decimal 7.00 all give `7`. NaN gives null, and arrays,
+    maps and structs give JSON.
+    """
+    if isinstance(data_type, T.StringType):
         return value
-    if isinstance(kind, T.DecimalType):
+    if isinstance(data_type, T.DecimalType):
         return F.when(value == 0, "0").otherwise(
             F.regexp_replace(value.cast("string"), r"\.0+$", "")
         )
-    if isinstance(kind, T.FractionalType):
+    if isinstance(data_type, T.FractionalType):
         whole, digits = value.try_cast("bigint"), value.cast("string")
-        exact_below = 2**24 if isinstance(kind, T.FloatType) else EXACT_BELOW
+        exact_below = 2**24 if isinstance(data_type, T.FloatType) else EXACT_BELOW
         spelled = (
             F.when(F.abs(value) >= exact_below, F.replace(digits, F.lit("E"), F.lit("E+")))
             .when(whole == value, whole.cast("string"))
             .otherwise(digits)
         )
         return F.when(~F.isnan(value), spelled)
-    if isinstance(kind, T.TimestampType):
-        # With its offset: in the hour that repeats each autumn, the local time alone is ambiguous.
+    if isinstance(data_type, T.TimestampType):
+        # Keep the offset: in the hour that repeats each autumn, the local time alone is ambiguous.
         return F.date_format(value, "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX")
-    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.BinaryType):
+    if isinstance(data_type, T.ArrayType) and isinstance(data_type.elementType, T.BinaryType):
         return F.to_json(F.transform(value, lambda part: as_text(part, T.BinaryType())))
-    if isinstance(kind, T.ArrayType | T.MapType | T.StructType):
+    if isinstance(data_type, T.ArrayType | T.MapType | T.StructType):
         return F.to_json(value)
-    if isinstance(kind, T.BinaryType):
-        # Hive and Impala store text so. Other bytes, such as a packed UUID, have no other spelling.
+    if isinstance(data_type, T.BinaryType):
+        # Hive and Impala store text as bytes. Other bytes, such as a packed UUID, become hex.
         text = value.cast("string")
         is_text = F.is_valid_utf8(text) & ~text.rlike(r"[\x00-\x08\x0e-\x1f]")
         return F.when(is_text, text).otherwise(F.hex(value))
@@ -50,8 +57,11 @@ def as_text(value: Column, kind: T.DataType) -> Column:
 
 
 def field_as_text(value: Column, field: T.StructField) -> Column:
-    """Like `as_text`. Numbers that were read as text get the spelling that floats have, unless they
-    are whole."""
+    """Return the value as `as_text` does, but also respell numbers that were read as text.
+
+    In a field that is marked `NUMBER_AS_TEXT`, plain digits stay as they are, and any other number
+    gets the spelling of a float.
+    """
     if field.metadata.get(NUMBER_AS_TEXT):
         spelled = as_text(value.try_cast("double"), T.DoubleType())
         return F.when(value.rlike(r"^-?\d+$"), value).otherwise(spelled)
@@ -59,13 +69,13 @@ def field_as_text(value: Column, field: T.StructField) -> Column:
 
 
 def overlong(names: Iterable[str]) -> Column:
-    """The first of these text columns whose value is past the limit, or null."""
-    each = (F.when(F.octet_length(name) > MAX_VALUE_BYTES, name) for name in names)
-    return F.coalesce(*each, F.lit(None).cast("string"))
+    """Return the name of the first of these columns whose value is over the size limit, or null."""
+    name_if_long = (F.when(F.octet_length(name) > MAX_VALUE_BYTES, name) for name in names)
+    return F.coalesce(*name_if_long, F.lit(None).cast("string"))
 
 
 class SparkText:
-    """`parsing.TextOps` on Spark columns."""
+    """Implements `parsing.TextOps`, which documents the methods, on Spark columns."""
 
     trim, lower, length = staticmethod(F.trim), staticmethod(F.lower), staticmethod(F.octet_length)
     size, is_null, coalesce = staticmethod(F.size), staticmethod(F.isnull), staticmethod(F.coalesce)
@@ -101,6 +111,7 @@ SPARK: Any = SparkText()
 
 
 def identifier(text: Column) -> Column:
+    """Read an id. `7.0` gives `7`, and a word that stands for no id gives null."""
     return parsing.identifier(SPARK, text)
 
 
@@ -109,11 +120,12 @@ is_missing: Callable[[Column], Column] = partial(parsing.is_missing, SPARK)
 
 
 def is_rounded(identifier: Column) -> Column:
-    """Whether an id is spelled as a float that is too large to have kept all its digits."""
+    """Return whether an id is spelled as a float that is too large to have kept all its digits."""
     return identifier.rlike(r"^-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?$")
 
 
 def flag(text: Column) -> Column:
+    """Read a boolean from a word such as `true` or `n`, or from 0 or 1. Anything else is null."""
     word, value = F.lower(F.trim(text)), number(text)
     return (
         F.when(word.isin("1", *TRUE), True)
@@ -123,13 +135,16 @@ def flag(text: Column) -> Column:
 
 
 def is_plausible(time: Column) -> Column:
+    """Return whether the time is in the years 1971 to 2199, unlike the usual placeholders."""
     return F.year(time).between(1971, 2199)
 
 
 def moment(text: Column, pattern: str | None) -> Column:
-    """Year-first dates, or epoch times, whose unit shows in their size. Else give a `pattern`.
+    """Parse text as a timestamp, with the Spark datetime `pattern` if there is one.
 
-    Digits that could be either, as 2026030110 is an hour of 2026 or a second of 2034, are not read.
+    Without a pattern, it reads year-first dates, and epoch times from seconds to nanoseconds, whose
+    unit is told by their size. Digits that could be either give null: 2026030110 is an hour of 2026
+    or a second of 2034.
     """
     if pattern:
         return F.try_to_timestamp(text, F.lit(pattern))

@@ -1,4 +1,4 @@
-"""Finding every file under a path or a glob. A folder that cannot be listed is an error."""
+"""Finds every file under a path or a glob. A folder that cannot be listed is an error."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,51 +7,61 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-Info = dict[str, Any]
+Info = dict[str, Any]  # a file's details, such as `size`, under fsspec's keys
 
 
 def remote_files(fs: AbstractFileSystem, path: str, is_glob: bool) -> dict[str, Info]:
-    """List an object store or HDFS. An object store gives a whole tree in one listing."""
+    """Return the details of each file under a path or a glob on an object store or HDFS.
+
+    An object store gives a whole tree in one listing.
+    """
     matches = fs.glob(path, detail=True) if is_glob else {path: fs.info(path)}
-    found: dict[str, Info] = {}
+    entries: dict[str, Info] = {}
     for match, info in matches.items():
         is_folder = info["type"] == "directory"
-        found |= fs.find(match, detail=True, on_error="raise") if is_folder else {match: info}
-    return {name: info for name, info in found.items() if info["type"] != "directory"}
+        entries |= fs.find(match, detail=True, on_error="raise") if is_folder else {match: info}
+    return {name: info for name, info in entries.items() if info["type"] != "directory"}
 
 
 def local_files(root: str, pattern: Sequence[str]) -> dict[str, Info]:
-    """List what is under `root` and matches the glob's parts in `pattern`, following links.
+    """Return the size and time of each file under `root` that matches the glob's parts, `pattern`.
 
-    A file that several links lead to is listed once, under its own name if that is among them.
+    Links are followed. A file that several links lead to is listed once, under its own name if that
+    is among them.
     """
     by_target: dict[str, str] = {}
     for name in walk(root, pattern, ()):
         target = os.path.realpath(name)
         if target not in by_target or name == target:
             by_target[target] = name
-    facts = {name: os.stat(name) for name in by_target.values()}
-    return {name: {"size": fact.st_size, "mtime": fact.st_mtime} for name, fact in facts.items()}
+    stats = {name: os.stat(name) for name in by_target.values()}
+    return {name: {"size": stat.st_size, "mtime": stat.st_mtime} for name, stat in stats.items()}
 
 
-def walk(path: str, pattern: Sequence[str], above: tuple[str, ...]) -> Iterator[str]:
-    """Yield the files' names. `above` has the folders on the way here, to end a loop of links."""
+def walk(path: str, pattern: Sequence[str], ancestors: tuple[str, ...]) -> Iterator[str]:
+    """Yield the paths of the files under `path` that match the glob's parts, `pattern`.
+
+    Bookkeeping files and folders are skipped. `ancestors` holds the real paths of the folders on
+    the way here, so that a loop of links ends.
+    """
     if not os.path.isdir(path):
         if set(pattern) <= {"**"}:
             yield path
         return
-    if (target := os.path.realpath(path)) in above:
+    if (target := os.path.realpath(path)) in ancestors:
         return
     first, *rest = pattern or ["*"]
     if first == "**" and rest:
-        yield from walk(path, rest, above)
+        yield from walk(path, rest, ancestors)
     for name in sorted(os.listdir(path or "/")):
         if not is_bookkeeping(name) and fnmatchcase(name, first):
-            yield from walk(f"{path}/{name}", pattern if first == "**" else rest, (*above, target))
+            yield from walk(
+                f"{path}/{name}", pattern if first == "**" else rest, (*ancestors, target)
+            )
 
 
 def is_bookkeeping(name: str) -> bool:
-    """Whether a file or folder of this name is a tool's own, and holds none of the log."""
+    """Return whether a file or folder of this name is a tool's bookkeeping, and holds no rows."""
     prefixes = (
         *(".", "_temporary", "_tmp", "_checkpoint", "_impala", "_SUCCESS", "_committed"),
         *("_started", "_manifest", "_metadata", "_common_metadata", "_schema", "__MACOSX"),
