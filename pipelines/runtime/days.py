@@ -25,11 +25,11 @@ def days_between(first: date, last: date) -> list[date]:
 
 
 def listed(days: Collection[date]) -> str:
-    """Write the first and the last day, as in `2026-03-01 to 2026-03-04`."""
+    """Format the first and the last day, as in `2026-03-01 to 2026-03-04`. Gaps are not shown."""
     return f"{min(days)} to {max(days)}" if len(days) > 1 else str(min(days))
 
 
 def stretches(days: Collection[date]) -> str:
-    """Write each unbroken run of days, as in `2026-03-01 to 2026-03-02, 2026-03-04`."""
+    """Format each unbroken run of days, as in `2026-03-01 to 2026-03-02, 2026-03-04`."""
     unbroken = groupby(enumerate(sorted(days)), lambda pair: pair[1] - timedelta(pair[0]))
     return ", ".join(listed([day for _, day in stretch]) for _, stretch in unbroken)

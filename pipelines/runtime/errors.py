@@ -1,4 +1,4 @@
-"""Errors that the user can mend."""
+"""Errors that the user can fix, and one-line descriptions of any error."""
 
 import re
 from collections.abc import Iterable
@@ -9,31 +9,41 @@ from pipelines.runtime.secrets import redact
 
 
 class DibError(Exception):
-    """Its message is one line that names the cause and, where there is one, the fix."""
+    """An error whose message is one line that names the cause and, where there is one, the fix."""
 
 
 class DivergenceError(DibError):
     """Training's loss was not finite."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else some of them."""
-    names = sorted(known)
+def suggest(name: str, valid_names: Iterable[str]) -> str:
+    """Return a hint for an unknown name: the nearest valid name, or else a list of up to 20."""
+    names = sorted(valid_names)
     if nearest := get_close_matches(name, names, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"known: {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
 
 
 def describe(error: BaseException) -> str:
-    """One line for any failure. Spark wraps what goes wrong on an executor in pages of trace."""
+    """Describe any failure in one line of at most 1,000 characters, with secrets hidden.
+
+    Spark wraps what goes wrong on an executor in pages of stack trace. A message of dib's own is
+    picked out of those if there is one, and otherwise the innermost cause.
+    """
     text = str(error)
     if not isinstance(error, DibError):
         raised = re.findall(r"^[\w.]*(?:DibError|DivergedError): (.+)", text, re.MULTILINE)
         causes = re.findall(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception): .+)", text, re.M)
-        first = text.strip().partition("\n")[0]
+        first_line = text.strip().partition("\n")[0]
         raised += re.findall(r"\[USER_RAISED_EXCEPTION\] (.+) SQLSTATE", text)
         file = re.search(r"Encountered error while reading file (\S+)\. ", text)
-        text = raised[0] if raised else causes[-1] if causes else f"{type(error).__name__}: {first}"
+        text = (
+            raised[0]
+            if raised
+            else causes[-1]
+            if causes
+            else f"{type(error).__name__}: {first_line}"
+        )
         if file and not raised:
             text = f"cannot read {unquote(file[1])}: {text}"
     return " ".join(redact(text).split())[:1000]

@@ -33,16 +33,24 @@ SHIPPED_WITH_SPARK = (
 
 
 def delta_package() -> str:
+    """Return the Maven coordinates of the Delta jar that fits the installed Python packages."""
     spark = ".".join(pyspark.__version__.split(".")[:2])
     return f"io.delta:delta-spark_{spark}_2.13:{version('delta-spark')}"
 
 
 def s3_package(hadoop: str) -> str:
-    """It must be of exactly Spark's Hadoop version. It brings the AWS SDK."""
+    """Return the Maven coordinates of Hadoop's S3 client, which brings the AWS SDK with it.
+
+    `hadoop` must be exactly the version of Hadoop that Spark has.
+    """
     return f"org.apache.hadoop:hadoop-aws:{hadoop}"
 
 
 def jars_of(package: str) -> list[Path]:
+    """Return the jars of a Maven package and its dependencies, and fetch them if need be.
+
+    They are looked for in a packed environment first, and then in the user's cache.
+    """
     name = package.replace(":", "-")
     packed = sys.prefix / PACKED / name
     folder = packed if packed.exists() else CACHE / name
@@ -54,20 +62,23 @@ def jars_of(package: str) -> list[Path]:
 
 
 def fetch(package: str, folder: Path) -> None:
-    """Let Spark resolve the package for an empty job, so that its Ivy settings apply."""
+    """Download the package's jars into `folder`.
+
+    This submits an empty script with `--packages`, so that Spark's own Ivy settings apply.
+    """
     CACHE.mkdir(parents=True, exist_ok=True)
     trust = [f"-Djavax.net.ssl.trustStore={store}" for store in TRUST_STORES if store.exists()]
     java_options = " ".join([*trust[:1], os.environ.get("JAVA_TOOL_OPTIONS", "")])
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        job = Path(scratch, "empty.py")
-        job.touch()
+        script = Path(scratch, "empty.py")
+        script.touch()
         command = [
             str(Path(_find_spark_home(), "bin", "spark-submit")),
             *("--master", "local", "--deploy-mode", "client"),
             *("--packages", package),
             *("--exclude-packages", ",".join(SHIPPED_WITH_SPARK)),
             *("--conf", f"spark.jars.ivy={scratch}"),
-            str(job),
+            str(script),
         ]
         environment = os.environ | {"JAVA_TOOL_OPTIONS": java_options}
         result = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -11,6 +11,7 @@ from pipelines.runtime.errors import DibError
 
 FILE_SYSTEM = "org.apache.hadoop.fs.s3a.S3AFileSystem"
 PREFIX = "spark.hadoop.fs.s3a."
+# Each of Hadoop's settings, without `PREFIX`, and the AWS environment variable that means the same.
 VARIABLES = {
     "access.key": "AWS_ACCESS_KEY_ID",
     "secret.key": "AWS_SECRET_ACCESS_KEY",
@@ -18,12 +19,16 @@ VARIABLES = {
     "endpoint": "AWS_ENDPOINT_URL",
     "endpoint.region": "AWS_DEFAULT_REGION",
 }
-# In AWS's own tools these win over the ones above.
+# In AWS's own tools, these variables override the ones above.
 SYNONYMS = {"endpoint": "AWS_ENDPOINT_URL_S3", "endpoint.region": "AWS_REGION"}
 
 
 def connect(settings: Mapping[str, str], locations: Iterable[str]) -> bool:
-    """Whether any location is on S3. If so, it is reachable through `storage` from now on."""
+    """Set up S3's credentials if any location is on S3, and return whether one is.
+
+    Each such location is tried once, so that a wrong endpoint fails at once. Afterwards `storage`
+    can reach it.
+    """
     if remote := [location for location in locations if location.startswith(storage.S3)]:
         export(settings)
     for location in remote:
@@ -39,33 +44,41 @@ def connect(settings: Mapping[str, str], locations: Iterable[str]) -> bool:
 
 
 def export(settings: Mapping[str, str]) -> None:
-    """Set AWS's variables. `spark-submit`'s flags win over `settings`, and both over them."""
+    """Copy Spark's S3 settings into AWS's environment variables, where s3fs reads them.
+
+    `spark-submit`'s flags override `settings`, and both override variables that are already set.
+    """
     conf = {f"spark.{key.removeprefix('spark.')}": value for key, value in settings.items()}
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         SparkContext._ensure_initialized()
     conf |= dict(SparkConf().getAll())
-    given = {key: value for key in VARIABLES if (value := conf.get(PREFIX + key))}
-    if "://" not in given.get("endpoint", "://"):  # Hadoop takes a bare host name
+    configured = {key: value for key in VARIABLES if (value := conf.get(PREFIX + key))}
+    if "://" not in configured.get("endpoint", "://"):  # Hadoop takes a bare host name
         is_plain = conf.get(f"{PREFIX}connection.ssl.enabled", "").lower() == "false"
-        given["endpoint"] = f"{'http' if is_plain else 'https'}://{given['endpoint']}"
-    if "access.key" in given:
+        configured["endpoint"] = f"{'http' if is_plain else 'https'}://{configured['endpoint']}"
+    if "access.key" in configured:
         os.environ.pop(VARIABLES["session.token"], None)  # it belongs to another key
     for key, name in VARIABLES.items():
         synonym = SYNONYMS.get(key, name)
-        if value := given.get(key) or os.environ.get(synonym):
+        if value := configured.get(key) or os.environ.get(synonym):
             os.environ.update({name: value, synonym: value})
 
 
 def variables() -> dict[str, str]:
-    """What s3fs needs in another process."""
+    """Return the AWS environment variables that are set, which s3fs needs in another process."""
     names = [*VARIABLES.values(), *SYNONYMS.values()]
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
 def spark_defaults() -> dict[str, str]:
-    """The same for Hadoop, which is also taught `s3://`."""
-    found = variables()
-    conf = {PREFIX + key: found[name] for key, name in VARIABLES.items() if name in found}
+    """Return the Spark settings that give Hadoop the credentials and endpoint in AWS's variables.
+
+    They also make Hadoop accept `s3://` as well as `s3a://`.
+    """
+    environment = variables()
+    conf = {
+        PREFIX + key: environment[name] for key, name in VARIABLES.items() if name in environment
+    }
     if f"{PREFIX}endpoint" in conf:  # as s3fs does: such a server has no host name for each bucket
         conf[f"{PREFIX}path.style.access"] = "true"
     return conf | {

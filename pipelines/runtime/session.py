@@ -1,4 +1,4 @@
-"""The Spark session, whether `dib` or `spark-submit` started the process."""
+"""Starts and configures the Spark session, whether `dib` or `spark-submit` started the process."""
 
 import logging
 import os
@@ -57,7 +57,8 @@ QUERY_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
 JAVA_OPTIONS = (
     "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages -XX:ReservedCodeCacheSize=512m",
     "-Xlog:disable -Xlog:all=warning:stderr",  # by default its warnings are on standard output
-    # Ten times Java's own: optimising the planner's code takes a core that it never pays back.
+    # These thresholds are ten times Java's defaults. Optimising the query planner's code would take
+    # up a core, and never pay that back.
     "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000",
     "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=400000",
 )
@@ -77,32 +78,34 @@ LOCAL_DEFAULTS = {
 def start_spark(
     settings: Mapping[str, str], workers: int, locations: Iterable[str] = ()
 ) -> SparkSession:
-    """`spark-submit`'s flags win over the config's `settings`, and those over our defaults.
+    """Return the active Spark session, or start one with Delta and, if need be, S3's client.
 
-    `locations` are what the run reads and writes, so that Spark can be made ready for S3.
+    `spark-submit`'s flags override the config's `settings`, which override our defaults. By default
+    Spark runs locally, with a task slot for each core and at least `workers` slots. `locations` are
+    the paths that the run reads and writes, which show whether S3 is needed.
     """
     if running := SparkSession.getActiveSession():
         return running
-    wanted = {f"spark.{key.removeprefix('spark.')}": value for key, value in settings.items()}
+    from_config = {f"spark.{key.removeprefix('spark.')}": value for key, value in settings.items()}
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         check_java()
         slots = max(len(os.sched_getaffinity(0)), workers)
-        launch = {"spark.master": f"local[{slots}]"} | LAUNCH_DEFAULTS | wanted
+        launch = {"spark.master": f"local[{slots}]"} | LAUNCH_DEFAULTS | from_config
         # These go on the JVM's command line, where anyone could read Hadoop's credentials.
         public = [item for item in launch.items() if not item[0].startswith("spark.hadoop.")]
         with stderr_to_log():
             SparkContext._ensure_initialized(conf=SparkConf().setAll(public))
     SparkContext._ensure_initialized()
 
-    given = wanted | dict(SparkConf().getAll())
-    is_local = is_one_process(given.get("spark.master", "local"))
-    conf = DEFAULTS | (LOCAL_DEFAULTS if is_local else {}) | given
-    jars = load(DEFAULTS["spark.sql.extensions"], delta_package())
+    explicit = from_config | dict(SparkConf().getAll())
+    is_local = is_one_process(explicit.get("spark.master", "local"))
+    conf = DEFAULTS | (LOCAL_DEFAULTS if is_local else {}) | explicit
+    jars = add_to_class_path(DEFAULTS["spark.sql.extensions"], delta_package())
     if on_s3 := s3.connect(settings, locations):
         conf = s3.spark_defaults() | conf
         hadoop = jvm().org.apache.hadoop.util.VersionInfo.getVersion()
-        jars += load(s3.FILE_SYSTEM, s3_package(hadoop))
+        jars += add_to_class_path(s3.FILE_SYSTEM, s3_package(hadoop))
     if jars and not is_local:
         conf["spark.jars"] = ",".join(filter(None, [conf.get("spark.jars"), *jars]))
     spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
@@ -114,12 +117,15 @@ def start_spark(
 
 
 def is_one_process(master: str) -> bool:
-    """Unlike `local-cluster[...]`, which has executors."""
+    """Return whether the master is `local` or `local[...]`. `local-cluster[...]` has executors."""
     return master.partition("[")[0] == "local"
 
 
 def check_java() -> None:
-    """Look where Spark will. Its own complaint is that a gateway process exited."""
+    """Fail clearly if there is no Java where Spark will look for it.
+
+    Spark's own error would only say that a gateway process exited.
+    """
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(f"{home}/bin/java" if home else "java"):
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
@@ -128,8 +134,10 @@ def check_java() -> None:
 
 @contextmanager
 def settings_restored() -> Iterator[None]:
-    """Undo, when the block ends, what `prepare` and `s3.connect` have changed within it, so that a
-    caller who shares the session and the process finds them as they were."""
+    """Undo, when the block ends, what `prepare` and `s3.connect` have changed within it.
+
+    A caller who shares the session and the process then finds them as they were.
+    """
     session = SparkSession.getActiveSession()
     settings = session.conf.getAll if session else {}
     silenced = {name: logging.getLogger(name).disabled for name in QUERY_LOGGERS}
@@ -151,17 +159,20 @@ def settings_restored() -> Iterator[None]:
 
 
 def prepare(spark: SparkSession, timezone: str) -> None:
-    """Apply the settings that results depend on."""
+    """Apply the settings that results depend on, and silence Spark's logs of query errors."""
     for key, value in (REQUIRED | {TIME_ZONE: timezone}).items():
         spark.conf.set(key, value)
     for name in QUERY_LOGGERS:
         logging.getLogger(name).disabled = True
 
 
-def load(name: str, package: str) -> list[str]:
-    """Put the package on the driver's class path, unless its class is there. Returns added jars."""
+def add_to_class_path(class_name: str, package: str) -> list[str]:
+    """Add the package's jars to the driver's class path, and return their URLs.
+
+    If the class `class_name` is already there, nothing is added.
+    """
     loader = jvm().java.lang.Thread.currentThread().getContextClassLoader()
-    if loader.getResource(f"{name.replace('.', '/')}.class") is not None:
+    if loader.getResource(f"{class_name.replace('.', '/')}.class") is not None:
         return []
     jars = [jar.as_uri() for jar in jars_of(package)]
     for jar in jars:
@@ -176,7 +187,10 @@ def jvm() -> JVMView:
 
 @contextmanager
 def stderr_to_log() -> Iterator[None]:
-    """A JVM started in this block keeps the log file as its standard error."""
+    """Send standard error to `SPARK_LOG` within the block.
+
+    A JVM that is started in the block keeps that file as its standard error afterwards.
+    """
     terminal = os.dup(2)
     SPARK_LOG.touch(0o600)
     with SPARK_LOG.open("ab") as log:

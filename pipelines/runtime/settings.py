@@ -17,7 +17,10 @@ from pipelines.runtime.days import MAX_DAYS
 
 
 def locate(path: str, info: ValidationInfo) -> str:
-    """A URL as it is; a path made absolute, from the config file's folder."""
+    """Make a local path absolute, starting from the config file's folder.
+
+    A `file://` URL counts as a local path. Any other URL only loses its trailing slashes.
+    """
     path = path.removeprefix("file://")
     if "://" in path:
         return path.rstrip("/")
@@ -26,7 +29,7 @@ def locate(path: str, info: ValidationInfo) -> str:
 
 
 def spark_text(value: Any) -> Any:
-    """Spark takes every option as text, and spells booleans in lower case."""
+    """Spell a boolean as Spark's options do, `true` or `false`. Other values are unchanged."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -39,6 +42,8 @@ Days = Annotated[int, Field(ge=1, le=MAX_DAYS)]
 
 
 class Section(BaseModel):
+    """A part of the config. It is immutable, and refuses unknown keys, infinities and NaN."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )

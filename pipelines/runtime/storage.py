@@ -1,4 +1,4 @@
-"""Plain files, local or behind a Hadoop URL."""
+"""Reads and writes plain files, whether they are local or behind a Hadoop URL."""
 
 import uuid
 from typing import IO
@@ -8,12 +8,12 @@ import fsspec
 from pipelines.runtime.errors import DibError
 
 S3 = ("s3://", "s3a://")
-# An object appears whole or not at all, while renaming one copies it.
+# In these stores an object appears whole or not at all, and renaming one would copy it.
 OBJECT_STORES = (*S3, "gs://", "abfs://", "abfss://")
 
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system that holds `location`, and the path within it."""
+    """Return the file system that holds `location`, and the path within it."""
     if "://" not in location:
         return fsspec.filesystem("file", auto_mkdir=True), location
     try:
@@ -31,7 +31,7 @@ def exists(location: str) -> bool:
 
 
 def names(folder: str) -> list[str]:
-    """Of the files and folders in it, if it exists."""
+    """Return the names of the files and folders in `folder`, or none if it does not exist."""
     fs, path = filesystem(folder)
     try:
         return [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
@@ -50,7 +50,7 @@ def read(location: str) -> bytes:
 
 
 def write(location: str, content: bytes) -> None:
-    """A reader sees the whole file or none of it."""
+    """Write the file atomically: a reader sees all of it or none of it."""
     fs, path = filesystem(location)
     if location.startswith(OBJECT_STORES):
         fs.pipe_file(path, content)
@@ -65,6 +65,7 @@ def copy(source: str, location: str) -> None:
 
 
 def remove(location: str) -> None:
+    """Remove a file, or a folder with all that it holds, if it exists."""
     fs, path = filesystem(location)
     if fs.exists(path):
         fs.rm(path, recursive=True)
