@@ -15,36 +15,38 @@ from pipelines.stages.train.settings import Train
 
 
 class Config(Section):
+    """The settings of one YAML file."""
+
     warehouse: Location
-    """Where the tables go."""
+    """dib writes its tables and models under this folder or URL."""
 
     timezone: str = "UTC"
-    """Where a day begins, and the zone of times that have no offset."""
+    """Days begin at midnight in this time zone, and times without an offset are read in it."""
 
     log: Log
-    """The sections below."""
+    """This section says where the click log is and what its columns mean."""
 
     dimensions: list[Dimension] = []
-    """The sections below."""
+    """Each of these tables, such as one of users or of items, is joined to the log by a key."""
 
     fields: Fields = Fields()
-    """The sections below."""
+    """This section says which fields the model takes as inputs, and of what kind each is."""
 
     stats: Stats = Stats()
-    """The sections below."""
+    """This section says how the statistics of items and positions are computed."""
 
     train: Train = Train()
-    """The sections below."""
+    """This section chooses the model, and says when and how it is trained."""
 
     recommend: Recommend = Recommend()
-    """The sections below."""
+    """This section says how each user's list of top items is made."""
 
     audit: Audit = Audit()
-    """The sections below."""
+    """This section sets the limits that a stage's output must meet before it is written."""
 
     spark: Options = {}
-    """Spark settings, such as `driver.memory: 8g` or `master: local[4]`. Flags given to `spark-
-    submit` win."""
+    """These settings are passed to Spark, such as `driver.memory: 8g` or `master: local[4]`.
+    Flags given to `spark-submit` override them."""
 
     @field_validator("timezone")
     @classmethod
@@ -55,7 +57,7 @@ class Config(Section):
 
     @property
     def locations(self) -> list[str]:
-        """Every path that a run reads or writes."""
-        log, lists = self.log, self.recommend
-        sources = [log, log.clicks, *self.dimensions, lists.candidates, lists.popularity]
+        """Return every path that a run reads or writes."""
+        log, recommend = self.log, self.recommend
+        sources = [log, log.clicks, *self.dimensions, recommend.candidates, recommend.popularity]
         return [self.warehouse, *(source.path for source in sources if source)]
