@@ -1,4 +1,4 @@
-"""Feature values to rows of the embedding table, the same way for training and for scoring.
+"""Turns feature values into rows of the embedding table, the same way for training and scoring.
 
 A vocabulary is a list of hashes of text values, and belongs to one model.
 """
@@ -20,16 +20,20 @@ from safetensors.numpy import load, save
 from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, UNSEEN, Batch, Layout
 from dib_serving.kinds import KINDS
 
-TRANSPOSED_ROWS = 512  # at once, to stay in cache
-SINCE_FORMAT_5 = ("contexts", "ranker_scores", "counters")  # an earlier model has none of them
+TRANSPOSED_ROWS = 512  # so many rows are transposed at a time, to stay in the CPU's cache
+# A model that was saved in an earlier format has none of these attributes.
+SINCE_FORMAT_5 = ("contexts", "ranker_scores", "counters")
 
 
 class Field(NamedTuple):
+    """One input of the model."""
+
     name: str
     kind: str  # a key of `KINDS`
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return the column as one contiguous array. A single chunk is not copied."""
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column
@@ -37,17 +41,23 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 @dataclass(frozen=True)
 class Encoder:
+    """One model's vocabularies, and the methods that turn Arrow rows into that model's inputs."""
+
     fields: Sequence[Field]
     values: Sequence[NDArray]  # for each field, its vocabulary or the edges between its bins
-    widths: Sequence[int]
-    positions: NDArray[np.int64]  # ascending
+    widths: Sequence[int]  # for each field, how many slots (columns of ids) it takes in a batch
+    positions: NDArray[np.int64]  # the positions that training saw, in ascending order
     entities: Sequence[str]  # what each field describes
-    contexts: Sequence[str] = ()  # those that have attention of their own
+    contexts: Sequence[str] = ()  # the contexts whose attention is learned separately
     ranker_scores: Sequence[float] = ()  # evenly spaced quantiles of the logging ranker's score
     counters: Sequence[str] = ()  # the fields that count earlier days' rows
 
     @cached_property
     def layout(self) -> Layout:
+        """Return the sizes and kinds of the inputs, from which the model is built.
+
+        Positions and contexts each have one extra code, 0, which stands for an unknown one.
+        """
         sizes = (
             KINDS[field.kind].row_count(values)
             for field, values in zip(self.fields, self.values, strict=True)
@@ -65,37 +75,51 @@ class Encoder:
 
     @cached_property
     def indexes(self) -> list[pd.Index]:
+        """Return each field's `values` as a pandas index, for quick look-ups."""
         return [pd.Index(values) for values in self.values]
 
     @property
     def single_entity_fields(self) -> list[str]:
-        return [f.name for f, side in zip(self.fields, self.entities, strict=True) if side != PAIR]
+        """Return the names of the fields that describe only the user, the item or the context."""
+        return [
+            f.name for f, entity in zip(self.fields, self.entities, strict=True) if entity != PAIR
+        ]
 
     def names(self, *entities: str) -> list[str]:
-        """Of all fields, or of those that describe one of `sides`."""
-        every = zip(self.fields, self.entities, strict=True)
-        return [field.name for field, side in every if side in entities or not entities]
+        """Return the names of the fields that describe one of `entities`, or of all by default."""
+        pairs = zip(self.fields, self.entities, strict=True)
+        return [field.name for field, entity in pairs if entity in entities or not entities]
 
     def context(self, rows: pa.Table | pa.RecordBatch) -> dict[str, NDArray]:
-        """Those of a batch's other columns that `rows` has, each after an underscore."""
-        given = {name: rows[f"_{name}"] for name in COLUMNS if f"_{name}" in rows.column_names}
-        coded = {"context": self.context_codes, "ranker_score": self.ranker_standing}
-        found = {
-            name: np.array(coded[name](c) if name in coded else c.fill_null(0), COLUMNS[name])
-            for name, c in given.items()
+        """Return a batch's columns other than `ids`, by name, as far as `rows` has them.
+
+        In `rows`, each name but `position` starts with an underscore, as in `_label`. The position,
+        the context and the ranker's score are encoded. In other columns a null becomes 0.
+        """
+        columns = {name: rows[f"_{name}"] for name in COLUMNS if f"_{name}" in rows.column_names}
+        encoders = {"context": self.context_codes, "ranker_score": self.ranker_standing}
+        arrays = {
+            name: np.array(
+                encoders[name](column) if name in encoders else column.fill_null(0), COLUMNS[name]
+            )
+            for name, column in columns.items()
         }
         if "position" in rows.column_names:
-            found["position"] = self.position_codes(rows["position"])
-        return found
+            arrays["position"] = self.position_codes(rows["position"])
+        return arrays
 
     def batch(self, rows: pa.Table | pa.RecordBatch) -> Batch:
+        """Encode the rows as a batch of tensors. Only this method needs torch."""
         from torch import from_numpy
 
         columns = {name: from_numpy(values) for name, values in self.context(rows).items()}
         return Batch.of(from_numpy(self.ids(rows)), **columns)
 
     def ids(self, rows: pa.Table | pa.RecordBatch) -> NDArray[np.int32]:
-        """[rows, slots]. A field that `rows` lacks counts as unseen."""
+        """Return the embedding table's row for each value, with the shape [rows, slots].
+
+        A field that `rows` lacks counts as unseen. Slots that a field does not fill hold `PADDING`.
+        """
         slots = np.full((sum(self.widths), len(rows)), PADDING, np.int32)
         columns, start = dict(zip(rows.column_names, rows.columns, strict=True)), 0
         for number, (field, offset) in enumerate(
@@ -107,8 +131,8 @@ class Encoder:
             elif column.null_count == len(column):
                 slots[start] = offset + NULL
             else:
-                known, out = self.indexes[number], slots[start : start + width]
-                KINDS[field.kind].encode(whole(column), known, offset, out)
+                index, out = self.indexes[number], slots[start : start + width]
+                KINDS[field.kind].encode(whole(column), index, offset, out)
             start += width
         ids = np.empty(slots.shape[::-1], np.int32)
         for first in range(0, len(rows), TRANSPOSED_ROWS):
@@ -116,40 +140,55 @@ class Encoder:
         return ids
 
     def codes(self, ids: NDArray) -> NDArray[np.int64]:
-        """From `ids` to [rows, fields]: each value's row within its field. Of a list, the first."""
+        """Convert `ids` to each value's row within its own field, with the shape [rows, fields].
+
+        For a field that holds a list, only the first value is converted.
+        """
         first_slots = list(accumulate(self.widths, initial=0))[:-1]
         return ids[:, first_slots] - np.array(self.layout.offsets[:-1], np.int64)
 
     def position_codes(self, column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
-        """A position that training never saw is taken as the nearest one above it on the page."""
+        """Return each position's number among `positions`, counting from 1, or 0 for a null.
+
+        A position that training never saw is taken as the nearest one above it on the page.
+        """
         position = np.asarray(column.fill_null(-1))
         code = np.searchsorted(self.positions, position, side="right").clip(1, None)
         return np.where(position < 0, 0, code).clip(0, len(self.positions))
 
     def context_codes(self, column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
-        """A context that training rarely saw, or never, has code 0."""
-        found = pc.index_in(column.cast(pa.string()), pa.array(self.contexts, pa.string()))
-        return np.asarray(found.fill_null(-1), np.int64) + 1
+        """Return each context's number among `contexts`, counting from 1.
+
+        A null, or a context that training saw rarely or never, has code 0.
+        """
+        index = pc.index_in(column.cast(pa.string()), pa.array(self.contexts, pa.string()))
+        return np.asarray(index.fill_null(-1), np.int64) + 1
 
     def ranker_standing(self, column: pa.Array | pa.ChunkedArray) -> NDArray:
-        """The share of the training rows that the logging ranker scored lower, or 0 for a null."""
+        """Return the share of the training rows that the logging ranker scored below each score.
+
+        Ties count half. The share is strictly between 0 and 1, so that 0 can stand for a null, or
+        for a model that was trained without these scores.
+        """
         scores, quantiles = np.asarray(column, float), np.asarray(self.ranker_scores)
         below, up_to = quantiles.searchsorted(scores), quantiles.searchsorted(scores, "right")
-        standing = (below + up_to + 1) / (2 * len(quantiles) + 2)
-        return np.where(np.isnan(scores) | (len(quantiles) == 0), 0, standing)
+        share = (below + up_to + 1) / (2 * len(quantiles) + 2)
+        return np.where(np.isnan(scores) | (len(quantiles) == 0), 0, share)
 
     def dumps(self) -> tuple[str, bytes]:
+        """Serialise the encoder as a JSON description and the bytes of a safetensors file."""
         arrays = {str(n): values for n, values in enumerate(self.values)}
-        described = {name: getattr(self, name) for name in ("fields", "widths", *SINCE_FORMAT_5)}
-        description = json.dumps(described | {"sides": self.entities})
+        attributes = {name: getattr(self, name) for name in ("fields", "widths", *SINCE_FORMAT_5)}
+        description = json.dumps(attributes | {"sides": self.entities})
         return description, save(arrays | {"positions": self.positions})
 
     @staticmethod
     def loads(description: str, content: bytes) -> Encoder:
+        """Rebuild an encoder from the two values that `dumps` returned."""
         parts, arrays = json.loads(description), load(content)
         fields = [Field(*field) for field in parts["fields"]]
         values = [arrays[str(number)] for number in range(len(fields))]
-        later = {name: parts.get(name, ()) for name in SINCE_FORMAT_5}
+        newer_attributes = {name: parts.get(name, ()) for name in SINCE_FORMAT_5}
         return Encoder(
-            fields, values, parts["widths"], arrays["positions"], parts["sides"], **later
+            fields, values, parts["widths"], arrays["positions"], parts["sides"], **newer_attributes
         )

@@ -1,4 +1,4 @@
-"""Scores from a folder that `dib export` wrote."""
+"""Scores candidates without Spark, with the model in a folder that `dib export` wrote."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -22,16 +22,22 @@ FLAGS = pa.array(["true", "false"])
 
 
 def flag_spellings(encoder: Encoder) -> Iterator[tuple[str, pa.Array]]:
-    """The fields whose log has its flags in another case, as pandas and Excel save them."""
+    """Yield each field whose log did not spell its booleans in lower case, with its spelling.
+
+    pandas saves `True` and Excel saves `TRUE`. A request's booleans must be respelled to match the
+    vocabulary.
+    """
     for field, vocabulary in zip(encoder.fields, encoder.values, strict=True):
-        each = (FLAGS, pc.utf8_capitalize(FLAGS), pc.utf8_upper(FLAGS))
-        known = [one for one in each if np.isin(vocabulary, hashed(one)[0]).any()]
-        if KINDS[field.kind].is_one_token and known and known[0] is not FLAGS:
-            yield field.name, known[0]
+        spellings = (FLAGS, pc.utf8_capitalize(FLAGS), pc.utf8_upper(FLAGS))
+        in_vocabulary = [
+            spelling for spelling in spellings if np.isin(vocabulary, hashed(spelling)[0]).any()
+        ]
+        if KINDS[field.kind].is_one_token and in_vocabulary and in_vocabulary[0] is not FLAGS:
+            yield field.name, in_vocabulary[0]
 
 
 class Scorer:
-    """Load it once. Any number of threads may then share it."""
+    """Scores candidates with an exported model. Load it once, and share it among threads."""
 
     def __init__(self, folder: str | Path, threads: int = 1) -> None:
         folder = Path(folder)
@@ -39,7 +45,7 @@ class Scorer:
         if manifest["format"] > FORMAT:
             raise ValueError(f"{folder} has format {manifest['format']}; upgrade dib")
         self.model_id: str = manifest["model_id"]
-        self.inputs: dict[str, str] = manifest["inputs"]  # each one's kind
+        self.inputs: dict[str, str] = manifest["inputs"]  # the kind of each input, by name
         self.encoder = Encoder.loads(
             (folder / "encoder.json").read_text(), (folder / "encoder.safetensors").read_bytes()
         )
@@ -49,42 +55,54 @@ class Scorer:
         self.session = onnxruntime.InferenceSession(folder / MODEL, options)
 
     def score(self, candidates: Any, request: Mapping[str, Any] | None = None) -> NDArray:
-        """A score for each candidate. Between them, the two must hold all of `inputs`.
+        """Return a score for each candidate.
 
         `candidates` is a DataFrame, or a dict with a sequence for each name. `request` has one
-        value for each name, which holds for all candidates.
+        value for each name, which applies to all candidates. Between them, the two must hold every
+        name in `inputs`.
         """
         request, count = request or {}, len(candidates["item_id"])
-        if lacking := [n for n in self.inputs if n not in request and n not in candidates]:
-            raise ValueError(f"no value is given for {', '.join(lacking)}; None is an unknown one")
+        if missing := [n for n in self.inputs if n not in request and n not in candidates]:
+            raise ValueError(f"no value is given for {', '.join(missing)}; None is an unknown one")
         if not count:
             return np.zeros(0)
         columns: dict[str, pa.Array] = {}
         for name in self.inputs:
-            given = candidates[name] if name in candidates else [request[name]]
-            if name in candidates and len(given) != count:
-                raise ValueError(f"{name} has {len(given)} values, and item_id has {count}")
+            raw_values = candidates[name] if name in candidates else [request[name]]
+            if name in candidates and len(raw_values) != count:
+                raise ValueError(f"{name} has {len(raw_values)} values, and item_id has {count}")
             columns |= {
-                field: read if name in candidates else pa.repeat(read[0], count)
-                for field, read in self._read(name, given).items()
+                field: column if name in candidates else pa.repeat(column[0], count)
+                for field, column in self._read(name, raw_values).items()
             }
         rows = pa.table(self._completed(columns))
         feed = {"ids": self.encoder.ids(rows)} | self.encoder.context(rows)
-        wanted = {given.name: feed[given.name] for given in self.session.get_inputs()}
-        return self.session.run(None, wanted)[0].astype(float)
+        model_inputs = {node.name: feed[node.name] for node in self.session.get_inputs()}
+        return self.session.run(None, model_inputs)[0].astype(float)
 
-    def _read(self, name: str, given: Any) -> dict[str, pa.Array]:
+    def _read(self, name: str, raw_values: Any) -> dict[str, pa.Array]:
+        """Parse one input's values, and return the columns that they give, by field name.
+
+        The event's time gives a column for each of the model's time fields. Any other input gives
+        one column.
+        """
         try:
             if name != TIME:
                 kind, separator = self.inputs[name], self.manifest["list_separator"]
-                return {name: KINDS[kind].column(getattr(given, "values", given), separator)}
-            clocks = [values.clock(moment, self.manifest["timezone"]) for moment in given]
+                return {
+                    name: KINDS[kind].column(getattr(raw_values, "values", raw_values), separator)
+                }
+            clocks = [values.clock(moment, self.manifest["timezone"]) for moment in raw_values]
             return {f: pa.array([clock[f] for clock in clocks]) for f in self.manifest["time"]}
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} is not {self.inputs[name]}: {error}") from None
 
     def _completed(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
-        """With crosses, and with a counter's starting value where its key has no history."""
+        """Respell booleans as the log did, add the crosses, and fill in the counters' nulls.
+
+        A null counter means that its key has no history, so it gets the counter's starting value.
+        If a part of the key is null too, the counter stays null.
+        """
         for name, spellings in self.flags.items():
             flag = pc.index_in(columns[name], FLAGS)
             columns[name] = pc.coalesce(spellings.take(flag), columns[name])
@@ -93,8 +111,8 @@ class Scorer:
             columns[name] = pa.array(list(map(values.crossed, rows)))
         for name, (key, start) in self.manifest["counters"].items():
             if columns[name].null_count:
-                counted = columns[name].fill_null(start)
+                filled = columns[name].fill_null(start)
                 for part in key:
-                    counted = pc.if_else(columns[part].is_valid(), counted, None)
-                columns[name] = counted
+                    filled = pc.if_else(columns[part].is_valid(), filled, None)
+                columns[name] = filled
         return columns
