@@ -15,7 +15,7 @@ from pipelines.io.warehouse import Warehouse
 from pipelines.runtime.errors import DibError
 from pipelines.stages.ingest import stage as ingest_job
 from pipelines.stages.ingest.slates import with_slates
-from pipelines.stages.train.field_reader import PLACE, with_fields, with_row_location
+from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields, with_row_location
 from tests.pipeline.logs import DAY, click_log, make_config, table, versions, write_config
 from tests.pipeline.test_ingest import ingest
 from tests.pipeline.test_onboarding import init
@@ -277,7 +277,7 @@ def test_fields_under_a_path_with_escapes_and_after_column_mapping(spark, tmp_pa
     def fields(name):
         places = (
             with_row_location(warehouse.read("features"), "true")
-            .select(*PLACE)
+            .select(*ROW_LOCATION)
             .toArrow()
             .to_batches()
         )
