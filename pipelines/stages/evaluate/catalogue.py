@@ -17,13 +17,18 @@ ACTIVITY_GROUPS, POPULARITY_GROUPS = 3, 10
 
 
 def list_cutoffs(k: int) -> list[int]:
+    """Return the standard cutoffs that are below the lists' length `k`, and then `k` itself."""
     return [*(cutoff for cutoff in CUTOFFS if cutoff < k), k]
 
 
 def judge_lists(
     lists: DataFrame, today: DataFrame, window: DataFrame, k: int
 ) -> Mapping[str, Metrics]:
-    """By model. `today` has the events of the lists' day, and `window` those before it."""
+    """Return each model's metrics of its lists: how well they rank the clicks, and their spread.
+
+    `today` has the events of the lists' day, and `window` those before it. The window sorts users
+    into activity groups and items into popularity groups, each of which gets a slice.
+    """
     activity = window.dropna(subset=["user_id"]).groupBy("user_id").agg(F.count("*").alias("n"))
     popularity = window.groupBy("item_id").agg(F.sum("label").alias("n"))
     catalogue = popularity.join(lists.select("item_id").distinct(), "item_id", "full").fillna(0)
@@ -32,6 +37,7 @@ def judge_lists(
     item_group, sizes = grouping(catalogue, POPULARITY_GROUPS, "popularity")
 
     def grouped(rows: DataFrame) -> DataFrame:
+        """Add each row's `user_group` and `item_group`."""
         rows = rows.join(activity, "user_id", "left").withColumn("user_group", user_group).drop("n")
         return rows.join(catalogue, "item_id", "left").withColumn("item_group", item_group)
 
@@ -40,48 +46,58 @@ def judge_lists(
     listed = clicks.join(lists.where("rank = 1").select("model_id", "user_id"), "user_id", "inner")
     ranked = listed.join(lists, ["model_id", "user_id", "item_id"], "left")
     slices = uniform_slice(), F.col("user_group"), F.col("item_group")
-    found = means(sliced(ranked, *slices), list_cutoffs(k), PREFIX)
-    return by_model(found | spread(sliced(grouped(lists), F.col("user_group")), sizes))
+    ranking_metrics = means(sliced(ranked, *slices), list_cutoffs(k), PREFIX)
+    return by_model(ranking_metrics | spread(sliced(grouped(lists), F.col("user_group")), sizes))
 
 
 def grouping(counted: DataFrame, groups: int, name: str) -> tuple[Column, dict[str, int]]:
-    """Groups with equal shares of `n`, numbered from the greatest `n`; ties stay together.
+    """Split users or items into groups that each hold an equal share of the total of `n`.
 
-    Returns the group of a row that has `n`, and each group's members.
+    `counted` has a row for each user or item, with a count `n`. The groups are named `<name>_1`,
+    `<name>_2` and so on from the greatest `n` down, and ties stay together. Return an expression
+    that gives a row's group from its `n`, and the number of members of each group.
     """
-    found = counted.groupBy("n").count().toArrow().to_pandas().sort_values("n", ascending=False)
-    mass = found.n * found["count"]
+    histogram = counted.groupBy("n").count().toArrow().to_pandas().sort_values("n", ascending=False)
+    mass = histogram.n * histogram["count"]
     number = ((mass.cumsum() - mass) * groups // max(mass.sum(), 1)).clip(upper=groups - 1) + 1
-    found["group"] = [f"{name}_{n}" for n in number]
+    histogram["group"] = [f"{name}_{n}" for n in number]
     group = F.lit(None).cast("string")
-    for least, label in sorted((n, g) for g, n in found.groupby("group").n.min().items()):
-        is_lowest = least == found.n.min()
-        group = F.lit(label) if is_lowest else F.when(F.col("n") >= least, label).otherwise(group)
-    return group, found.groupby("group")["count"].sum().to_dict()
+    for min_n, label in sorted((n, g) for g, n in histogram.groupby("group").n.min().items()):
+        is_lowest = min_n == histogram.n.min()
+        group = F.lit(label) if is_lowest else F.when(F.col("n") >= min_n, label).otherwise(group)
+    return group, histogram.groupby("group")["count"].sum().to_dict()
 
 
-def spread(lists: DataFrame, sizes: Mapping[str, int]) -> Found:
-    """Only the number of items that were recommended so many times comes to the driver."""
+def spread(lists: DataFrame, group_sizes: Mapping[str, int]) -> Found:
+    """Return how the lists spread over the catalogue: coverage, Gini and recommendation ratio.
+
+    `group_sizes` has the number of items in each popularity group. A group's recommendation ratio
+    is its share of all the places in the lists. Only a histogram comes to the driver: how many
+    items were recommended once, twice and so on.
+    """
     key = "model_id", "slice", "item_group"
     items = lists.groupBy(*key, "item_id").agg(F.count("*").alias("times"))
     cells = items.groupBy(*key, "times").count().collect()
     table = pd.DataFrame(cells, columns=["model", "slice", "group", "times", "size"])
-    found: Found = {}
+    metrics: Found = {}
     for (model, name), rows in table.groupby(["model", "slice"]):
         times, count = rows.times.to_numpy(), rows["size"].to_numpy()
-        found[(model, name), "coverage"] = count.sum() / sum(sizes.values())
-        found[(model, name), "gini"] = gini(times, count, sum(sizes.values()))
-        for group, size in sizes.items() if name == "all" else ():
-            own = (rows.group == group).to_numpy()
-            found[(model, group), "coverage"] = count[own].sum() / size
-            found[(model, group), "recommendation_ratio"] = (
-                times[own] @ count[own] / (times @ count)
+        metrics[(model, name), "coverage"] = count.sum() / sum(group_sizes.values())
+        metrics[(model, name), "gini"] = gini(times, count, sum(group_sizes.values()))
+        for group, size in group_sizes.items() if name == "all" else ():
+            in_group = (rows.group == group).to_numpy()
+            metrics[(model, group), "coverage"] = count[in_group].sum() / size
+            metrics[(model, group), "recommendation_ratio"] = (
+                times[in_group] @ count[in_group] / (times @ count)
             )
-    return found
+    return metrics
 
 
 def gini(values: NDArray, counts: NDArray, size: int) -> float:
-    """Of `size` numbers, of which `counts` have each of `values` and the rest are zero."""
+    """Return the Gini coefficient of `size` numbers that are given as a histogram.
+
+    `counts[i]` of the numbers equal `values[i]`, and the rest are zero.
+    """
     order = values.argsort()
     values, counts = values[order], counts[order].astype(np.float64)
     mean_rank = size - counts.sum() + counts.cumsum() - (counts - 1) / 2

@@ -20,27 +20,35 @@ from pipelines.stages.stats.bradley_terry import Array
 SCORE_BANDS = 4
 # Keen users click again after a click, which hides a little of the leaving from any estimate.
 LEAVING_DOUBT, MOST_LEAVING = 0.04, 0.99
-USUAL_TRUST, TRUST_SPREAD = 0.2, 0.3  # the prior
-TRUST_DOUBT = 0.1  # since the most relevant items also gain little from being more relevant
+USUAL_TRUST, TRUST_SPREAD = 0.2, 0.3  # the mean and standard deviation of the prior on trust
+# This is added to the error of trust, since the most relevant items also gain little from being
+# more relevant, which looks the same.
+TRUST_DOUBT = 0.1
 TRUST_RANGE = (-0.5, 0.85)
 MOST_CHANCE = 0.98
 
 
 class Uncertain(NamedTuple):
+    """An estimated value with its standard error."""
+
     value: float
-    error: float  # a standard error
+    error: float
 
 
 def clicks_above(rows: pd.DataFrame) -> pd.Series:
-    """`rows` are in the order of `slate` and `position`, here and in the rest of this module."""
+    """Return for each row the number of clicks above it in its slate.
+
+    `rows` must be sorted by `slate` and `position`, here and in the rest of this module.
+    """
     return rows.groupby("slate").label.cumsum() - rows.label
 
 
 def leaving_share(rows: pd.DataFrame) -> Uncertain:
-    """The share of people who stop reading after a click.
+    """Estimate the share of people who stop reading after a click.
 
     Rows just below a click are compared with rows that have no click above them, in the same
-    position and with a similar score, by the Mantel-Haenszel ratio."""
+    position and with a similar score, by the Mantel-Haenszel ratio.
+    """
     follows_click = rows.groupby("slate").label.shift(fill_value=0) == 1
     is_unbroken = clicks_above(rows) == 0
     band = np.ceil(rows.score.rank(pct=True) * SCORE_BANDS)
@@ -49,9 +57,9 @@ def leaving_share(rows: pd.DataFrame) -> Uncertain:
     cells = counts.groupby([rows.place, band]).sum().query("after > 0 and before > 0")
     size = cells.after + cells.before
     # One click is added to each side, so that a log with few clicks says that nobody leaves.
-    seen = (cells.after_clicks * cells.before / size).sum() + 1
+    observed = (cells.after_clicks * cells.before / size).sum() + 1
     expected = (cells.before_clicks * cells.after / size).sum() + 1
-    staying = seen / expected
+    staying = observed / expected
     error = staying * np.sqrt(1 / (cells.after_clicks.sum() + 1) + 1 / expected / 2)
     return Uncertain(float(1 - staying), float(np.hypot(error, LEAVING_DOUBT)))
 
@@ -59,19 +67,20 @@ def leaving_share(rows: pd.DataFrame) -> Uncertain:
 def chances_and_trust(
     rows: pd.DataFrame, curves: pd.DataFrame, leaving: float
 ) -> tuple[Array, Uncertain]:
-    """Each row's chance of a click by someone who reads that far, and the trust.
+    """Estimate each row's chance of a click by someone who reads that far, and the trust.
 
-    Where clicks on top follow the score less closely than clicks lower down, the difference is
-    trust: the share of the first position's clicks that go to whatever is there."""
+    Trust is the share of the first position's clicks that go to whatever is there. It shows in that
+    clicks on top follow the score less closely than clicks lower down.
+    """
     place, label = rows.place.to_numpy(), rows.label.to_numpy()
-    # Its mean is the share of people who are still reading, whatever the items above are.
+    # The mean of `is_reading` is the share of people still reading, whatever the items above are.
     is_reading = 1 - leaving * clicks_above(rows).to_numpy()
     usual = among_readers(curves.ranked_rate.to_numpy(), leaving)[place]
     usual = usual * (label.sum() + 0.5) / max(is_reading @ usual, 0.5)
     expected = is_reading * usual
 
     def regression(columns: Array) -> tuple[Array, Array]:
-        """The slopes of label / expected on the columns, and their covariance."""
+        """Regress label / expected on the columns, and return the slopes and their covariance."""
         inverse = np.linalg.pinv((columns.T * expected) @ columns + np.eye(2))
         slopes = inverse @ columns.T @ (label - expected)
         parts = columns * (label - expected * (1 + columns @ slopes))[:, None]

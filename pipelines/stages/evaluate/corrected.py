@@ -15,25 +15,32 @@ CURVES = {"seen": "examination", "least_seen": "examination_low", "most_seen": "
 
 
 def with_seen(rows: DataFrame, position_stats: DataFrame, settings: Stats) -> DataFrame:
-    """Add each row's examination by each of the `CURVES`. It is 1 where the position is unknown."""
+    """Add each row's examination as `seen`, and its bounds as `least_seen` and `most_seen`.
+
+    Each is at least `LEAST_EXAMINATION`, and is 1 where the position is unknown.
+    """
     rows = with_curve(rows, position_stats, CURVES, settings)
-    known = {name: F.coalesce(name, "seen", F.lit(1.0)) for name in CURVES}
-    return rows.withColumns({n: F.greatest(v, F.lit(LEAST_EXAMINATION)) for n, v in known.items()})
+    filled = {name: F.coalesce(name, "seen", F.lit(1.0)) for name in CURVES}
+    return rows.withColumns({n: F.greatest(v, F.lit(LEAST_EXAMINATION)) for n, v in filled.items()})
 
 
 def corrected_ranking(rows: DataFrame) -> dict[str, Estimate]:
-    """Among each user's rows, which are `with_seen`: the mean over the items that users like.
+    """Estimate recall and DCG at each cutoff, with every click weighted by 1 / examination.
 
-    The interval spans those that the three curves give."""
+    `rows` come from `with_seen`, and are ranked by score within each user. Each metric is a mean
+    over the items that users like. Its interval spans those that the three `CURVES` give.
+    """
     rank, gains = F.col("rank"), {"liked": F.lit(1)}
     for k in CUTOFFS:
         gains[f"corrected_recall@{k}"] = F.when(rank <= k, 1)
         gains[f"corrected_dcg@{k}"] = F.when(rank <= k, 1 / F.log2(rank + 1))
     values = {f"{n} {curve}": gain / F.col(curve) for n, gain in gains.items() for curve in CURVES}
     totals = resampled(bucket_sums(with_own_rank(rows).where("label = 1"), values))
-    found = {}
+    metrics = {}
     for name in list(gains)[1:]:
-        each = [estimate(totals[f"{name} {c}"] / totals[f"liked {c}"], NOTE) for c in CURVES]
-        ends = [end for one in each for end in (one.low, one.high) if end is not None]
-        found[name] = each[0]._replace(low=min(ends, default=None), high=max(ends, default=None))
-    return found
+        by_curve = [estimate(totals[f"{name} {c}"] / totals[f"liked {c}"], NOTE) for c in CURVES]
+        ends = [end for result in by_curve for end in (result.low, result.high) if end is not None]
+        metrics[name] = by_curve[0]._replace(
+            low=min(ends, default=None), high=max(ends, default=None)
+        )
+    return metrics

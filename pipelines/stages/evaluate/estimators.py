@@ -1,4 +1,4 @@
-"""Off-policy estimators of a click rate, and when the log cannot carry them."""
+"""Off-policy estimators of a click rate, and checks of whether the log can support them."""
 
 import math
 
@@ -8,30 +8,37 @@ from pyspark.sql import functions as F
 
 from pipelines.stages.evaluate.bootstrap import Estimate, bucket_sums, estimate, resampled
 
-ENOUGH_ROWS, ENOUGH_CLICKS = 100, 10  # effective ones
+ENOUGH_ROWS, ENOUGH_CLICKS = 100, 10  # the smallest effective sample sizes to estimate from
 WEIGHT_TOLERANCE = 0.1
 POOR_OVERLAP = "the overlap is too poor: "
 
 
 def max_weight(rows: int) -> float:
-    """Clipping at √n bounds the variance, and its bias vanishes as n grows (Ionides, 2008)."""
+    """Return the limit at which importance weights are clipped: the root of the number of rows.
+
+    That bounds the variance, and its bias vanishes as the rows grow in number (Ionides, 2008).
+    """
     return math.sqrt(rows)
 
 
-def off_policy(rows: DataFrame, most: float, counts: Column, baseline: Column) -> pd.DataFrame:
-    """`resampled` totals, with the four estimates as columns.
+def off_policy(
+    rows: DataFrame, weight_limit: float, counts: Column, baseline: Column
+) -> pd.DataFrame:
+    """Return `resampled` totals, with the estimates `ips`, `snips`, `direct` and `doubly_robust`.
 
-    Rows have a `weight`, which is clipped at `most`, a `label`, a model's `expected` label for what
-    was shown, and the `target` policy's in their place. `counts` is 1 for a row that the estimates
-    are the mean of, and `baseline` adds up to the clicks that they are compared with."""
-    weight, label = F.least("weight", F.lit(most)), F.col("label")
+    Each row has an importance `weight`, which is clipped at `weight_limit`, and a `label`. It also
+    has a model's prediction of the label for the item that was shown, `expected`, and for what the
+    target policy would show in its place, `target`. `counts` is 1 for each row that the estimates
+    average over. `baseline` adds up to the clicks that they are compared with.
+    """
+    weight, label = F.least("weight", F.lit(weight_limit)), F.col("label")
     values = {
         "rows": counts,
         "clicks": baseline,
         "weight": weight,
         "squares": weight * weight,
         "matched": (weight > 0).cast("int"),
-        "cut": (F.col("weight") > most).cast("int"),
+        "cut": (F.col("weight") > weight_limit).cast("int"),
         "gain": weight * label,
         "gain_squares": weight * weight * label,
         "target": F.col("target"),
@@ -47,21 +54,26 @@ def off_policy(rows: DataFrame, most: float, counts: Column, baseline: Column) -
 
 
 def effective(total: float, squares: float) -> float:
-    """Kish's effective sample size."""
+    """Return Kish's effective sample size, from the sum of the weights and of their squares."""
     return total**2 / squares if squares else 0.0
 
 
 def too_thin(totals: pd.DataFrame) -> str | None:
-    whole = totals.iloc[0]
-    if (rows := effective(whole.weight, whole.squares)) < ENOUGH_ROWS:
+    """Return a reason to give no estimate if the effective rows or clicks are too few, or None."""
+    observed = totals.iloc[0]
+    if (rows := effective(observed.weight, observed.squares)) < ENOUGH_ROWS:
         return f"{POOR_OVERLAP}{rows:.0f} effective rows, and {ENOUGH_ROWS} are needed"
-    if (clicks := effective(whole.gain, whole.gain_squares)) < ENOUGH_CLICKS:
+    if (clicks := effective(observed.gain, observed.gain_squares)) < ENOUGH_CLICKS:
         return f"{POOR_OVERLAP}{clicks:.0f} effective clicks, and {ENOUGH_CLICKS} are needed"
     return None
 
 
 def unsupported(totals: pd.DataFrame) -> str | None:
-    """Weights average 1 if the log shows all that the policy would, with the chances it claims."""
+    """Return a reason to give no estimate if the weights clearly do not average 1, or None.
+
+    They average 1 if the log shows every item that the policy would, and its propensities are
+    right.
+    """
     mean, low, high, _ = estimate(totals.weight / totals.rows)
     if mean is None or (high or mean) < 1 - WEIGHT_TOLERANCE:
         return (
@@ -75,15 +87,17 @@ def unsupported(totals: pd.DataFrame) -> str | None:
 def summary(
     totals: pd.DataFrame, names: list[str], note: str, fault: str | None
 ) -> dict[str, Estimate]:
-    """The estimates in the columns `names`, with the last one's lift over the logged click rate.
+    """Return the estimates in the columns `names` of `totals`, with a `lift` and diagnostics.
 
-    With a `fault`, that is given in place of them."""
-    whole, logged = totals.iloc[0], totals.clicks / totals.rows
+    The lift is that of the last of `names` over the logged click rate. If there is a `fault`, the
+    estimates and the lift have no value, and the fault is their note.
+    """
+    observed, logged = totals.iloc[0], totals.clicks / totals.rows
     statistics = {name: totals[name] for name in names} | {"lift": totals[names[-1]] / logged - 1}
     withheld = Estimate(None, note=fault)
     return {name: withheld if fault else estimate(s, note) for name, s in statistics.items()} | {
-        "rows": Estimate(whole.rows),
+        "rows": Estimate(observed.rows),
         "click_rate": estimate(logged),
-        "effective_rows": Estimate(effective(whole.weight, whole.squares)),
-        "clipped_share": Estimate(whole.cut / max(whole.matched, 1)),
+        "effective_rows": Estimate(effective(observed.weight, observed.squares)),
+        "clipped_share": Estimate(observed.cut / max(observed.matched, 1)),
     }

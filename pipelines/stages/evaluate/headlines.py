@@ -9,6 +9,7 @@ POLICIES = {"reordered": "Each slate in the model's order", "lists": "The model'
 
 
 def headlines(metrics: Estimates) -> list[Table]:
+    """Return a table of the main metrics, and one of the lifts if there are any."""
     shown = {
         (name, metric): value
         for (name, metric), value in metrics.items()
@@ -18,8 +19,8 @@ def headlines(metrics: Estimates) -> list[Table]:
     table = Table("metric", *slices)
     for metric in sorted({metric for _, metric in shown}):
         values = (shown.get((name, metric)) for name in slices)
-        form = ",.0f" if metric == "rows" else ".4f"
-        table.add_row(metric, *(value.spelled(form) if value else "" for value in values))
+        format_spec = ",.0f" if metric == "rows" else ".4f"
+        table.add_row(metric, *(value.spelled(format_spec) if value else "" for value in values))
     lifts = Table("policy", "lift in click rate (95% interval)", "from")
     for name, policy in POLICIES.items():
         if lift := metrics.get((name, "lift")):

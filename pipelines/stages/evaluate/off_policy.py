@@ -1,4 +1,4 @@
-"""The click rate if each impression had shown one of its user's listed items, drawn evenly.
+"""Estimates of the click rate if each impression had shown a random item of its user's list.
 
 A list's exact order would match too few logged rows to say anything. Only rows whose chance of
 being shown is known can be used: those with a logged propensity, or else those shown at random.
@@ -30,18 +30,22 @@ NO_PROPENSITIES = (
 def on_lists(
     predictions: DataFrame, lists: DataFrame, key: str, fault: str | None = None
 ) -> dict[str, Estimate]:
-    """`predictions` have `seen`. Their column `key` matches the `user_id` of `lists`.
+    """Estimate the click rate of the lists by each of the `ESTIMATORS`, and its lift over the
+    log's.
 
-    A `fault` is a known reason to give no estimate."""
+    `predictions` come from `with_seen`, and their column `key` matches the `user_id` of `lists`.
+    `fault` is a reason to give no estimate, if the caller knows one. The result is empty if the
+    users who have a list have no clicks.
+    """
     lists = lists.select(F.col("user_id").alias(key), "item_id", F.col("score").alias("listed"))
-    whole = lists.groupBy(key).agg(
+    list_totals = lists.groupBy(key).agg(
         F.count("*").alias("length"),
         (exact_sum(F.col("listed")) / F.count("*")).alias("mean_listed"),
     )
-    rows = predictions.join(whole, key, "inner").join(lists, [key, "item_id"], "left")
+    rows = predictions.join(list_totals, key, "inner").join(lists, [key, "item_id"], "left")
     rows = rows.drop("event_time", "click_time", "model_id").localCheckpoint()
     is_logged, is_uniform, seen = F.col("propensity").isNotNull(), F.col("uniform"), F.col("seen")
-    day = rows.agg(
+    day_totals = rows.agg(
         F.count("*").alias("rows"),
         F.sum("label").alias("clicks"),
         exact_sum(seen * F.col("score")).alias("scored"),
@@ -50,14 +54,17 @@ def on_lists(
         F.count_if(is_uniform).alias("uniform"),
         F.count_if(is_logged & is_uniform).alias("logged_uniform"),
     ).collect()[0]
-    if not (day.rows and day.clicks and day.scored):
+    if not (day_totals.rows and day_totals.clicks and day_totals.scored):
         return {}
-    if day.logged > day.logged_uniform or day.logged == day.rows:
-        rows, count = rows.where(is_logged).withColumn("baseline", F.col("label")), day.logged
+    if day_totals.logged > day_totals.logged_uniform or day_totals.logged == day_totals.rows:
+        rows, count = (
+            rows.where(is_logged).withColumn("baseline", F.col("label")),
+            day_totals.logged,
+        )
         is_used, note = F.lit(True), "logged propensities"
-        note += f", which {count:,} of {day.rows:,} rows have" * (count < day.rows)
-    elif day.uniform:
-        rows, count = with_uniform_chances(rows, day.uniform), day.uniform
+        note += f", which {count:,} of {day_totals.rows:,} rows have" * (count < day_totals.rows)
+    elif day_totals.uniform:
+        rows, count = with_uniform_chances(rows, day_totals.uniform), day_totals.uniform
         is_used, note = is_uniform, f"the {count:,} rows that were shown at random"
     else:
         return dict.fromkeys([*ESTIMATORS, "lift"], Estimate(None, note=NO_PROPENSITIES))
@@ -65,7 +72,10 @@ def on_lists(
     def if_used(value: Column) -> Column:
         return F.when(is_used, value).otherwise(0.0)
 
-    is_listed, scale = F.col("listed").isNotNull().cast("int"), day.clicks / day.scored * seen
+    is_listed, scale = (
+        F.col("listed").isNotNull().cast("int"),
+        day_totals.clicks / day_totals.scored * seen,
+    )
     weighted = rows.withColumns(
         {
             "weight": if_used(is_listed / F.col("length") / F.col("propensity")),
@@ -74,18 +84,20 @@ def on_lists(
         }
     )
     totals = off_policy(weighted, max_weight(count), if_used(F.lit(1)), F.col("baseline"))
-    found = summary(totals, ESTIMATORS, note, fault or too_thin(totals) or unsupported(totals))
-    # Its error is the model's, which no resampling of users shows.
-    found["direct"] = found["direct"]._replace(low=None, high=None)
-    if day.top > 1:
-        found["direct"] = Estimate(None, note="this method's scores are not chances")
-    return found | {"mean_weight": estimate(totals.weight / totals.rows)}
+    results = summary(totals, ESTIMATORS, note, fault or too_thin(totals) or unsupported(totals))
+    # The direct estimate gets no interval: its error is the model's, which resampling cannot show.
+    results["direct"] = results["direct"]._replace(low=None, high=None)
+    if day_totals.top > 1:
+        results["direct"] = Estimate(None, note="this method's scores are not chances")
+    return results | {"mean_weight": estimate(totals.weight / totals.rows)}
 
 
 def with_uniform_chances(rows: DataFrame, count: int) -> DataFrame:
     """Give the `count` uniform rows a `propensity`, and each row its part of the `baseline`.
 
-    The baseline is the clicks that the ranker's items get in the places where random ones stood."""
+    Where no propensity was logged, it is the item's share of the uniform rows. The baseline is the
+    clicks that the ranker's items get in the places where random ones stood.
+    """
     is_uniform = F.col("uniform")
     shares = rows.where(is_uniform).groupBy("item_id").agg((F.count("*") / count).alias("share"))
     rows = rows.withColumn("place", F.xxhash64(optional(rows, CONTEXT), "position"))

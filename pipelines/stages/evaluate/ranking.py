@@ -14,11 +14,16 @@ CUTOFFS = (5, 10, 20, 50)
 
 
 def names_at(k: int) -> list[str]:
+    """Return the names of the four ranking metrics at cutoff `k`."""
     return [f"{name}@{k}" for name in ("precision", "recall", "ndcg", "hit_rate")]
 
 
 def at_cutoff(k: int) -> dict[str, Column]:
-    """Of a user whose `relevant` items include some at `ranks`."""
+    """Return expressions for one user's precision, recall, nDCG and hit rate at `k`, by name.
+
+    They read the columns `relevant`, the number of items that the user clicked, and `ranks`, the
+    ranks of those that were listed.
+    """
     ranks = F.filter("ranks", lambda rank: rank <= k)
     gain = F.aggregate(ranks, F.lit(0.0), lambda total, rank: total + 1 / F.log2(rank + 1))
     ideals = list(accumulate(1 / math.log2(rank + 2) for rank in range(k)))
@@ -29,7 +34,11 @@ def at_cutoff(k: int) -> dict[str, Column]:
 
 
 def means(clicks: DataFrame, cutoffs: Iterable[int], prefix: str = "") -> Found:
-    """`clicks` are `sliced`, and have a `rank`, which is null for an item that was not listed."""
+    """Return the ranking metrics at each cutoff, averaged over the users of each model and slice.
+
+    `clicks` has a row for each click, with its `slice` and its `rank`. The rank is null for an item
+    that was not listed. `prefix` goes before each metric's name.
+    """
     users = clicks.groupBy("model_id", "slice", "user_id").agg(
         F.sort_array(F.collect_list("rank")).alias("ranks"), F.count("*").alias("relevant")
     )
@@ -42,15 +51,19 @@ def means(clicks: DataFrame, cutoffs: Iterable[int], prefix: str = "") -> Found:
 
 
 def best_first() -> tuple[Column, Column]:
-    """Ties fall in an order that ignores the label."""
+    """Return the sort order by falling score. Ties fall in an order that ignores the label."""
     return F.desc("score"), F.xxhash64("event_id")
 
 
 def with_own_rank(rows: DataFrame, *by: str) -> DataFrame:
-    """Add each row's `rank` among its user's."""
+    """Add each row's `rank` by score among its user's rows, within the groups `by`.
+
+    Anonymous rows are dropped.
+    """
     rank = F.row_number().over(Window.partitionBy(*by, "user_id").orderBy(*best_first()))
     return rows.dropna(subset=["user_id"]).withColumn("rank", rank)
 
 
 def among_own_rows(rows: DataFrame) -> Found:
+    """Return the ranking metrics when only the rows that each user was shown are ranked."""
     return means(with_own_rank(rows, "model_id", "slice").where("label = 1"), CUTOFFS)

@@ -1,4 +1,4 @@
-"""Where the log has no users, a list for each impression, by its own fields."""
+"""Lists for a log that has no users: each impression gets one, made from its own fields."""
 
 from dataclasses import replace
 
@@ -20,24 +20,29 @@ MAX_PAIRS, MAX_ITEMS = 20_000_000, 20_000
 
 
 def applies(config: Config) -> bool:
+    """Return whether the config asks for lists although the log has no user column."""
     return bool(config.recommend.k and not config.log.user)
 
 
 def lists_by_row(config: Config, inputs: Inputs, workspace: Workspace) -> DataFrame | None:
-    """Make lists for a sample of the day's rows, with the `event_id` as `user_id`."""
-    day, items = inputs.day, total_rows(inputs.records["stats"])
-    if not 0 < items <= MAX_ITEMS:
+    """Make lists for a sample of the day's rows, with the `event_id` as `user_id`.
+
+    The sample is small enough that about `MAX_PAIRS` pairs are scored. Return None if there are no
+    items, or over `MAX_ITEMS`.
+    """
+    day, item_count = inputs.day, total_rows(inputs.records["stats"])
+    if not 0 < item_count <= MAX_ITEMS:
         return None
-    model, count = require_fields(config, inputs.model), MAX_PAIRS // items
+    model, list_count = require_fields(config, inputs.model), MAX_PAIRS // item_count
     folder, row_count = model.folder(config.warehouse), inputs.records["features"][day].rows
-    encoder, nothing = load_encoder(folder), F.array().cast("array<long>")
-    rows = inputs.table("features").where(is_sampled({day: row_count}, count))
+    encoder, empty_list = load_encoder(folder), F.array().cast("array<long>")
+    rows = inputs.table("features").where(is_sampled({day: row_count}, list_count))
     users = rows.select(
         F.col("event_id").alias("user_id"),
         *encoder.names(OTHER),
-        *(nothing.alias(name) for name in ("_clicked", "_excluded")),
+        *(empty_list.alias(name) for name in ("_clicked", "_excluded")),
     )
-    people = audience_of(config, inputs, workspace, folder)
-    people = replace(people, users=users, size=min(count, row_count))
-    lists = top_k(people, {folder: {model.model_id: config.recommend}}, config.recommend.k)
+    audience = audience_of(config, inputs, workspace, folder)
+    audience = replace(audience, users=users, size=min(list_count, row_count))
+    lists = top_k(audience, {folder: {model.model_id: config.recommend}}, config.recommend.k)
     return materialize(lists, workspace.scratch)

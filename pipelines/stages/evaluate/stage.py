@@ -39,16 +39,19 @@ METRICS = pa.schema(
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
+    """Return the stages that a day's evaluation reads, with the first and last day's offset."""
     for_row_lists = ["features", "entities", "train"] * row_lists.applies(config)
     of_the_day = dict.fromkeys(["score", "recommend", "stats", *for_row_lists], (0, 0))
     return {"ingest": (-config.train.window_days, 0), **of_the_day}
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
+    """Return what the lists depend on if this stage makes them itself, for a log without users."""
     return recommend.depends_on(config, dimensions) if row_lists.applies(config) else None
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    """Compute the day's rows of `metrics`, for the model that scored the day."""
     day, lists = inputs.day, None
     scored = inputs.records["score"][day]
     model = model_of(scored).model_id
@@ -58,18 +61,18 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     if total_rows(inputs.records["recommend"]):
         lists = inputs.table("recommendations").drop("event_date")
         metrics |= judge(inputs.table("events"), day, lists, config)[model]
-    found = {
+    results = {
         (name, metric): with_interval(value, most=math.inf if metric in UNBOUNDED else 1.0)
         for (name, metric), value in metrics.items()
     }
-    if ("all", "auc") in found:  # labels of one class have no click rate to estimate
+    if ("all", "auc") in results:  # labels of one class have no click rate to estimate
         if row_lists.applies(config):
             lists = row_lists.lists_by_row(config, inputs, workspace)
-        places = inputs.table("position_stats")
-        found |= estimates(rows, scored.rows, places, contexts, lists, config)
+        position_stats = inputs.table("position_stats")
+        results |= estimates(rows, scored.rows, position_stats, contexts, lists, config)
     records = [
         {"event_date": day, "model_id": model, "slice": name, "metric": metric, **value._asdict()}
-        for (name, metric), value in sorted(found.items())
+        for (name, metric), value in sorted(results.items())
     ]
     return Output(
         {"metrics": small_frame(workspace.spark, records, METRICS)},
@@ -80,38 +83,48 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 
 def estimates(
     rows: DataFrame,
-    count: int,
-    places: DataFrame,
+    row_count: int,
+    position_stats: DataFrame,
     contexts: Collection[str],
     lists: DataFrame | None,
     config: Config,
 ) -> Estimates:
     """Estimate what would have happened under the model's ranking, beside the present ranker's.
 
-    `rows` are the day's `count` predictions, and `places` its `position_stats`.
+    `rows` are the day's predictions. Each estimate is made only if the log has what it needs: the
+    ranker's score for the gain in AUC, and several positions for the corrected metrics and the lift
+    from reordering. The lift of the lists needs `lists`.
     """
-    found, crowding = {}, None
+    by_slice, crowding = {}, None
     if RANKER_SCORE in rows.columns:
-        found["uniform"] = against_ranker(rows.where("uniform"))
-        found["shuffled"] = against_ranker(rows.where(optional(rows, SHUFFLED)))
-    seen = with_seen(rows, places, config.stats)
-    curves = places.toArrow().to_pandas()
+        by_slice["uniform"] = against_ranker(rows.where("uniform"))
+        by_slice["shuffled"] = against_ranker(rows.where(optional(rows, SHUFFLED)))
+    rows_with_seen = with_seen(rows, position_stats, config.stats)
+    curves = position_stats.toArrow().to_pandas()
     if curves.position.nunique() > 1:
         if config.log.user:
-            found["all"] = corrected_ranking(seen)
-        slates = Slates(slate_sample(rows, count, *KINDS), curves, config.stats)
-        found |= slates.estimates_by_slice(contexts)
+            by_slice["all"] = corrected_ranking(rows_with_seen)
+        slates = Slates(slate_sample(rows, row_count, *KINDS), curves, config.stats)
+        by_slice |= slates.estimates_by_slice(contexts)
         crowding = slates.crowding()
     if lists:
         key = "user_id" if config.log.user else "event_id"
-        found["lists"] = on_lists(seen, lists, key, crowding)
-    return {(name, metric): value for name, own in found.items() for metric, value in own.items()}
+        by_slice["lists"] = on_lists(rows_with_seen, lists, key, crowding)
+    return {
+        (name, metric): value
+        for name, results in by_slice.items()
+        for metric, value in results.items()
+    }
 
 
 def judge(
     events: DataFrame, day: date, lists: DataFrame, config: Config, counts: Column | str = "true"
 ) -> Mapping[str, Metrics]:
-    """Judge the lists against those of the day's events for which `counts` holds."""
+    """Return each model's metrics of its lists, against the day's events where `counts` is true.
+
+    Users' activity and items' popularity come from the training window. Popularity leaves out
+    clicks on uniform rows, and clicks that were not yet known on `day`.
+    """
     window = events.where(on_days(config.train.window(day)))
     window = window.withColumn("label", F.when(F.col("uniform"), 0).otherwise(label_as_of(day)))
     today = events.where(on_days([day])).where(counts)
@@ -119,7 +132,7 @@ def judge(
 
 
 def read_metrics(metrics: DataFrame, day: date, model: ModelKey) -> Estimates:
-    """Collect one day and model of the table `metrics`."""
+    """Collect one day's and one model's rows of the table `metrics`, by slice and metric name."""
     rows = metrics.where(of_model(day, model.model_id)).select("slice", "metric", *Estimate._fields)
     return {(name, metric): Estimate(*values) for name, metric, *values in rows.collect()}
 
