@@ -23,31 +23,36 @@ from pipelines.stages.audit.labels import ENOUGH_ROWS
 from pipelines.stages.features.declared import resolve
 from pipelines.stages.features.joins import DimensionRows, holds_for, same_key
 
-LEAST_UNMATCHED = 20  # events of a day that may always lack their row
+LEAST_UNMATCHED = 20  # this many events of a day may always lack a row, whatever their share
 SEVERAL_VALUES = 4  # a column with fewer, such as a flag, may well come to have only one
 
 
 class Filled(NamedTuple):
-    """What a dimension's column held for a day's events, as `runs` keeps it in `filled`."""
+    """How well one column of a dimension covered a day's events. `runs` keeps it under `filled`."""
 
-    share: float  # of the events that have the dimension's key, those that got a value
-    values: int  # roughly how many distinct ones
+    share: float  # the share of the events with a key that got a value
+    values: int  # the approximate number of distinct values
 
 
 class Matches(NamedTuple):
-    """How a day's events fared in one dimension. Anonymous rows, having no key, are not counted."""
+    """How many of a day's events found a row in one dimension.
+
+    Events without a key, such as anonymous ones, are not counted.
+    """
 
     events: int
-    unmatched: int  # those for which no row holds on that day
+    unmatched: int  # the events whose key has no row that is valid on that day
     filled: Mapping[str, Filled]  # by column
 
 
 def keyed_requests(table: DimensionRows, days: Collection[date]) -> DataFrame:
+    """Return the number of `_events` for each of the days and each key, leaving out null keys."""
     assert table.requests is not None
     return table.requests.where(on_days(days)).dropna(subset=table.lookup.log_key)
 
 
 def count_matches(table: DimensionRows, days: Collection[date]) -> dict[date, Matches]:
+    """Count for each day the events that have no row in the dimension, and each column's values."""
     lookup, requests = table.lookup, keyed_requests(table, days)
 
     def events(where: Column) -> Column:
@@ -57,7 +62,7 @@ def count_matches(table: DimensionRows, days: Collection[date]) -> dict[date, Ma
         is_list = isinstance(table.rows.schema[name].dataType, ArrayType)
         return F.size(name) > 0 if is_list else F.col(name).isNotNull()
 
-    found = (
+    totals = (
         requests.join(table.rows, holds_for(requests, lookup), "left")
         .groupBy("event_date")
         .agg(
@@ -68,7 +73,7 @@ def count_matches(table: DimensionRows, days: Collection[date]) -> dict[date, Ma
         )
     )
     matches = dict.fromkeys(days, Matches(0, 0, {}))
-    for day, count, unmatched, with_value, distinct in found.collect():
+    for day, count, unmatched, with_value, distinct in totals.collect():
         columns = zip(lookup.columns, with_value, distinct, strict=True)
         filled = {name: Filled(round(n / count, 3), values) for name, n, values in columns}
         matches[day] = Matches(count, unmatched, filled)
@@ -81,10 +86,16 @@ def dimension_faults(
     matches: Sequence[Mapping[date, Matches]],
     history: History,
 ) -> Iterator[str]:
-    """`matches` are from `count_matches`, for each of `tables`."""
+    """Yield a reason for each way in which a dimension fails its audit.
+
+    `matches` has the result of `count_matches` for each of `tables`. The days in `log.exclude_days`
+    are not audited.
+    """
     for table, every_day in zip(tables, matches, strict=True):
         days = {
-            day: found for day, found in every_day.items() if day not in config.log.exclude_days
+            day: day_matches
+            for day, day_matches in every_day.items()
+            if day not in config.log.exclude_days
         }
         lost = lost_values(config, days, history.records["features"])
         for fault in chain(unmatched_keys(config, table, days), lost):
@@ -94,13 +105,17 @@ def dimension_faults(
 def unmatched_keys(
     config: Config, table: DimensionRows, days: Mapping[date, Matches]
 ) -> Iterator[str]:
+    """Yield a reason if, on any day, too many events have no row in the dimension.
+
+    In a dated dimension, events that come before their key's first row cause only a warning.
+    """
     lookup, limit = table.lookup, config.audit.max_unmatched_keys
 
     def over_the_limit(counts: Mapping[date, int]) -> dict[date, int]:
         allowed = {day: max(limit * days[day].events, LEAST_UNMATCHED) for day in counts}
         return {day: count for day, count in counts.items() if count > allowed[day]}
 
-    over = over_the_limit({day: found.unmatched for day, found in days.items()})
+    over = over_the_limit({day: matches.unmatched for day, matches in days.items()})
     if over and lookup.is_dated:
         # A key whose first row is dated later was new on the day, or the table had not yet begun.
         requests = keyed_requests(table, over)
@@ -125,13 +140,17 @@ def unmatched_keys(
 def lost_values(
     config: Config, days: Mapping[date, Matches], built: Mapping[date, Record]
 ) -> Iterator[str]:
-    """Yield a reason for each column that tells far less of the same days than it did before."""
+    """Yield a reason for each column that has lost values since the same days were last built.
+
+    A column fails if it is null for far more of the events, or has one value where it had several.
+    `built` has the records of the days' last build.
+    """
     ignored = {resolve(config, name) for name in config.audit.ignored_fields}
-    for name in sorted({name for found in days.values() for name in found.filled} - ignored):
+    for name in sorted({name for matches in days.values() for name in matches.filled} - ignored):
         pairs = [
-            (found.events, Filled(*built[day].details["filled"][name]), found.filled[name])
-            for day, found in days.items()
-            if day in built and name in built[day].details["filled"] and name in found.filled
+            (matches.events, Filled(*built[day].details["filled"][name]), matches.filled[name])
+            for day, matches in days.items()
+            if day in built and name in built[day].details["filled"] and name in matches.filled
         ]
         if (events := sum(count for count, _, _ in pairs)) < ENOUGH_ROWS:
             continue

@@ -21,11 +21,15 @@ from pipelines.stages.train.field_reader import with_row_location
 from pipelines.stages.train.shards import encoded, unpacked
 from pipelines.stages.train.store import load_encoder
 
-SAMPLE_ROWS = 4000  # of each day, which come to the driver
+SAMPLE_ROWS = 4000  # about this many rows of each day come to the driver
 BUCKETS = 16
 
 
 def input_faults(audited: Audited, day: date) -> Iterator[str]:
+    """Yield a reason for each field that has unusually many unseen values on `day`, or has drifted.
+
+    Nothing is checked unless the day and two earlier days have enough rows.
+    """
     earlier, limits = (
         [d for d in audited.days_before(day) if audited.is_full(d)],
         audited.config.audit,
@@ -50,45 +54,56 @@ def input_faults(audited: Audited, day: date) -> Iterator[str]:
 
 
 def drift(shares: NDArray) -> tuple[float, float]:
-    """`shares` is [days, buckets]. The share of the last day's rows that lie elsewhere than on the
-    earlier day most like it, and the most that moved between two of the earlier days in a row."""
-    known = np.delete(shares, UNSEEN, axis=1)
-    moved = (known[-1] - known[:-1]).clip(0).sum(1).min()
-    return moved, np.diff(known[:-1], axis=0).clip(0).sum(1).max()
+    """Return how far a field's values moved on the last day, and how far they usually move.
+
+    `shares` is [days, buckets], and the bucket of unseen values is ignored. The first result is the
+    share of the last day's rows that lie in other buckets than on the earlier day most like it. The
+    second is the largest share that moved between two consecutive earlier days.
+    """
+    seen_shares = np.delete(shares, UNSEEN, axis=1)
+    moved = (seen_shares[-1] - seen_shares[:-1]).clip(0).sum(1).min()
+    return moved, np.diff(seen_shares[:-1], axis=0).clip(0).sum(1).max()
 
 
 def bucket_shares(audited: Audited, days: Sequence[date]) -> dict[Field, NDArray]:
-    """[days, buckets] for each field that is logged or looked up: null, unseen, and then ranges of
-    its bins or its vocabulary. Of a list, the first value counts."""
+    """Return how each field's values are distributed on each day, as shares: [days, buckets].
+
+    The buckets are null, unseen, and then ranges of the field's bins or vocabulary. Only fields
+    that are logged or looked up are covered, on a sample of the rows. For a list, the first value
+    counts.
+    """
     config, encoder = (
         audited.config,
         load_encoder(folder := audited.model.folder(audited.config.warehouse)),
     )
     watched = {*IDS, *(field.name for field in column_fields(config))}
     watched -= {resolve(config, name) for name in config.audit.ignored_fields}
-    numbers = [n for n, field in enumerate(encoder.fields) if field.name in watched]
+    field_indexes = [n for n, field in enumerate(encoder.fields) if field.name in watched]
     rows = with_row_location(audited.history.table("features"), on_days(days))
     sample = encoded(
         rows.where(audited.is_sampled(days, SAMPLE_ROWS)), ["event_date"], folder
     ).toArrow()
     row_day = np.searchsorted(np.array(days, "datetime64[D]"), np.asarray(sample["event_date"]))
 
-    layout, found = encoder.layout, {}
+    layout, shares = encoder.layout, {}
     codes = encoder.codes(unpacked(sample["_ids"].to_pylist(), sum(layout.widths)))
-    for n in numbers:
+    for n in field_indexes:
         code = codes[:, n]
-        spread = (code - RESERVED_ROWS) * BUCKETS // max(layout.sizes[n] - RESERVED_ROWS, 1)
+        bucket = (code - RESERVED_ROWS) * BUCKETS // max(layout.sizes[n] - RESERVED_ROWS, 1)
         counts = np.zeros((len(days), RESERVED_ROWS + BUCKETS))
         np.add.at(
-            counts, (row_day, np.where(code < RESERVED_ROWS, code, RESERVED_ROWS + spread)), 1
+            counts, (row_day, np.where(code < RESERVED_ROWS, code, RESERVED_ROWS + bucket)), 1
         )
-        found[encoder.fields[n]] = counts / counts.sum(1, keepdims=True)
-    return found
+        shares[encoder.fields[n]] = counts / counts.sum(1, keepdims=True)
+    return shares
 
 
 def novelty(audited: Audited, field: Field, day: date, last: date) -> float:
-    """The share of values on the `last` day that would have been new to a model as old as the one
-    that serves `day`. That one has seen the last day, so it cannot tell."""
+    """Return the share of the `last` day's rows whose value of `field` would have been unseen.
+
+    It assumes a model that was as old then as the audited one is on `day`. The audited model has
+    trained on the last day, so its own vocabulary cannot tell.
+    """
     cut_off = last - timedelta(max((day - audited.model.day).days, 0))
     before = [d for d in audited.days_before(day, audited.config.train.window_days) if d < cut_off]
     value = F.get(field.name, 0) if KINDS[field.kind].is_list else F.col(field.name)

@@ -23,11 +23,11 @@ from pipelines.stages.stats.items import lookback
 from pipelines.stages.stats.settings import Stats
 
 BY_HAND = "it is in log.exclude_days"
-MAX_CONTEXTS = 256  # whose totals come to the driver apart; any more share a total
+MAX_CONTEXTS = 256  # contexts are hashed into this many buckets, to limit what the driver gets
 
 
 def left_out_days(events: DataFrame, config: Config, days: Collection[date]) -> dict[date, str]:
-    """Return those of `days` that are left out, each with its reason.
+    """Return the days among `days` that are left out, each with its reason.
 
     They are judged from the table `events`, as the night after the last of them would judge them.
     """
@@ -42,17 +42,21 @@ def left_out_days(events: DataFrame, config: Config, days: Collection[date]) -> 
 
 
 def daily_totals(events: DataFrame) -> list[Total]:
+    """Collect the events' rows and clicks by day, `uniform`, context and the label's delay.
+
+    Contexts are hashed into `MAX_CONTEXTS` buckets, and those in one bucket share a total.
+    """
     context, wait = optional(events, CONTEXT), F.datediff(known_on(), "event_date")
     bucket = F.pmod(F.xxhash64(context), F.lit(MAX_CONTEXTS))
     contexts = events.groupBy("event_date", "uniform", bucket.alias("bucket"), wait.alias("wait"))
-    found = contexts.agg(F.min(context), F.count("*"), F.sum("label")).collect()
-    # Each row of a bucket takes one name, whatever its wait.
+    totals = contexts.agg(F.min(context), F.count("*"), F.sum("label")).collect()
+    # All of a day's totals in one bucket take the same context name, whatever their wait.
     names: dict[tuple[date, int], str] = {}
-    for day, _, number, _, name, _, _ in sorted(found, key=lambda row: row[4] or ""):
+    for day, _, number, _, name, _, _ in sorted(totals, key=lambda row: row[4] or ""):
         names.setdefault((day, number), name)
     return [
         Total(day, uniform, names[day, number], wait, rows, clicks)
-        for day, uniform, number, wait, _, rows, clicks in found
+        for day, uniform, number, wait, _, rows, clicks in totals
     ]
 
 
@@ -70,9 +74,10 @@ def judged(totals: Iterable[Total], window: Sequence[date], config: Config) -> d
 def recorded_left_out(
     stats: Mapping[date, Record], day: date, window_days: int, settings: Stats
 ) -> dict[date, str]:
-    """Return the days that are left out among so many before `day`, by the records of `stats`.
+    """Return the left-out days among the `window_days` before `day`, each with its reason.
 
-    A day too old for the statistics of `day` keeps the verdict of the last ones that covered it.
+    They are read from `stats`, the records of the statistics stage. A day too old for the
+    statistics of `day` keeps the verdict of the last ones that covered it.
     """
     reasons, reach = {}, timedelta(lookback(settings))
     for earlier in span(day, -window_days, -1):
@@ -87,23 +92,25 @@ def in_agreement(
 ) -> list[tuple[list[date], set[date]]]:
     """Group the days so that one set of left-out days is right for the windows of a whole group.
 
-    `left_out` has each day's own. There is more than one group only where a verdict has changed.
+    `left_out` maps each day to the days that are left out of its window. Return each group's days
+    with their shared set. There is more than one group only where a verdict has changed.
     """
     groups: list[tuple[list[date], set[date]]] = []
     for day in sorted(left_out):
-        own = set(left_out[day])
+        left_out_for_day = set(left_out[day])
         if groups:
             days, shared = groups[-1]
             overlap = {other for other in span(day, -window_days, -1) if other < days[-1]}
-            if own & overlap == shared & overlap:
+            if left_out_for_day & overlap == shared & overlap:
                 days.append(day)
-                shared |= own
+                shared |= left_out_for_day
                 continue
-        groups.append(([day], own))
+        groups.append(([day], left_out_for_day))
     return groups
 
 
 def tell_left_out(left_out: Mapping[date, str], of: str) -> None:
+    """Print why each day is left out of what `of` names. Only a broken day is a warning."""
     for day, reason in sorted(left_out.items()):
         level = "info" if reason == BY_HAND else "warning"
         say(f"{day} is left out of {of}: {reason}", level, dates=[day])

@@ -20,11 +20,14 @@ class Scores(NamedTuple):
     rows: int
     broken: int  # the rows with a score that is null or not finite
     is_constant: bool
-    lists: int
+    lists: int  # the number of users with a list, which is 0 for predictions
 
 
 def summarise_scores(rows: DataFrame, second_score: str) -> Scores:
-    """`second_score` names the column, besides `score`, that must be a number."""
+    """Count the rows, their broken scores and their lists, and see whether all scores are equal.
+
+    `second_score` names the column, besides `score`, that must be a finite number.
+    """
     is_number = F.greatest(*map(F.abs, ("score", second_score))) < float("inf")
     is_number &= F.col("score").isNotNull() & F.col(second_score).isNotNull()
     is_first = F.col("rank") == 1 if "rank" in rows.columns else F.lit(False)
@@ -33,7 +36,11 @@ def summarise_scores(rows: DataFrame, second_score: str) -> Scores:
 
 
 def prediction_faults(audited: Audited, scores: Scores, audits_model: bool) -> Iterator[str]:
-    """Without `audits_model`, only the number of rows and the scores themselves are checked."""
+    """Yield each reason not to publish the day's predictions.
+
+    Without `audits_model`, only the number of rows and the scores themselves are checked, and not
+    the model's inputs or its quality.
+    """
     yield from score_faults(audited, scores, "score")
     if scores.rows != (events := audited.rows_on(audited.day)):
         yield f"{scores.rows:,} rows were scored, of {events:,}"
@@ -44,6 +51,11 @@ def prediction_faults(audited: Audited, scores: Scores, audits_model: bool) -> I
 
 
 def list_faults(audited: Audited, scores: Scores) -> Iterator[str]:
+    """Yield each reason not to publish the day's lists.
+
+    Their number and length are compared with those of the latest published lists. The model's
+    inputs and quality are audited too, unless the day's predictions are up to date.
+    """
     day, history = audited.day, audited.history
     yield from score_faults(audited, scores, "recommend")
     if last := max((other for other in history.records["recommend"] if other <= day), default=None):
@@ -60,14 +72,17 @@ def list_faults(audited: Audited, scores: Scores) -> Iterator[str]:
     has_rows = (
         history.is_current("features", day) and audited.rows_on(day) >= audited.usual_rows() / 2
     )
-    if full := list(filter(audited.is_full, [*audited.days_before(day), *[day] * has_rows])):
-        yield from input_faults(audited, full[-1])
-        yield from quality_faults(audited, full[-1], "recommend")
+    if full_days := list(filter(audited.is_full, [*audited.days_before(day), *[day] * has_rows])):
+        yield from input_faults(audited, full_days[-1])
+        yield from quality_faults(audited, full_days[-1], "recommend")
 
 
 def score_faults(audited: Audited, scores: Scores, stage: str) -> Iterator[str]:
-    if (in_place := total_rows(audited.history.records[stage], [audited.day])) and not scores.rows:
-        yield f"no rows would replace {in_place:,}"
+    """Yield a reason if scores are broken or all equal, or if an empty day would replace rows."""
+    if (
+        existing_rows := total_rows(audited.history.records[stage], [audited.day])
+    ) and not scores.rows:
+        yield f"no rows would replace {existing_rows:,}"
     if scores.broken:
         yield f"{scores.broken:,} of {scores.rows:,} scores are null or not finite"
     if scores.is_constant and scores.rows >= ENOUGH_ROWS:
@@ -75,5 +90,10 @@ def score_faults(audited: Audited, scores: Scores, stage: str) -> Iterator[str]:
 
 
 def too_few(audited: Audited, what: str, count: int, usual: float, where: str) -> Iterator[str]:
+    """Yield a reason if `count` is below `audit.min_row_share` of `usual`.
+
+    In the message, `what` names the things counted, and `where` says where the usual number is
+    from.
+    """
     if usual >= ENOUGH_ROWS and count < audited.config.audit.min_row_share * usual:
         yield f"there are {count:,} {what}, and {where} {usual:,.0f} (audit.min_row_share)"

@@ -21,14 +21,15 @@ from pipelines.stages.score.scoring import rows_to_score, score
 from pipelines.stages.train.registry import lost_fields
 
 SAMPLE_ROWS = 200_000
-SIGNIFICANT = 3  # standard errors
+SIGNIFICANT = 3  # a model must be worse by this many standard errors to fail
 
 
 def quality_faults(audited: Audited, day: date, stage: str) -> Iterator[str]:
-    """Compare the model with the one behind the latest output of `stage`, on the rows of `day`.
+    """Yield a reason if the model is clearly worse than the one in service, on the rows of `day`.
 
-    Broken labels would favour a broken model, so for a day that has them the last sound one stands
-    in. Bots' rows are left out for the same reason.
+    The one in service made the latest output of `stage`. Broken labels would favour a broken model,
+    so for a day that has them the last sound day stands in. Bots' rows are left out for the same
+    reason.
     """
     model, rival = audited.model, audited.history.in_service(audited.day, [stage])
     if not rival or rival == model or not audited.is_full(day):
@@ -50,26 +51,31 @@ def worse_log_loss(audited: Audited, day: date, model: ModelKey, rival: ModelKey
     rows = rows_to_score(every_row, audited.history.table("item_stats"), day, item_count)
     rows = rows.where(audited.is_sampled([day], SAMPLE_ROWS))
     rows = with_flood_marked(rows, every_row).where("NOT _is_flood")
-    rivals = losses(audited, rows, rival).select("event_id", F.col("loss").alias("rival"))
+    rival_losses = losses(audited, rows, rival).select("event_id", F.col("loss").alias("rival"))
     both, gap = (
-        losses(audited, rows, model).join(rivals, "event_id", "inner"),
+        losses(audited, rows, model).join(rival_losses, "event_id", "inner"),
         F.expr("loss - rival"),
     )
-    count, rate, own, other, spread = both.agg(
+    count, rate, model_loss, rival_loss, spread = both.agg(
         F.count("*"), F.avg("label"), F.avg("loss"), F.avg("rival"), F.stddev(gap)
     ).collect()[0]
-    allowed = audited.config.audit.max_logloss_rise * other
+    allowed = audited.config.audit.max_logloss_rise * rival_loss
     # Labels of one class, as in a log of clicks alone, say nothing of a model.
-    if 0 < rate < 1 and own - other > max(allowed, SIGNIFICANT * spread / math.sqrt(count)):
+    if 0 < rate < 1 and model_loss - rival_loss > max(
+        allowed, SIGNIFICANT * spread / math.sqrt(count)
+    ):
         return (
-            f"model {model.model_id} has a log loss of {own:.4f} on {day}, and {rival.model_id}, "
-            f"which is in service, has {other:.4f} (audit.max_logloss_rise)"
+            f"model {model.model_id} has a log loss of {model_loss:.4f} on {day}, and "
+            f"{rival.model_id}, which is in service, has {rival_loss:.4f} (audit.max_logloss_rise)"
         )
     return None
 
 
 def losses(audited: Audited, rows: DataFrame, model: ModelKey) -> DataFrame:
-    """A field that the config no longer has is null."""
+    """Score the rows with `model`, and return each one's `event_id`, `label` and log `loss`.
+
+    A field of the model that the config no longer has is taken as null.
+    """
     folder = model.folder(audited.config.warehouse)
     lost = [field.name for field in lost_fields(audited.config, model)]
     scored = score(rows, {model.model_id: folder}, audited.config.train.device, lost)
