@@ -1,1 +1,1 @@
-"""One HTML page on a day: its log, its model, and any comparison."""
+"""The report: one HTML page about a day's log, its model, and any comparison of methods."""

@@ -10,7 +10,7 @@ from pipelines.tools.report.subject import Subject
 
 
 def bias(subject: Subject) -> Iterator[tuple[str, str]]:
-    """Figures, each with what it says."""
+    """Yield the report's figures on bias, each as a formatted number and its caption."""
     for context, curve in subject.main_curves.items():
         yield from attention_figure(curve, f" in {context}" if context else "")
     if not subject.items.empty:
@@ -22,9 +22,13 @@ def bias(subject: Subject) -> Iterator[tuple[str, str]]:
 
 
 def attention_figure(curve: pd.DataFrame, where: str) -> Iterator[tuple[str, str]]:
-    """For the last position that is often shown: all that the log cannot rule out."""
-    usual = curve[curve.impressions >= curve.impressions.max() / 100]
-    for position, row in usual.iloc[1:].tail(1).iterrows():
+    """Yield the attention at the last position that is often shown, relative to the first one's.
+
+    The figure is the range that the log cannot rule out, or one number if there is no range.
+    `where` names the context at the end of the caption.
+    """
+    often_shown = curve[curve.impressions >= curve.impressions.max() / 100]
+    for position, row in often_shown.iloc[1:].tail(1).iterrows():
         ends = row.examination_low, row.examination_high
         share = f"{row.examination:.0%}" if pd.isna(ends[0]) else "{:.0%} to {:.0%}".format(*ends)
         first = curve.index[0]

@@ -15,6 +15,11 @@ COUNTS = {"rows_in": "read", "rows_out": "kept", "duplicates": "duplicates", "re
 
 
 def data_quality(subject: Subject, unknown_values: Figure | None) -> Section | None:
+    """Return the section on how many rows ingest read, kept and rejected in the last `DAYS` days.
+
+    It also names the stages that failed, and shows the chart `unknown_values`. Return None if none
+    of those days was ingested.
+    """
     runs, days = subject.small("runs", DAYS), span(subject.day, 1 - DAYS, 0)
     runs = runs[(runs.stage == "ingest") & (runs.status == SUCCEEDED)]
     if runs.empty:

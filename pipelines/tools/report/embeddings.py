@@ -31,30 +31,42 @@ SAMPLE_ROWS, SAMPLE_ITEMS, MAPPED_ITEMS, FEWEST_ITEMS = 10_000, 5000, 400, 10
 
 @dataclass(frozen=True)
 class Inside:
+    """A loaded model, with samples of the items and of the day's rows on which to inspect it."""
+
     model: Model
     encoder: Encoder
-    items: pd.DataFrame  # a sample of those in the vocabulary: `clicks` and table `row`
-    rows: pd.DataFrame  # a sample of the day's: `_seen` and `uniform`
-    ids: np.ndarray  # theirs, [rows, slots]
+    items: pd.DataFrame  # sampled items of the vocabulary, with `clicks` and embedding `row`
+    rows: pd.DataFrame  # a sample of the day's rows, with examination as `_seen`, and `uniform`
+    ids: np.ndarray  # the encoded ids of those rows, [rows, slots]
 
     @cached_property
     def parts(self) -> dict[str, torch.Tensor]:
-        """The items' embeddings: what learns from the clicks, and for DIB the rest."""
-        whole, z = self.model.table.weight[self.items.row.tolist()], self.z_dims
-        return {"z": whole[:, :z]} | ({"r": whole[:, z:]} if z < self.model.dim else {})
+        """Return the sampled items' embeddings by part.
+
+        `z` is the part that learns from the clicks. `r` is the rest, if the model has any, as DIB
+        does.
+        """
+        embeddings, z = self.model.table.weight[self.items.row.tolist()], self.z_dims
+        return {"z": embeddings[:, :z]} | ({"r": embeddings[:, z:]} if z < self.model.dim else {})
 
     @property
     def z_dims(self) -> int:
+        """Return how many of an embedding's leading dimensions belong to `z`."""
         model = self.model
         return sum(model.block_dims(served_only=True)[: -1 if model.ranker else None])
 
     @cached_property
     def codes(self) -> pd.DataFrame:
-        """Each field's value in the sampled rows. Of a list, the first counts."""
+        """Return each field's encoded value in the sampled rows. For a list, the first counts."""
         return pd.DataFrame(self.encoder.codes(self.ids), columns=self.encoder.names())
 
 
 def look_inside(subject: Subject) -> Inside | None:
+    """Load the day's model, and sample items and rows for the sections that inspect it.
+
+    Return None if there is no stored model, if the day has no features, or if the model uses a
+    field that the config no longer has.
+    """
     key, warehouse = subject.model, subject.warehouse
     if not key or key not in stored_models(warehouse.root):
         return None
@@ -63,40 +75,45 @@ def look_inside(subject: Subject) -> Inside | None:
         return None
     encoder = load_encoder(folder := key.folder(warehouse.root))
     stats = subject.daily("item_stats").orderBy(F.xxhash64("item_id")).limit(SAMPLE_ITEMS)
-    items, number = stats.select("item_id", "clicks").toArrow(), encoder.entities.index(ITEM_ID)
-    rows = encoder.ids(items.select(["item_id"]))[:, sum(encoder.widths[:number])]
-    known = items.to_pandas().assign(row=rows)
-    known = known[known.row >= encoder.layout.offsets[number] + RESERVED_ROWS]
+    items, item_field = stats.select("item_id", "clicks").toArrow(), encoder.entities.index(ITEM_ID)
+    rows = encoder.ids(items.select(["item_id"]))[:, sum(encoder.widths[:item_field])]
+    known_items = items.to_pandas().assign(row=rows)
+    known_items = known_items[known_items.row >= encoder.layout.offsets[item_field] + RESERVED_ROWS]
 
     features = with_row_location(warehouse.read("features"), on_days([subject.day]))
     drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(
         *event_columns(features), *ROW_LOCATION
     )
-    drawn = subject.with_seen(drawn).withColumnRenamed("seen", "_seen")  # a field may be so named
+    # The column is renamed because a field of the model may also be called `seen`.
+    drawn = subject.with_seen(drawn).withColumnRenamed("seen", "_seen")
     sample = encoded(drawn, ["_seen", "uniform"], folder).toArrow()
     ids = unpacked(sample["_ids"].to_pylist(), sum(encoder.widths))
-    return Inside(load_model(folder), encoder, known, sample.drop("_ids").to_pandas(), ids)
+    return Inside(load_model(folder), encoder, known_items, sample.drop("_ids").to_pandas(), ids)
 
 
 def tsne(inside: Inside) -> Section | None:
+    """Return the section that maps the items' `z` and `r` with t-SNE, coloured by clicks.
+
+    Return None if the model has no `r`, or if there are too few items.
+    """
     parts = {name: part[:MAPPED_ITEMS].numpy() for name, part in inside.parts.items()}
     if len(parts) < 2 or (count := len(parts["z"])) < FEWEST_ITEMS:
         return None
-    figure, each = panels(2, 3.4)
-    jobs = {
+    figure, all_axes = panels(2, 3.4)
+    roles = {
         "z": "learns from clicks",
         "r": "copies the ranker" if inside.model.ranker else "is not served",
     }
     rank = inside.items.clicks[:MAPPED_ITEMS].rank(pct=True)
-    for axes, (name, part) in zip(each, parts.items(), strict=True):
-        places = TSNE(perplexity=min(30, count / 4), init="random", random_state=0).fit_transform(
+    for axes, (name, part) in zip(all_axes, parts.items(), strict=True):
+        points = TSNE(perplexity=min(30, count / 4), init="random", random_state=0).fit_transform(
             part
         )
         dots = axes.scatter(
-            places[:, 0], places[:, 1], c=rank, s=14, cmap="viridis", vmin=0, vmax=1
+            points[:, 0], points[:, 1], c=rank, s=14, cmap="viridis", vmin=0, vmax=1
         )
-        axes.set(xticks=[], yticks=[], title=f"{name}, which {jobs[name]}")
-    as_percent(figure.colorbar(dots, ax=each, label="percentile of clicks").ax.yaxis)
+        axes.set(xticks=[], yticks=[], title=f"{name}, which {roles[name]}")
+    as_percent(figure.colorbar(dots, ax=all_axes, label="percentile of clicks").ax.yaxis)
     text = (
         f"A t-SNE of {count} items' embeddings. Where like colours gather, that part knows which "
         "items are clicked most, for their quality or for their exposure."
@@ -109,6 +126,7 @@ def tsne(inside: Inside) -> Section | None:
 
 
 def norms(inside: Inside) -> Section | None:
+    """Return the section that plots the mean norm of the items' embeddings by their popularity."""
     if len(inside.items) < FEWEST_ITEMS or not inside.model.method.learns:
         return None
     figure, (axes,) = panels(1, 2.6)
@@ -128,14 +146,21 @@ def norms(inside: Inside) -> Section | None:
 
 
 def explained(values: pd.Series, groups: pd.Series) -> float:
-    """The share of variance between the groups, less what chance would give (Kelley's ε²)."""
+    """Return the share of the variance of `values` that `groups` explain beyond chance.
+
+    This is Kelley's ε². It is 0 if nearly every value has a group of its own.
+    """
     within = (values - values.groupby(groups).transform("mean")).pow(2).sum()
     freedom = len(values) - groups.nunique()
     return max(1 - within / freedom / values.var(), 0) if freedom > len(values) / 10 else 0.0
 
 
-def through_r(inside: Inside) -> pd.Series:
-    """How far each field's r moves the ranker's copy, or else the logit, to first order."""
+def effect_through_r(inside: Inside) -> pd.Series:
+    """Return for each field how much its `r` moves the model's output, to first order.
+
+    The output is that of the ranker's copy if the model has one, and otherwise the logit. The
+    effect is a standard deviation over the sampled rows.
+    """
     model = inside.model
     blocks = [block.requires_grad_() for block in model.blocks(torch.from_numpy(inside.ids[:2000]))]
     if model.ranker:
@@ -148,39 +173,42 @@ def through_r(inside: Inside) -> pd.Series:
 
 
 def biased_fields(inside: Inside) -> Section | None:
+    """Return the section on which fields reveal a row's position, and which act through `r`."""
     ranked = inside.rows[~inside.rows.uniform]
     has_positions = ranked["_seen"].nunique() > 1
     has_r = inside.z_dims < inside.model.dim and len(inside.rows) > 1
     if not (has_positions or has_r):
         return None
-    figure, each = panels(has_positions + has_r, 3.1)
+    figure, all_axes = panels(has_positions + has_r, 3.1)
     text = []
     if has_positions:
         shares = inside.codes.loc[ranked.index].apply(
             lambda codes: explained(ranked["_seen"], codes)
         )
-        ranked_bars(each[0], shares, "Share of examination that it explains")
-        as_percent(each[0].xaxis)
+        ranked_bars(all_axes[0], shares, "Share of examination that it explains")
+        as_percent(all_axes[0].xaxis)
         text.append(
             "A field that tells where a row is shown lets a plain model learn the position."
         )
     if has_r and (ranker := inside.model.ranker):
-        ranked_bars(each[-1], through_r(inside), "Its effect on the copy of the logging ranker")
+        ranked_bars(
+            all_axes[-1], effect_through_r(inside), "Its effect on the copy of the logging ranker"
+        )
         personal, _, of_item = ranker.weights.tolist()
         text.append(
             f"The clicks give the ranker's personal matches a weight of {personal:.2f} in the "
             f"score, and its liking for an item {of_item:.2f}. Near zero, a part is ignored."
         )
     elif has_r:
-        ranked_bars(each[-1], through_r(inside), "Its effect on the logit through r")
+        ranked_bars(all_axes[-1], effect_through_r(inside), "Its effect on the logit through r")
         text.append("What goes through r is left out of the score.")
-    for axes in each:  # so that next to nothing looks it
+    for axes in all_axes:  # a minimum scale keeps tiny effects from filling the chart
         axes.set_xlim(0, max(axes.get_xlim()[1], 0.02))
     return Section("Which fields carry the bias", " ".join(text), figure)
 
 
 def habits(inside: Inside) -> Section | None:
-    """What the model learned about how people look, besides the curve."""
+    """Return the section on what the model learned about trust and leaving after a click."""
     if not (attention := inside.model.attention) or not len(inside.encoder.positions):
         return None
     first, trust = inside.encoder.positions[0], attention.trust_logit().sigmoid()[1].item()
@@ -194,14 +222,21 @@ def habits(inside: Inside) -> Section | None:
 
 
 def unknown_values(inside: Inside) -> Figure | None:
+    """Chart the fields that are most often null or unseen in the day's rows, if any ever are."""
     codes = inside.codes
     kinds = {"Null, of the day's rows": NULL, "Too new or rare for the model": UNSEEN}
     shares = {title: (codes == code).mean() for title, code in kinds.items()}
-    if not (shares := {title: own[own > 0] for title, own in shares.items() if own.max() > 0}):
+    if not (
+        shares := {
+            title: by_field[by_field > 0]
+            for title, by_field in shares.items()
+            if by_field.max() > 0
+        }
+    ):
         return None
-    most = min(max(map(len, shares.values())), 10)
-    figure, each = panels(len(shares), 0.7 + 0.22 * most)
-    for axes, (title, own) in zip(each, shares.items(), strict=True):
-        ranked_bars(axes, own, title, most)
+    bar_count = min(max(map(len, shares.values())), 10)
+    figure, all_axes = panels(len(shares), 0.7 + 0.22 * bar_count)
+    for axes, (title, by_field) in zip(all_axes, shares.items(), strict=True):
+        ranked_bars(axes, by_field, title, bar_count)
         as_percent(axes.xaxis)
     return figure

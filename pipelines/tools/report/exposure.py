@@ -1,4 +1,4 @@
-"""Sections on how the log's attention is spread, and the lists'."""
+"""Sections on how exposure is spread over positions and items, in the log and in the lists."""
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,12 @@ DIAL = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 1)
 
 
 def examination(subject: Subject) -> Section | None:
+    """Return the section on examination and click rate by position, for the main contexts."""
     if not (curves := subject.main_curves):
         return None
-    figure, each = panels(len(curves))
+    figure, all_axes = panels(len(curves))
     top = 1.1 * max(curve.examination.max() for curve in curves.values())
-    for axes, (context, curve) in zip(each, curves.items(), strict=True):
+    for axes, (context, curve) in zip(all_axes, curves.items(), strict=True):
         axes.plot(curve.examination, "o-", label="examination")
         low, high = (curve[f"examination_{end}"].astype(float) for end in ("low", "high"))
         axes.fill_between(curve.index, low, high, alpha=0.15, label="what the log allows")
@@ -28,8 +29,8 @@ def examination(subject: Subject) -> Section | None:
         axes.set(title=f"{context:.{LONGEST_NAME}}", xlabel="position", ylim=(0, top))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         as_percent(axes.yaxis)
-    each[0].set_ylabel("of the first position's")
-    each[0].legend()
+    all_axes[0].set_ylabel("of the first position's")
+    all_axes[0].legend()
     text = (
         "Examination compares the same items in different positions. Where the click rate falls "
         "faster, the rest is the ranker putting better items first."
@@ -38,17 +39,21 @@ def examination(subject: Subject) -> Section | None:
 
 
 def long_tail_shares(items: pd.DataFrame) -> list[NDArray]:
-    """Cumulative shares of items, impressions and clicks, from the most shown item down."""
+    """Return the cumulative shares of items, impressions and clicks, from the most shown item down.
+
+    `items` is `Subject.items`.
+    """
     parts = items["items"], items["items"] * items.impressions, items.clicks
     return [np.r_[0, part.cumsum() / max(part.sum(), 1)] for part in parts]
 
 
 def long_tail(subject: Subject) -> Section | None:
+    """Return the section on how the log, and the model's lists, concentrate on popular items."""
     if subject.items.empty:
         return None
     groups = range(1, POPULARITY_GROUPS + 1)
-    found = {n: subject.metrics.get((f"popularity_{n}", "recommendation_ratio")) for n in groups}
-    ratios = pd.Series({number: ratio.value for number, ratio in found.items() if ratio})
+    by_group = {n: subject.metrics.get((f"popularity_{n}", "recommendation_ratio")) for n in groups}
+    ratios = pd.Series({number: ratio.value for number, ratio in by_group.items() if ratio})
     figure, (tail, *others) = panels(2 if len(ratios) else 1)
     items, impressions, clicks = long_tail_shares(subject.items)
     tail.plot(items, impressions, label="impressions")
@@ -69,7 +74,11 @@ def long_tail(subject: Subject) -> Section | None:
 
 
 def dial(subject: Subject) -> Section | None:
-    """Among the rows that each user was shown, which needs no lists to be made."""
+    """Return the section on how `recommend.popularity_weight` trades clicks against popularity.
+
+    For each weight in `DIAL`, it plots the click rate and the popularity of each user's top item.
+    That item is picked among the rows that the user was shown, so no lists need to be made.
+    """
     if ("all", "user_auc") not in subject.metrics or subject.items.empty:
         return None
     stats = subject.daily("item_stats").select("item_id", "popularity_forecast")
@@ -85,18 +94,18 @@ def dial(subject: Subject) -> Section | None:
     means = picks.groupBy("pos").agg(
         F.avg("col.popularity"), F.avg("col.click"), F.stddev("col.click") / F.sqrt(F.count("*"))
     )
-    found = pd.DataFrame(sorted(means.collect()), columns=["step", "popularity", "click", "error"])
-    if found.empty or found.error.isna().any():
+    curve = pd.DataFrame(sorted(means.collect()), columns=["step", "popularity", "click", "error"])
+    if curve.empty or curve.error.isna().any():
         return None
     figure, (clicks, popularity) = panels(2)
-    clicks.plot(found.click, "o-")
-    margin = 1.96 * found.error
-    clicks.fill_between(found.step, found.click - margin, found.click + margin, alpha=0.15)
+    clicks.plot(curve.click, "o-")
+    margin = 1.96 * curve.error
+    clicks.fill_between(curve.step, curve.click - margin, curve.click + margin, alpha=0.15)
     clicks.set_title("Click rate of each user's top pick, if shown first")
-    popularity.plot(found.popularity, "o-")
+    popularity.plot(curve.popularity, "o-")
     popularity.set_title("Its popularity, where the top item has 1")
     for axes in (clicks, popularity):
-        axes.set_xticks(found.step, list(map(str, DIAL)))
+        axes.set_xticks(curve.step, list(map(str, DIAL)))
         axes.set_xlabel("recommend.popularity_weight")
     text = (
         "PDA multiplies each score by a power of the item's forecast popularity. The top pick is "

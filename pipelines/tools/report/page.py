@@ -1,4 +1,4 @@
-"""`dib report`: the sections in order, in one file that needs no other."""
+"""`dib report`, which puts the sections in order and writes one self-contained HTML file."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -27,7 +27,7 @@ TEMPLATES = jinja2.Environment(
 
 
 def sections(subject: Subject) -> Iterator[Section | None]:
-    """None where there is no data for one."""
+    """Yield the page's sections in order, with None for a section that has no data."""
     yield quality.comparison(subject)
     yield exposure.examination(subject)
     yield exposure.long_tail(subject)
@@ -47,7 +47,10 @@ def sections(subject: Subject) -> Iterator[Section | None]:
 
 
 def write_report(config: Config, day: date, out: str | None = None) -> str:
-    """Builds nothing. Returns where the page is."""
+    """Write the day's report to `out`, or else to the warehouse, and return its path.
+
+    It only reads what earlier runs stored, and refuses a day that has no scores or comparisons.
+    """
     if out and not out.lower().endswith((".html", ".htm")):
         raise DibError("--out must end in .html")
     s3.connect(config.spark, [out or ""])
@@ -55,8 +58,8 @@ def write_report(config: Config, day: date, out: str | None = None) -> str:
         subject = Subject(config, open_models(config), day)
         if not subject.model and subject.comparisons.empty:
             scored = subject.ledger.records["score"]
-            known = f"; there are scores for {stretches(scored)}" if scored else ""
-            raise DibError(f"{day} has no results; run `dib run` or `dib compare` first{known}")
+            hint = f"; there are scores for {stretches(scored)}" if scored else ""
+            raise DibError(f"{day} has no results; run `dib run` or `dib compare` first{hint}")
         page = TEMPLATES.get_template("page.html").render(
             subject=subject,
             bias=list(bias(subject)),

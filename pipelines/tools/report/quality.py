@@ -26,10 +26,12 @@ OVER_DAYS = {
 
 
 def measure_name(metric: str) -> str:
+    """Return a metric's name as the page shows it, such as "Recall@20"."""
     return "AUC" if metric == "auc" else metric.removeprefix(PREFIX).capitalize()
 
 
 def comparison(subject: Subject) -> Section | None:
+    """Return the section with the table of methods that `dib compare` measured, the best first."""
     if (rows := subject.compared_by).empty:
         return None
     where = rows["slice"].iloc[0]
@@ -47,46 +49,56 @@ def comparison(subject: Subject) -> Section | None:
 
 
 def gains(subject: Subject) -> Section | None:
-    """From the best source there is. Each gives `slice`, `name`, `value`, `low` and `high`."""
+    """Return the section that plots gains by user activity and by item popularity.
+
+    It uses the first of three sources that has data. Each source returns a caption, and rows with
+    `slice`, `name`, `value`, `low` and `high`.
+    """
     for source in (compared_gains, slate_gains, list_recall):
         rows, text = source(subject)
         if len(rows):
             break
     else:
         return None
-    figure, both = panels(2)
+    figure, all_axes = panels(2)
     parts = rows["slice"].str.rsplit("_", n=1)
     rows = rows.assign(kind=parts.str[0], group=pd.to_numeric(parts.str[1], "coerce"))
-    for axes, (kind, label) in zip(both, GROUPS.items(), strict=True):
-        intervals(axes, own := rows[rows.kind == kind].sort_values("group"))
-        axes.set(xlabel=label, xticks=own.group.unique(), title=f"By {kind}")
+    for axes, (kind, label) in zip(all_axes, GROUPS.items(), strict=True):
+        intervals(axes, of_kind := rows[rows.kind == kind].sort_values("group"))
+        axes.set(xlabel=label, xticks=of_kind.group.unique(), title=f"By {kind}")
         axes.margins(x=0.1)
     if rows.name.nunique() > 1:
-        both[0].legend()
+        all_axes[0].legend()
     return Section("Gains by user activity and item popularity", text, figure)
 
 
 def intervals(axes: Axes, rows: pd.DataFrame) -> None:
+    """Plot each group's value with its error bar, with the series of each `name` side by side."""
     count = rows.name.nunique()
-    for number, (name, own) in enumerate(rows.groupby("name")):
-        errors = [(own.value - own.low).clip(lower=0), (own.high - own.value).clip(lower=0)]
+    for number, (name, series) in enumerate(rows.groupby("name")):
+        errors = [
+            (series.value - series.low).clip(lower=0),
+            (series.high - series.value).clip(lower=0),
+        ]
         shift = (number - (count - 1) / 2) * 0.6 / count
-        axes.errorbar(own.group + shift, own.value, errors, fmt="o", capsize=2, label=name)
+        axes.errorbar(series.group + shift, series.value, errors, fmt="o", capsize=2, label=name)
     axes.axhline(0, color=GREY, linewidth=1)
     as_percent(axes.yaxis)
 
 
 def compared_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
+    """Return each method's gain in recall over the baseline, from `dib compare`, and a caption."""
     rows, k = subject.comparisons, subject.config.recommend.k
     if not rows.empty:
         rows = rows[(rows.metric == f"{PREFIX}recall@{k}") & (rows.method != rows.baseline)]
         rows = rows[rows.difference_margin < math.inf]
-        gap, doubt = rows.difference, rows.difference_margin
-        rows = rows.assign(value=gap, low=gap - doubt, high=gap + doubt)
+        gap, margin = rows.difference, rows.difference_margin
+        rows = rows.assign(value=gap, low=gap - margin, high=gap + margin)
     return rows, f"Recall@{k} of the lists less the baseline's, with 95% intervals."
 
 
 def slate_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
+    """Return each group's lift if the slates were in the model's order, and a caption."""
     text = (
         "The change in each group's clicks if every slate were in the model's order, with 95% "
         "intervals by user. Groups had equal shares of the window's rows, or of its clicks."
@@ -104,11 +116,12 @@ def slate_gains(subject: Subject) -> tuple[pd.DataFrame, str]:
 
 
 def list_recall(subject: Subject) -> tuple[pd.DataFrame, str]:
+    """Return the recall of the model's lists in each slice, and a caption."""
     k = subject.config.recommend.k
     rows = [
-        {"slice": name, "name": "", **found._asdict()}
-        for (name, metric), found in subject.metrics.items()
-        if metric == f"{PREFIX}recall@{k}" and found.low is not None
+        {"slice": name, "name": "", **recall._asdict()}
+        for (name, metric), recall in subject.metrics.items()
+        if metric == f"{PREFIX}recall@{k}" and recall.low is not None
     ]
     return pd.DataFrame(rows), (
         f"Recall@{k} of the lists. For gains over a baseline, run dib compare with "
@@ -117,6 +130,7 @@ def list_recall(subject: Subject) -> tuple[pd.DataFrame, str]:
 
 
 def calibration(subject: Subject) -> Section | None:
+    """Return the section that plots the actual click rate against the predicted probability."""
     if ("all", "auc") not in subject.metrics:
         return None
     chance = F.col("probability")
@@ -139,6 +153,7 @@ def calibration(subject: Subject) -> Section | None:
 
 
 def over_days(subject: Subject) -> Section | None:
+    """Return the section that plots up to four metrics by day, for each day's served model."""
     if (rows := subject.history).empty:
         return None
     serving = {day: model.model_id for day, model in subject.served.items()}
@@ -146,15 +161,15 @@ def over_days(subject: Subject) -> Section | None:
     by_key = dict(list(rows.sort_values("event_date").groupby(["slice", "metric"])))
     if not (shown := [key for key in OVER_DAYS if len(by_key.get(key, ())) > 1][:4]):
         return None
-    figure, each = panels(len(shown), 2.4)
-    for axes, key in zip(each, shown, strict=True):
-        own = by_key[key]
-        axes.plot(own.event_date, own.value, "o-")
-        if own.low.notna().any():
-            axes.fill_between(own.event_date, own.low, own.high, alpha=0.15)
+    figure, all_axes = panels(len(shown), 2.4)
+    for axes, key in zip(all_axes, shown, strict=True):
+        series = by_key[key]
+        axes.plot(series.event_date, series.value, "o-")
+        if series.low.notna().any():
+            axes.fill_between(series.event_date, series.low, series.high, alpha=0.15)
         if key[1] == "lift":
             as_percent(axes.yaxis)
         axes.set_title(OVER_DAYS[key])
-        ticks = own.event_date.iloc[:: -(-len(own) // 4)]
+        ticks = series.event_date.iloc[:: -(-len(series) // 4)]
         axes.set_xticks(ticks, [f"{day:%m-%d}" for day in ticks])
     return Section("Metrics over days", "Each day is judged by the model that served it.", figure)

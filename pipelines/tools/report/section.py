@@ -31,6 +31,8 @@ LONGEST_NAME = 32
 
 
 class Section(NamedTuple):
+    """One part of the page: a title and a paragraph, with an optional chart and table."""
+
     title: str
     text: str
     figure: Figure | None = None
@@ -38,31 +40,35 @@ class Section(NamedTuple):
 
     @property
     def picture(self) -> str | None:
-        """As an image's address. In an image, no SVG can run a script."""
+        """Return the chart as the data URL of an SVG image, or None if there is no chart.
+
+        The page shows it in an `img` element, where an SVG cannot run a script.
+        """
         if not self.figure:
             return None
-        with warnings.catch_warnings(action="ignore"):  # of glyphs that only the browser needs
+        with warnings.catch_warnings(action="ignore"):  # only the browser needs the missing glyphs
             self.figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
         return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
 def panels(count: int = 1, height: float = 2.9) -> tuple[Figure, list[Axes]]:
-    """In rows of up to four."""
+    """Return a new figure and its `count` axes, which are laid out in rows of up to four."""
     rows = -(-count // 4)
     figure = Figure((9, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, -(-count // rows), n + 1) for n in range(count)]
 
 
 def as_percent(*axes: Any) -> None:
+    """Label the ticks of each x or y axis as percentages."""
     for axis in axes:
         axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):g}%")
 
 
-def ranked_bars(axes: Axes, values: pd.Series, title: str, most: int = 10) -> None:
-    """The greatest at the top."""
-    top = values.nlargest(most)
+def ranked_bars(axes: Axes, values: pd.Series, title: str, bar_count: int = 10) -> None:
+    """Draw the `bar_count` greatest values as horizontal bars, with the greatest at the top."""
+    top = values.nlargest(bar_count)
     names = [n if len(n) <= LONGEST_NAME else f"{n[: LONGEST_NAME - 1]}…" for n in top.index]
     axes.barh(range(len(top)), top, tick_label=names)
-    axes.set(title=title, ylim=(most - 0.4, -0.6))
+    axes.set(title=title, ylim=(bar_count - 0.4, -0.6))
     axes.locator_params("x", nbins=4)
     axes.grid(False, axis="y")

@@ -32,6 +32,8 @@ DAYS_SHOWN, DAYS_POOLED, VERSIONS_SEARCHED, CONTEXTS_SHOWN = 60, 7, 10, 4
 
 @dataclass(frozen=True)
 class Subject:
+    """The day that a report is about. It loads each piece of data when a section first needs it."""
+
     config: Config
     history_of_models: Models
     day: date
@@ -46,14 +48,18 @@ class Subject:
 
     @cached_property
     def served(self) -> dict[date, ModelKey]:
-        """The model whose scores `predictions` holds for each day."""
+        """Return for each day the model whose scores `predictions` holds."""
         return self.history_of_models.serving(["score"])
 
     def daily(self, table: str) -> DataFrame:
+        """Return the day's rows of a table."""
         return self.warehouse.read(table).where(on_days([self.day]))
 
     def small(self, table: str, days: int = 1) -> pd.DataFrame:
-        """So many days of it, up to the day. Empty if there is no such table."""
+        """Collect a small table's last `days` days, up to and including the report's, into pandas.
+
+        The frame is empty if there is no such table.
+        """
         if not self.warehouse.exists(table):
             return pd.DataFrame()
         rows = self.warehouse.read(table).where(on_days(span(self.day, 1 - days, 0)))
@@ -61,36 +67,40 @@ class Subject:
 
     @cached_property
     def model(self) -> ModelKey | None:
-        """The one whose scores `predictions` holds."""
+        """Return the model whose scores `predictions` holds for the day, if there is one."""
         return self.served.get(self.day)
 
     @cached_property
     def models(self) -> pd.DataFrame:
-        """By `model_id`."""
+        """Return the table `models`, indexed by `model_id`."""
         if not self.warehouse.exists("models"):
             return pd.DataFrame()
         return self.warehouse.read("models").toArrow().to_pandas().set_index("model_id")
 
     @cached_property
     def record(self) -> pd.Series | None:
-        """The model's row of `models`."""
+        """Return the row of `models` for the day's model, if there is one."""
         name = self.model and self.model.model_id
         return self.models.loc[name] if name in self.models.index else None
 
     @cached_property
     def metrics(self) -> Estimates:
+        """Return the day's metrics for the model that served it, by slice and metric name."""
         if not (self.model and self.warehouse.exists("metrics")):
             return {}
         return read_metrics(self.warehouse.read("metrics"), self.day, self.model)
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        """The metrics of all models, on the days that are shown."""
+        """Return the rows of `metrics` for all models, on the last `DAYS_SHOWN` days."""
         return self.small("metrics", DAYS_SHOWN)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """Each with a `name`, which has the backbone if there are several."""
+        """Return the day's rows of `comparisons`, each with a `name` to show.
+
+        The name is the method, with the backbone if several were compared.
+        """
         rows = self.small("comparisons")
         if rows.empty:
             return rows
@@ -99,33 +109,43 @@ class Subject:
 
     @cached_property
     def compared_by(self) -> pd.DataFrame:
-        """The rows of `comparisons` for the most telling measure that they have."""
+        """Return the rows of `comparisons` for the most telling slice and metric that they have.
+
+        Uniform rows are preferred to all rows, and then AUC to the recall of the lists.
+        """
         rows, recall = self.comparisons, f"{PREFIX}recall@{self.config.recommend.k}"
         measures = product(("uniform", "all"), ("auc", recall)) if len(rows) else ()
-        each = (
+        candidates = (
             rows[(rows["slice"] == name) & (rows.metric == metric)] for name, metric in measures
         )
-        return next(filter(len, each), pd.DataFrame())
+        return next(filter(len, candidates), pd.DataFrame())
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """The day's `position_stats`."""
+        """Return the day's rows of `position_stats`."""
         return self.small("position_stats").reindex(columns=SCHEMA.names)
 
     @cached_property
     def main_curves(self) -> dict[str, pd.DataFrame]:
-        """Each of the most shown contexts' curves by position, or the only one, which has no name.
+        """Return the curves of the most shown contexts, by name, each indexed by position.
 
-        The curve of several contexts together describes none of them."""
+        If the log has at most one context, its curve has an empty name. Otherwise the curve of all
+        contexts together is left out, since it describes none of them. So is any curve with only
+        one position.
+        """
         rows = self.curves.fillna({"context": ""})
         shown = rows[rows.context != ""].groupby("context").impressions.sum()
         names = shown.nlargest(CONTEXTS_SHOWN).index if len(shown) > 1 else [""]
-        each = {name: rows[rows.context == name].set_index("position") for name in names}
-        return {name: curve.sort_index() for name, curve in each.items() if len(curve) > 1}
+        by_context = {name: rows[rows.context == name].set_index("position") for name in names}
+        return {name: curve.sort_index() for name, curve in by_context.items() if len(curve) > 1}
 
     @cached_property
     def pooled_days(self) -> list[date]:
-        """The recent days whose labels are sound, and that a model of the day's kind served."""
+        """Return the recent days whose slates are pooled to estimate the lift.
+
+        A day counts if it is not left out, and its model has the method and backbone of the
+        report's model and was not trained for a later day.
+        """
         if self.record is None:
             return []
         kind, served = ["method", "backbone"], self.served
@@ -141,7 +161,10 @@ class Subject:
 
     @cached_property
     def slates(self) -> Slates | None:
-        """Those of the `pooled_days`, with each row's `activity` and `popularity` group."""
+        """Return a sample of the slates of the `pooled_days`, or None without such days or curves.
+
+        Each row has its user's `activity` group and its item's `popularity` group.
+        """
         if not (self.pooled_days and self.main_curves):
             return None
         window = on_days(span(self.day, -self.config.train.window_days, -1))
@@ -161,15 +184,21 @@ class Subject:
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        """How many `items` have each number of `impressions`, most first, and their `clicks`."""
+        """Return a histogram of the items by their number of `impressions`, the most shown first.
+
+        Each row says how many `items` have that number, and how many `clicks` they have together.
+        """
         if not self.warehouse.exists("item_stats"):
             return pd.DataFrame()
         shown = self.daily("item_stats").where("impressions > 0").groupBy("impressions")
-        found = shown.agg(F.count("*").alias("items"), F.sum("clicks").alias("clicks"))
-        return found.toArrow().to_pandas().sort_values("impressions", ascending=False)
+        histogram = shown.agg(F.count("*").alias("items"), F.sum("clicks").alias("clicks"))
+        return histogram.toArrow().to_pandas().sort_values("impressions", ascending=False)
 
     def with_seen(self, rows: DataFrame) -> DataFrame:
-        """Add examination. The statistics that a release stored lack some of today's columns."""
+        """Add each row's examination as `seen`, from the day's `position_stats`.
+
+        Statistics that an earlier release stored lack some columns, which are filled with nulls.
+        """
         curves = union(
             [self.daily("position_stats"), small_frame(self.warehouse.spark, [], SCHEMA)]
         )
@@ -177,10 +206,14 @@ class Subject:
 
     @cached_property
     def predictions(self) -> DataFrame:
+        """Return the day's predictions, with each row's examination as `seen`."""
         return self.with_seen(self.daily("predictions"))
 
     def replaced_predictions(self, models: Collection[str]) -> DataFrame | None:
-        """The day's, by one of those models, if a recent version of the table still has them."""
+        """Return the day's predictions by one of `models`, which are model ids, or else None.
+
+        Another model may have replaced them since, so the table's recent versions are searched.
+        """
         published = self.history_of_models.ever_published()
         if not any(day == self.day and model.model_id in models for day, model in published):
             return None

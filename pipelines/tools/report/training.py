@@ -13,19 +13,20 @@ MOST_NAMED = 12
 
 
 def epochs(subject: Subject) -> pd.DataFrame:
-    """The model's history, by epoch from 1."""
+    """Return the training history of the day's model, with a row for each epoch, counted from 1."""
     history = [] if subject.record is None else json.loads(subject.record.history)
     return pd.DataFrame(history, range(1, len(history) + 1))
 
 
 def loss_terms(subject: Subject) -> Section | None:
+    """Return the section that plots each term of the training loss by epoch."""
     if (history := epochs(subject)).empty:
         return None
     if (terms := pd.DataFrame(list(history.terms), history.index)).empty:
         return None
-    figure, each = panels(terms.shape[1], 2.2)
+    figure, all_axes = panels(terms.shape[1], 2.2)
     best = history.validation_logloss.idxmin()
-    for axes, name in zip(each, terms, strict=True):
+    for axes, name in zip(all_axes, terms, strict=True):
         axes.plot(terms[name].dropna(), "o-")
         axes.axvline(best, linestyle="--", color=GREY)
         axes.set(title=name, xlabel="epoch")
@@ -39,6 +40,7 @@ def loss_terms(subject: Subject) -> Section | None:
 
 
 def validation_against_uniform(subject: Subject) -> Section | None:
+    """Return the section that compares the AUC on validation rows with that on uniform rows."""
     uniform, history = subject.metrics.get(("uniform", "auc")), epochs(subject)
     if not uniform or history.empty or history.validation_auc.isna().all():
         return None
@@ -54,8 +56,8 @@ def validation_against_uniform(subject: Subject) -> Section | None:
     by_epoch.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     by_epoch.legend()
     for axes in others:
-        for method, own in list(points.groupby("method"))[:MOST_NAMED]:
-            axes.plot(own.validation_auc, own.value, "o", markersize=6, label=method)
+        for method, of_method in list(points.groupby("method"))[:MOST_NAMED]:
+            axes.plot(of_method.validation_auc, of_method.value, "o", markersize=6, label=method)
         axes.set(xlabel="validation AUC", ylabel="uniform AUC", title="Each model and day")
         axes.margins(0.2)
         axes.locator_params("x", nbins=4)
@@ -68,7 +70,11 @@ def validation_against_uniform(subject: Subject) -> Section | None:
 
 
 def tuning(subject: Subject) -> Section | None:
-    """Of the day's longest search, for the config's method if it has one."""
+    """Return the section that plots the validation loss of tuning trials against each setting.
+
+    It shows the day's search with the most trials, among those of the config's method if there are
+    any.
+    """
     if (trials := subject.small("trials")).empty:
         return None
     if (trials.method == subject.config.train.method).any():
@@ -77,9 +83,9 @@ def tuning(subject: Subject) -> Section | None:
     tried = pd.DataFrame(list(trials.parameters.map(json.loads)), trials.index)
     if tried.empty:
         return None
-    figure, each = panels(tried.shape[1], 2.1)
+    figure, all_axes = panels(tried.shape[1], 2.1)
     loss = trials.validation_logloss
-    for axes, name in zip(each, tried, strict=True):
+    for axes, name in zip(all_axes, tried, strict=True):
         axes.plot(tried[name], loss, "o", alpha=0.7)
         axes.plot(tried[name][loss.idxmin()], loss.min(), "o", color=ORANGE, markersize=6)
         for untuned in loss[trials.number == 0]:
