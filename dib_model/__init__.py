@@ -1,1 +1,4 @@
-"""Tensors in, tensors out: embeddings, backbones, methods and the training loop. No Spark."""
+"""The click model in PyTorch: embeddings, backbones, methods and the training loop.
+
+Tensors go in and tensors come out. Nothing here imports Spark.
+"""

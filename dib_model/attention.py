@@ -24,6 +24,8 @@ NEVER = -50.0  # a logit
 
 
 class Attention(nn.Module):
+    """Learns the chance that a position is examined, and how often it is clicked on trust alone."""
+
     shapes: Tensor  # [4, positions]: the smooth curves that a trend is made of
     after_click: Tensor  # [contexts, positions]: the share of rows that had a click above them
     usual_trust: Tensor  # the logit of φ, before the clicks have moved it
@@ -45,8 +47,11 @@ class Attention(nn.Module):
 
     @torch.no_grad()
     def start_from(self, examination: Tensor, shown: Tensor, after_click: Tensor) -> None:
-        """Start at the smooth curve nearest to `examination`, which is by position code. The rows
-        that were `shown`, and those of them `after_click`, are by context and position code."""
+        """Initialise θ to the smooth curve nearest to `examination`, which is by position code.
+
+        `shown` counts the rows, and `after_click` those that had a click above them. Both are
+        [contexts, positions].
+        """
         weighted = self.shapes * shown.sum(0)
         ridge = torch.eye(len(self.shapes))
         fit = torch.linalg.solve(weighted @ self.shapes.T + ridge, weighted @ examination.log())
@@ -55,52 +60,64 @@ class Attention(nn.Module):
 
     @torch.no_grad()
     def take_curve(self, logits: Tensor) -> None:
-        """Make θ the sigmoid of `logits`, which are by position code."""
+        """Set θ to the sigmoid of `logits`, which are by position code, as format 4 stored them."""
         self.by_position.copy_(logsigmoid(logits) / POSITION)
         self.top.copy_(logits.max() - TOP_EXAMINATION)
 
     def log_examination(self) -> Tensor:
-        """log θ, [contexts, positions]."""
+        """Return log θ, the log of the chance of examination, as [contexts, positions]."""
         shared = TREND * self.trend @ self.shapes + POSITION * self.by_position
-        own = CONTEXT_TREND * self.context_trend @ self.shapes + CONTEXT_POSITION * self.by_context
-        curves = shared + pad(own[1:], (0, 0, 1, 0))  # context 0 has nothing of its own
+        deviation = (
+            CONTEXT_TREND * self.context_trend @ self.shapes + CONTEXT_POSITION * self.by_context
+        )
+        curves = shared + pad(deviation[1:], (0, 0, 1, 0))  # context 0 does not deviate
         return curves - curves.amax() + logsigmoid(TOP_EXAMINATION + self.top)
 
     def trust_logit(self) -> Tensor:
-        """The logit of φ, [positions]."""
+        """Return the logit of the trust φ, as [positions]."""
         return self.usual_trust + TRUST * self.trust_trend @ self.shapes + self.trust_by_position
 
     def leaving(self) -> Tensor:
-        """1 - stay, [contexts]."""
+        """Return 1 - stay, the chance that someone stops reading after a click, as [contexts]."""
         return (STAY * (self.stay - 1) + self.stay_by_context).sigmoid()
 
     def expected_after_click(self, batch: Batch) -> Tensor:
-        """In place of `batch.after_click` wherever the clicks on a row's page are not known."""
+        """Return the share of rows in each row's context and position that had a click above them.
+
+        It replaces `batch.after_click` wherever the clicks on a row's page are not known.
+        """
         return self.after_click[batch.context, batch.position]
 
     def log_examined(self, batch: Batch) -> Tensor:
-        """The logarithm of the chance that each row was looked at."""
-        left = batch.after_click * self.leaving()[batch.context]
-        return self.log_examination()[batch.context, batch.position] + (-left).log1p()
+        """Return the logarithm of the chance that each row was looked at."""
+        has_left = batch.after_click * self.leaving()[batch.context]
+        return self.log_examination()[batch.context, batch.position] + (-has_left).log1p()
 
     def with_trust(self, logit: Tensor, batch: Batch) -> Tensor:
-        """The logit of φ + (1 - φ) · σ(logit)."""
+        """Return the logit of φ + (1 - φ) · σ(logit), which adds the clicks made on trust alone."""
         trust = self.trust_logit()[batch.position]
         return torch.logaddexp(logsigmoid(trust), logit) - logsigmoid(-trust)
 
 
 def smooth_shapes(positions: int) -> Tensor:
-    """A level, a fall as a power of the position, a straight fall, and the unknown position."""
+    """Return the four basis curves of a trend over the position codes, as [4, positions].
+
+    They are a constant, the logarithm of the position (a power law in θ), a straight line, and an
+    indicator of the unknown position.
+    """
     depth = torch.arange(positions).clamp(min=1) - 1.0
     falls = depth.log1p(), depth / max(positions - 2, 1)
     return torch.stack([torch.ones(positions), *falls, (torch.arange(positions) == 0).float()])
 
 
 def log_popularity(popularity: Tensor) -> Tensor:
-    """log m, at most zero. With conformity γ, the chance of a look is multiplied by m^γ."""
+    """Return log m, the smoothed logarithm of popularity, which is at most zero.
+
+    With conformity γ, the chance of a look is multiplied by m^γ.
+    """
     return ((popularity + POPULARITY_FLOOR) / (1 + POPULARITY_FLOOR)).log().clamp(max=0)
 
 
 def logit_of_product(logit: Tensor, log_chance: Tensor) -> Tensor:
-    """The logit of chance · σ(logit)."""
+    """Return the logit of chance · σ(logit), given the logarithm of the chance."""
     return log_chance - torch.logaddexp((-log_chance.expm1()).log(), -logit)

@@ -1,4 +1,4 @@
-"""The shape of a model's input. Imports no torch, so that encoding need not."""
+"""The shape of a model's input. Importing it does not import torch, so the encoder can use it."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ NULL, UNSEEN = 0, 1
 RESERVED_ROWS = 2
 # Table row 0 belongs to no field. It fills the unused slots of a list.
 PADDING = 0
-# What a field describes. PAIR is the item together with something else; OTHER is the user or the
-# occasion.
+# The entity that a field describes. PAIR is the item together with something else; OTHER is the
+# user or the context.
 USER_ID, ITEM_ID, ITEM, PAIR, OTHER = "user_id", "item_id", "item", "pair", "other"
 # Added to popularity under a logarithm: users cannot tell apart items far below it.
 POPULARITY_FLOOR = 0.01
@@ -33,7 +33,7 @@ class Layout:
     contexts: int = 1  # distinct context codes; code 0 is any context without a code of its own
     has_ranker_score: bool = False
     counters: tuple[int, ...] = ()  # the numbers of the fields that count earlier days' rows
-    numeric: tuple[int, ...] = ()  # and of those whose rows are bins, in ascending order
+    numeric: tuple[int, ...] = ()  # the numbers of the fields whose rows are ascending bins
 
     @property
     def has_order(self) -> bool:
@@ -46,7 +46,7 @@ class Layout:
         return list(accumulate(self.sizes, initial=PADDING + 1))
 
     def slots_of(self, *entities: str) -> list[bool]:
-        """For each slot, whether its field describes one of `sides`."""
+        """Return for each slot whether its field describes one of `entities`."""
         fields = zip(self.entities, self.widths, strict=True)
         return [entity in entities for entity, width in fields for _ in range(width)]
 
@@ -59,7 +59,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class Batch:
-    """All but `ids` are [rows]. `COLUMNS` has their types."""
+    """Rows of model input, as one tensor for each column.
+
+    Every column but `ids` has shape [rows]. `COLUMNS` has their types.
+    """
 
     ids: Tensor  # [rows, slots] int32, rows of the embedding table
     label: Tensor
@@ -68,10 +71,11 @@ class Batch:
     uniform: Tensor  # 1 if it was shown at random
     key: Tensor  # a hash of the event, which seeds its sampled items
     item: Tensor  # a hash of the item
-    period: Tensor  # 0 is the last before the model's date, 1 the one before
-    clicks: Tensor  # the item's, in the window before the row's day
-    popularity: Tensor  # the item's, in the period before the row's day
-    own_popularity: Tensor  # in the row's own period: it knows the label, so is never served
+    period: Tensor  # counted backwards: 0 is the last period before the model's date
+    clicks: Tensor  # the item's clicks in the window before the row's day
+    popularity: Tensor  # the item's popularity in the period before the row's day
+    # The item's popularity in the row's own period. It includes the label, so it is never served.
+    own_popularity: Tensor
     context: Tensor  # context codes
     shuffled: Tensor  # 1 if it is one of the ranker's items, in a random order
     after_click: Tensor  # 1 if a row above it was clicked: it knows labels, so is never served
@@ -80,7 +84,7 @@ class Batch:
 
     @staticmethod
     def of(ids: Tensor, **columns: Tensor) -> Batch:
-        """The columns that are not given are zero."""
+        """Build a batch from `ids` and the given columns, filling the other columns with zeros."""
         import torch
 
         zeros = {n: ids.new_zeros(len(ids), dtype=getattr(torch, t)) for n, t in COLUMNS.items()}
@@ -88,6 +92,7 @@ class Batch:
 
     @staticmethod
     def joined(parts: Sequence[Batch]) -> Batch:
+        """Concatenate the rows of several batches."""
         import torch
 
         return Batch(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
@@ -110,11 +115,14 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class LogTotals:
-    """What a model starts from. The tables are by context code, and then by position code."""
+    """Totals over the training rows, from which a model's first weights are set.
+
+    The nested sequences are indexed by context code, and then by position code.
+    """
 
     clicks: float
-    shown: Sequence[Sequence[float]]
-    after_click: Sequence[Sequence[float]]  # those of the rows shown that had a click above them
+    shown: Sequence[Sequence[float]]  # the number of rows
+    after_click: Sequence[Sequence[float]]  # the number of rows that had a click above them
     examination: Sequence[float]  # by position code
     has_random_rows: bool = False
 
@@ -129,4 +137,5 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
-        """This rank's part, perhaps empty, of each global batch, and the global batch's length."""
+        """Yield this rank's part of each global batch, which may be empty, with the length of the
+        whole global batch."""

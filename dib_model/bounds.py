@@ -5,5 +5,5 @@ from typing import Any
 
 
 def bounded(default: Any, **bounds: float) -> Any:
-    """A dataclass field whose bounds pydantic enforces when it reads a config."""
+    """Return a dataclass field whose bounds pydantic enforces when it reads a config."""
     return field(default=default, metadata=bounds)

@@ -14,11 +14,11 @@ from dib_model.model import Model
 from dib_model.settings import Settings, stored_settings
 
 TABLE = "table.weight"
-FORMAT_4_POSITIONS = "position_term.examined"  # all that it knew of attention
+FORMAT_4_POSITIONS = "position_term.examined"  # format 4's only tensor for attention
 
 
 def dumps(model: Model) -> tuple[str, bytes]:
-    """The model's description, and its weights with this rank's shard of the table."""
+    """Return the model's JSON description, and its weights with this rank's shard of the table."""
     settings = {field.name: getattr(model.settings, field.name) for field in fields(Settings)}
     layout = asdict(model.layout)
     layout["sides"] = layout.pop("entities")  # its name in the stored format
@@ -27,7 +27,7 @@ def dumps(model: Model) -> tuple[str, bytes]:
 
 
 def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
-    """The whole model, from the weights of each rank that held a shard."""
+    """Rebuild the whole model from its description and the weights that each rank saved."""
     parts = json.loads(
         description,
         object_hook=lambda pairs: {k: tuple(v) if type(v) is list else v for k, v in pairs.items()},
@@ -45,27 +45,34 @@ def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
     return model
 
 
-def in_common(rows: range, shard: int, shards: int) -> tuple[slice, slice]:
-    """Where the table rows that are both among `rows` and in that shard lie in each of the two."""
+def shard_overlap(rows: range, shard: int, shards: int) -> tuple[slice, slice]:
+    """Find the table rows that are both in `rows` and in shard number `shard` of `shards`.
+
+    Return their indices within `rows` and their indices within the shard, as two slices.
+    """
     period = math.lcm(rows.step, shards)
-    for place, row in enumerate(rows[:shards]):
+    for index, row in enumerate(rows[:shards]):
         if row % shards == shard:
-            own, theirs = period // rows.step, period // shards
-            return slice(place, None, own), slice(row // shards, None, theirs)
+            step_in_rows, step_in_shard = period // rows.step, period // shards
+            return slice(index, None, step_in_rows), slice(row // shards, None, step_in_shard)
     return slice(0), slice(0)
 
 
 def regrouped(
     saved: Shards[bytes], rows: range, is_by_row: Callable[[str], bool]
 ) -> dict[str, Tensor]:
-    """The saved tensors, with these `rows` of the table's. One shard is held at a time."""
-    found: dict[str, Tensor] = {}
+    """Load saved shards into one dict of tensors, keeping only the table rows in `rows`.
+
+    `is_by_row` says by name which tensors have one entry for each table row, and so are sharded.
+    Only one shard is held in memory at a time.
+    """
+    tensors: dict[str, Tensor] = {}
     for shard in range(saved.count):
-        own, theirs = in_common(rows, shard, saved.count)
+        in_rows, in_shard = shard_overlap(rows, shard, saved.count)
         for name, tensor in load(saved.read(shard)).items():
             if not is_by_row(name) or (len(rows) == len(tensor) and saved.count == 1):
-                found[name] = tensor
+                tensors[name] = tensor
             else:
-                whole = found.setdefault(name, tensor.new_empty(len(rows), *tensor.shape[1:]))
-                whole[own] = tensor[theirs]
-    return found
+                merged = tensors.setdefault(name, tensor.new_empty(len(rows), *tensor.shape[1:]))
+                merged[in_rows] = tensor[in_shard]
+    return tensors

@@ -1,4 +1,4 @@
-"""All that the training loop knows of other ranks."""
+"""Communication between ranks, which is all that the training loop knows of the other ranks."""
 
 import time
 from collections.abc import Mapping
@@ -13,32 +13,39 @@ HOST = torch.device("cpu")
 
 
 class Collectives:
-    """One process on its own. Back ends override this for several."""
+    """The collective operations, for one process on its own. Subclasses connect several ranks."""
 
     backend = "none"
     rank = 0
     size = 1
 
     def exchange(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
-        """Sum each of `sums` over the ranks, in place, and return each of `gathers` joined in rank
-        order; their lengths may differ. The names appear in a stall's message.
+        """Sum each of `sums` over the ranks in place, and return each of `gathers` concatenated in
+        rank order.
 
-        An empty exchange waits for nobody, so one rank may make it alone, as a sign of life."""
+        A gathered tensor's length may differ between ranks. The names appear in the message about a
+        stalled rank. An empty exchange waits for nobody, so one rank may make it alone, to show
+        that it is making progress.
+        """
         return list(gathers.values())
 
     def all_to_all(self, name: str, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        """Send the next `counts[r]` of `rows` to each rank r. Returns the rows that were sent
-        here, in rank order, and how many came from each."""
+        """Send the next `counts[r]` of `rows` to each rank r.
+
+        Return the rows that were sent here, in rank order, and how many came from each rank.
+        """
         return rows, counts
 
     def carrier(self, device: torch.device) -> torch.device:
-        """Where tensors from `device` must be put to travel. All ranks must ask together.
+        """Return the device to which tensors on `device` must be moved before they are exchanged.
 
-        A lone process leaves them where they are, since a CUDA graph cannot copy to the host."""
+        All ranks must call this together. A lone process leaves tensors where they are, since a
+        CUDA graph cannot copy to the host.
+        """
         return device
 
     def carried(self, sums: Mapping[str, Tensor], gathers: Mapping[str, Tensor]) -> list[Tensor]:
-        """`exchange` for tensors on any device."""
+        """Do `exchange` for tensors on any device, moving them to the `carrier` device and back."""
         moved, parts = (
             {name: t.to(self.carrier(t.device)) for name, t in tensors.items()}
             for tensors in (sums, gathers)
@@ -46,16 +53,19 @@ class Collectives:
         joined = self.exchange(moved, parts)
         for name, t in sums.items():
             t.copy_(moved[name])
-        return [whole.to(t.device) for whole, t in zip(joined, gathers.values(), strict=True)]
+        return [gathered.to(t.device) for gathered, t in zip(joined, gathers.values(), strict=True)]
 
     def close(self) -> None:
-        """Call this once no rank has an exchange under way."""
+        """Disconnect from the other ranks. Call this only once no rank has an exchange under
+        way."""
 
     def __deepcopy__(self, _: object) -> Collectives:
         return self  # a copy of a sharded model talks to the same ranks
 
 
 class HorovodCollectives(Collectives):
+    """Collective operations through Horovod, on tensors in host memory."""
+
     backend = "horovod"
 
     def __init__(self) -> None:
@@ -77,6 +87,7 @@ class HorovodCollectives(Collectives):
         return self._results([self.hvd.alltoall_async(rows, counts.int(), name=name)])[0]
 
     def _results(self, handles: list[int]) -> list:
+        """Wait for Horovod's asynchronous operations, and return their results in order."""
         # Horovod's own wait spins, taking the core from the thread that it waits for.
         while not all(map(self.hvd.poll, handles)):
             time.sleep(POLL_SECONDS)
@@ -87,10 +98,12 @@ class HorovodCollectives(Collectives):
 
 
 class TorchCollectives(Collectives):
-    """torch.distributed: NCCL for a GPU's tensors if each rank has its own GPU, and else Gloo.
+    """Collective operations through torch.distributed.
 
-    An exchange is two rounds, however many tensors it has: the sums beside the gathers' lengths,
-    and then all the gathers as one message."""
+    Tensors on a GPU use NCCL if each rank has its own GPU, and everything else uses Gloo. An
+    exchange takes two rounds, however many tensors it has: first the sums and the gathers' lengths,
+    and then all the gathers as one message.
+    """
 
     backend = "torch"
 
@@ -103,12 +116,16 @@ class TorchCollectives(Collectives):
         self.nccl: distributed.ProcessGroup | None = None
 
     def carrier(self, device: torch.device) -> torch.device:
+        """Return `device` if NCCL is in use, and otherwise the host.
+
+        The first call with a GPU compares all ranks' GPUs, and starts NCCL if they allow it.
+        """
         if device.type == "cuda" and not self.has_met_on_gpus:
             self.has_met_on_gpus = True
-            own = torch.tensor([distributed.is_nccl_available(), *identity(device)])
-            found = torch.stack(self.from_each(own))
+            local_gpu = torch.tensor([distributed.is_nccl_available(), *identity(device)])
+            gpus = torch.stack(self.from_each(local_gpu))
             # NCCL refuses ranks that share a GPU.
-            if found[:, 0].all() and len(found.unique(dim=0)) == self.size:
+            if gpus[:, 0].all() and len(gpus.unique(dim=0)) == self.size:
                 group = distributed.new_group(backend="nccl", timeout=self.timeout)
                 self.nccl = cast("distributed.ProcessGroup", group)  # every rank is a member
         return HOST if self.nccl is None else device
@@ -120,26 +137,30 @@ class TorchCollectives(Collectives):
         joined = self.joined(list(gathers.values())) if gathers else []
         for work in summing:
             work.wait()
-        arrive(*sums.values(), *joined)
+        wait_for_gpus(*sums.values(), *joined)
         return joined
 
     def all_to_all(self, name: str, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        distributed.all_to_all_single(theirs := torch.empty_like(counts), counts)
-        received = rows.new_empty(int(theirs.sum()), *rows.shape[1:])
-        splits = theirs.tolist(), counts.tolist()
+        distributed.all_to_all_single(received_counts := torch.empty_like(counts), counts)
+        received = rows.new_empty(int(received_counts.sum()), *rows.shape[1:])
+        splits = received_counts.tolist(), counts.tolist()
         distributed.all_to_all_single(received, rows, *splits, group=self._group(rows))
-        arrive(received)
-        return received, theirs
+        wait_for_gpus(received)
+        return received, received_counts
 
     def joined(self, tensors: list[Tensor]) -> list[Tensor]:
-        own = [as_bytes(t) for t in tensors]
-        lengths = self.from_each(torch.tensor([len(part) for part in own]))
-        longest = max(int(of_rank.sum()) for of_rank in lengths)
-        padding = own[0].new_zeros(longest - sum(map(len, own)))
+        """Return each tensor concatenated over all ranks. Its length may differ between ranks.
+
+        The tensors travel together as one message of bytes, padded to the longest rank's.
+        """
+        local_bytes = [as_bytes(t) for t in tensors]
+        lengths = self.from_each(torch.tensor([len(part) for part in local_bytes]))
+        longest = max(int(rank_lengths.sum()) for rank_lengths in lengths)
+        padding = local_bytes[0].new_zeros(longest - sum(map(len, local_bytes)))
         parts = [
-            message[: of_rank.sum()].split(of_rank.tolist())
-            for message, of_rank in zip(
-                self.from_each(torch.cat([*own, padding])), lengths, strict=True
+            message[: rank_lengths.sum()].split(rank_lengths.tolist())
+            for message, rank_lengths in zip(
+                self.from_each(torch.cat([*local_bytes, padding])), lengths, strict=True
             )
         ]
         return [
@@ -147,10 +168,10 @@ class TorchCollectives(Collectives):
             for t, *by_rank in zip(tensors, *parts, strict=True)
         ]
 
-    def from_each(self, own: Tensor) -> list[Tensor]:
-        """Every rank's tensor. They must be of one shape."""
-        received = [torch.empty_like(own) for _ in range(self.size)]
-        distributed.all_gather(received, own, group=self._group(own))
+    def from_each(self, tensor: Tensor) -> list[Tensor]:
+        """Gather `tensor` from every rank, in rank order. It must have the same shape on all."""
+        received = [torch.empty_like(tensor) for _ in range(self.size)]
+        distributed.all_gather(received, tensor, group=self._group(tensor))
         return received
 
     def close(self) -> None:
@@ -161,16 +182,21 @@ class TorchCollectives(Collectives):
 
 
 def identity(gpu: torch.device) -> list[int]:
-    """Bytes that tell it from every other GPU, on any host."""
+    """Return the bytes of the GPU's UUID, which tell it from every other GPU on any host."""
     return list(str(torch.cuda.get_device_properties(gpu).uuid).encode())
 
 
-def arrive(*tensors: Tensor) -> None:
-    """NCCL only queues its work. A rank that waits elsewhere would seem to be the stalled one."""
+def wait_for_gpus(*tensors: Tensor) -> None:
+    """Wait until the GPUs that hold these tensors have finished their queued work.
+
+    NCCL only queues its work, and a rank that waited for it later, outside the exchange, would seem
+    to be the stalled one.
+    """
     for device in {t.device for t in tensors if t.is_cuda}:
         torch.cuda.current_stream(device).synchronize()
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
+    """Return a flat uint8 copy of the tensor's memory."""
     # `contiguous` leaves a lone element's stride as it is, which `view` would refuse.
     return tensor.clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)

@@ -1,4 +1,4 @@
-"""Fewer launches for work of a fixed shape: compilation and CUDA graphs."""
+"""Compilation and CUDA graphs, which cut the kernel launches for work of a fixed shape."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 
 def compiled(function: Callable[..., Any], *examples: Tensor) -> Callable[..., Any]:
-    """`function` with its kernels fused, for arguments like `examples`, on which it is run once.
+    """Compile `function` into fused kernels for arguments like `examples`, running it once on them.
 
     Tracing comes first because Dynamo follows neither `functools.cache` nor `autograd.grad`.
     """
@@ -18,7 +18,7 @@ def compiled(function: Callable[..., Any], *examples: Tensor) -> Callable[..., A
 
 
 class Replayed:
-    """Does `work` at each call: itself the first time, and from then on as a CUDA graph."""
+    """A callable that runs `work` directly the first time, and replays it as a CUDA graph after."""
 
     def __init__(self, work: Callable[[], Tensor]) -> None:
         self.work = work
@@ -38,11 +38,11 @@ class Replayed:
 
 
 def side_by_side(main: Callable[[], object], other: Callable[[], Tensor]) -> Tensor:
-    """Queue two independent pieces of work to run at once. Returns the result of `other`."""
-    current, side = torch.cuda.current_stream(), torch.cuda.Stream()
-    side.wait_stream(current)
-    with torch.cuda.stream(side):
+    """Run two independent functions at once, on two CUDA streams. Return the result of `other`."""
+    current, second_stream = torch.cuda.current_stream(), torch.cuda.Stream()
+    second_stream.wait_stream(current)
+    with torch.cuda.stream(second_stream):
         result = other()
     main()
-    current.wait_stream(side)
+    current.wait_stream(second_stream)
     return result

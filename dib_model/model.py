@@ -1,4 +1,9 @@
-"""A whole model: table, backbone, the ranker's copy, attention and calibration."""
+"""The whole click model: embedding table, backbone, ranker's copy, attention and calibration.
+
+Each field's embedding is cut into blocks, such as the unbiased part z and the biased part r. A pass
+runs the backbone on some of those blocks, and the method's first pass is the one that is served. A
+logit "as shown" also accounts for how the row was shown, such as its position.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,15 +26,17 @@ from dib_model.sharding import ShardedTable
 
 # Rows are taken in slices of about this many embedding values, so activations stay in cache.
 SLICE_VALUES = 2**20
-GPU_SLICES = 32  # a GPU takes so many slices as one
-MAX_CLICK_WEIGHT = 20
+GPU_SLICES = 32  # a slice on a GPU is this many times as long
+MAX_CLICK_WEIGHT = 20  # the limit on a pairwise method's weight of 1 / P(examined)
 
 
 class Model(nn.Module):
-    base_logit: Tensor  # of the click rate among examined rows
+    """Predicts clicks, keeping an item's relevance apart from the effects of how it was shown."""
+
+    base_logit: Tensor  # the logit of the click rate among examined rows
     calibration: Tensor  # slope and intercept, from the logit as shown to `probability`
-    is_pair_slot: Tensor  # [slots]
-    unseen: Tensor  # [slots]
+    is_pair_slot: Tensor  # [slots]: whether the slot's field combines the item with something else
+    unseen: Tensor  # [slots]: the ids of a row in which every value is unseen
 
     def __init__(
         self,
@@ -38,8 +45,11 @@ class Model(nn.Module):
         table: Tensor | None = None,
         owners: Collectives | None = None,
     ) -> None:
-        """A model drawn from `settings.seed`, with the embedding `table` if one is given. With
-        several `owners`, each holds a shard of the table, and all must use the model together."""
+        """Build a model with random weights drawn from `settings.seed`.
+
+        If `table` is given, it becomes the embedding table. If `owners` has several ranks, each
+        holds a shard of the table, and all of them must use the model together.
+        """
         super().__init__()
         owners = owners or Collectives()
         self.settings, self.layout = settings, layout
@@ -59,10 +69,10 @@ class Model(nn.Module):
             if table is None:
                 table = EmbeddingTable.initial_weight(layout, self.dim, owners.rank, owners.size)
         self.table = (ShardedTable if owners.size > 1 else EmbeddingTable)(layout, table, owners)
-        fitting = SLICE_VALUES // (len(layout.sizes) * self.dim)
-        self.cached_rows = 2 ** int(math.log2(min(max(fitting, 128), 2048)))
-        has_places = layout.positions > 1 or layout.contexts > 1
-        has_attention = has_places and settings.position_term and settings.debiases
+        rows_that_fit = SLICE_VALUES // (len(layout.sizes) * self.dim)
+        self.cached_rows = 2 ** int(math.log2(min(max(rows_that_fit, 128), 2048)))
+        has_positions_or_contexts = layout.positions > 1 or layout.contexts > 1
+        has_attention = has_positions_or_contexts and settings.position_term and settings.debiases
         self.attention = Attention(layout) if has_attention else None
         self.register_buffer("base_logit", torch.zeros(()))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0], dtype=torch.float64))
@@ -70,7 +80,7 @@ class Model(nn.Module):
         self.register_buffer("unseen", torch.tensor(layout.unseen).int(), persistent=False)
 
     def start_from(self, totals: LogTotals) -> None:
-        """Begin at the log's rates."""
+        """Initialise the base click rate, attention and the ranker's copy from the log's totals."""
         shown = examined = torch.Tensor(totals.shown)
         if self.attention:
             curve, after_click = torch.Tensor(totals.examination), torch.Tensor(totals.after_click)
@@ -87,7 +97,7 @@ class Model(nn.Module):
 
     @property
     def term_weights(self) -> dict[str, float]:
-        """The name and weight of each of `terms`, in their order."""
+        """The name and weight of each loss term that `terms` returns, in the same order."""
         return self.method.weights | ({ranker_copy.TERM: 1.0} if self.ranker else {})
 
     @property
@@ -96,45 +106,66 @@ class Model(nn.Module):
 
     @property
     def slice_rows(self) -> int:
+        """The number of rows that go through the network at once on this device."""
         return self.cached_rows * (GPU_SLICES if self.base_logit.is_cuda else 1)
 
     def slices(self, rows: int) -> list[slice]:
+        """Cut a batch of `rows` rows into consecutive slices of at most `slice_rows`."""
         return [slice(at, at + self.slice_rows) for at in range(0, rows, self.slice_rows)]
 
     def block_dims(self, served_only: bool) -> list[int]:
-        """Of each block that all passes read, or the served pass alone."""
+        """Return the width of each embedding block to look up. The ranker's block, if any, is last.
+
+        With `served_only`, leave out the blocks that only the method's light terms read.
+        """
         method = self.method
-        is_cut = served_only and method.has_light_terms
-        own = method.blocks[: len(method.passes[0]) if is_cut else None]
-        return [*own, *([self.ranker.dim] if self.ranker else [])]
+        drops_unserved = served_only and method.has_light_terms
+        method_dims = method.blocks[: len(method.passes[0]) if drops_unserved else None]
+        return [*method_dims, *([self.ranker.dim] if self.ranker else [])]
 
     def blocks(self, ids: Tensor, served_only: bool = False) -> list[Tensor]:
-        """[rows, fields, block's dim] for each block."""
+        """Look up the embeddings of `ids`, and return [rows, fields, block's dim] for each
+        block."""
         dims = self.block_dims(served_only)
         return [block.contiguous() for block in self.table.lookup(ids, sum(dims)).split(dims, 2)]
 
     def without_pair_fields(self, ids: Tensor) -> Tensor:
-        """Fields of the item together with something else are known only for logged rows."""
+        """Return `ids` with every pair field set to its unseen value.
+
+        A pair field combines the item with the user or the context, so only logged rows have it.
+        """
         return torch.where(self.is_pair_slot, self.unseen, ids)
 
     def visible(self, ids: Tensor) -> Tensor:
-        """Pair fields would give sampled items away, so a model that has those never sees them."""
+        """Return the ids that the model may read, hiding pair fields if it trains on sampled items.
+
+        Sampled rows have no pair fields of their own, so those fields would give them away.
+        """
         return self.without_pair_fields(ids) if self.samples_items else ids
 
     def as_shown(self, logit: Tensor, batch: Batch) -> Tensor:
-        """The logit of a click among the rows that training keeps, before calibration."""
-        noticed = [self.attention.log_examined(batch)] if self.attention else []
+        """Turn a relevance logit into the logit of a click on the row as it was shown.
+
+        This applies attention and conformity. The result is not calibrated, and describes the rows
+        that training keeps after dropping non-clicks. For a method that is not pointwise, it is the
+        logarithm of the score times those factors.
+        """
+        log_factors = [self.attention.log_examined(batch)] if self.attention else []
         if self.conformity:
-            noticed.append(self.conformity * log_popularity(batch.popularity))
+            log_factors.append(self.conformity * log_popularity(batch.popularity))
         if not self.is_pointwise:
-            return total([self.method.score(logit).clamp(min=1e-30).log(), *noticed])
+            return total([self.method.score(logit).clamp(min=1e-30).log(), *log_factors])
         if self.attention:
             logit = self.attention.with_trust(logit, batch)
-        shown = logit_of_product(logit, total(noticed)) if noticed else logit
+        shown = logit_of_product(logit, total(log_factors)) if log_factors else logit
         return shown - math.log(self.settings.negative_share)
 
     def terms(self, blocks: Sequence[Tensor], batch: Batch, served_only: bool) -> Sequence[Tensor]:
-        """The method's loss terms, by row or by pair. `served_only` leaves out the light ones."""
+        """Return the unweighted loss terms, each with one value per row or per pair of rows.
+
+        `served_only` leaves out the light terms, those that weigh so little that most steps skip
+        them.
+        """
         method = self.method
         passes = method.passes[:1] if served_only else method.passes
         logits = self.backbone(method.as_trained(blocks, batch), passes).to(self.base_logit)
@@ -142,11 +173,11 @@ class Model(nn.Module):
         if self.ranker:
             vectors = self.ranker.vectors(blocks[-1]).to(logits)
             parts = self.ranker.parts(vectors)
-            g, copied = parts.sum(1), (parts.detach() * self.ranker.weights).sum(1)
-            shown = self.as_shown(logits[0] + copied + self.ranker.selection(g, batch), batch)
+            g, ranker_logit = parts.sum(1), (parts.detach() * self.ranker.weights).sum(1)
+            shown = self.as_shown(logits[0] + ranker_logit + self.ranker.selection(g, batch), batch)
             # An item that was sampled for r alone says nothing about clicks.
-            clicks = cross_entropy(shown, batch.label) * (1 - batch.sampled)
-            return [clicks, self.ranker.loss(vectors, g, batch)]
+            click_loss = cross_entropy(shown, batch.label) * (1 - batch.sampled)
+            return [click_loss, self.ranker.loss(vectors, g, batch)]
         if served_only:
             return [cross_entropy(self.as_shown(logits[0], batch), batch.label)]
         prior = self.as_shown(self.base_logit.expand(len(batch)), batch).detach()
@@ -155,47 +186,47 @@ class Model(nn.Module):
         terms = method.terms(Outputs(logits, prior, blocks), batch)
         if self.attention is None:
             return terms
-        # With no rows but clicks, one in a place that is rarely examined stands for several.
+        # A pairwise method sees only clicks, so weight each by 1 / P(examined), up to a limit.
         examined = halves(self.attention.log_examined(batch))[0].detach().exp()
         return [term / examined.clamp(min=1 / MAX_CLICK_WEIGHT) for term in terms]
 
     def relevance(self, batch: Batch) -> Tensor:
-        """[rows]: the logit that is served, which nothing about how the row was shown reaches."""
+        """Return the served logit [rows], which does not depend on how the row was shown."""
         return self.logits(batch)[0]
 
     @torch.no_grad()
     def logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each row's `relevance`, and the logit of a click as it was shown, before calibration.
+        """Return each row's relevance logit, and its uncalibrated logit of a click as it was shown.
 
         Neither reads the clicks on the row's page, or the logging ranker's score.
         """
         method, (logit, g) = self.method, self.base_logit.new_zeros(2, len(batch))
         self.table.fetch(ids := self.visible(batch.ids), sum(self.block_dims(served_only=True)))
         for rows in self.slices(len(batch)):
-            part, blocks = batch[rows], self.blocks(ids[rows], served_only=True)
+            batch_slice, blocks = batch[rows], self.blocks(ids[rows], served_only=True)
             if method.learns:
                 logit[rows] = self.backbone(blocks, method.passes[:1])[0]
-            logit[rows] += method.offset(blocks, part)
+            logit[rows] += method.offset(blocks, batch_slice)
             if self.ranker:
                 parts = self.ranker.parts(self.ranker.vectors(blocks[-1]))
                 g[rows] = parts.sum(1)
                 logit[rows] += parts @ self.ranker.weights
-        logit = chosen = logit + self.base_logit
+        logit = with_selection = logit + self.base_logit
         if self.ranker:
             batch = replace(batch, ranker_score=torch.zeros_like(batch.ranker_score))
-            chosen = logit + self.ranker.selection(g, batch)
+            with_selection = logit + self.ranker.selection(g, batch)
         if self.attention:
             batch = replace(batch, after_click=self.attention.expected_after_click(batch))
-        return logit, self.as_shown(chosen, batch)
+        return logit, self.as_shown(with_selection, batch)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each row's score, and its calibrated chance of a click as it was shown."""
+        """Return each row's score, and its calibrated chance of a click as it was shown."""
         # Kernels round a ragged tail differently. Whole slices make a row's score the same to the
         # last bit, whatever rows it is scored with.
         rows = len(batch)
-        whole = torch.arange(rows + -rows % self.slice_rows, device=self.device)
-        batch = batch[whole.clamp(max=rows - 1)]
+        padded_rows = torch.arange(rows + -rows % self.slice_rows, device=self.device)
+        batch = batch[padded_rows.clamp(max=rows - 1)]
         logit, shown = self.logits(batch)
         slope, intercept = self.calibration
         shown = slope * shown.double() + intercept

@@ -1,9 +1,10 @@
 """A prior that neighbouring bins of a numeric field are alike.
 
 Each bin has an embedding of its own, and alone it sees too few clicks to learn much. So the
-gradients of a field's bins are multiplied by a covariance K = own · I + C Cᵀ, where the columns of
-C are smooth curves over the bins. Together with the decay in `RowAdagrad`, that finds the best
-embeddings under a normal prior of that covariance. Scoring still looks up one row for each field.
+gradients of a field's bins are multiplied by a covariance K = OWN_VARIANCE · I + C Cᵀ, where the
+columns of C are smooth curves over the bins. Together with the decay in `RowAdagrad`, that finds
+the best embeddings under a normal prior of that covariance. Scoring still looks up one row for each
+field.
 """
 
 import torch
@@ -13,19 +14,22 @@ from torch.nn.utils.rnn import pad_sequence
 from dib_model.batch import RESERVED_ROWS
 from dib_model.embedding import EmbeddingTable
 
-OWN_VARIANCE = 0.1  # of each bin alone. A category's is 1
-CURVE_SPREADS = (0.5, 0.9, 0.4, 0.25, 0.15)  # of cosines with 0, 1, 2, ... half waves
+OWN_VARIANCE = 0.1  # the variance that a bin shares with no other. A category's is 1
+CURVE_SPREADS = (0.5, 0.9, 0.4, 0.25, 0.15)  # amplitudes of cosines with 0, 1, 2, ... half waves
 
 
 def smooth_curves(bins: int) -> Tensor:
-    """C, [bins, curves]."""
+    """Return C [bins, curves]: cosines over the bins, scaled by `CURVE_SPREADS`."""
     angles = torch.pi * (torch.arange(bins) + 0.5) / bins
     return torch.outer(angles, torch.arange(len(CURVE_SPREADS))).cos() * torch.tensor(CURVE_SPREADS)
 
 
 class OrderedBins:
-    """The bins lie in a grid of [fields, most bins], whose cells are numbered from 1. No shape
-    depends on a batch's values, as a CUDA graph requires."""
+    """Smooths the gradients of each numeric field over its neighbouring bins.
+
+    The bins lie in a grid of [fields, bins of the longest field], whose cells `cell_of_row` numbers
+    from 1. No shape depends on a batch's values, as a CUDA graph requires.
+    """
 
     def __init__(self, table: EmbeddingTable) -> None:
         layout, self.owners, device = table.layout, table.owners, table.weight.device
@@ -44,9 +48,13 @@ class OrderedBins:
         self.cell_of_row[self.own_rows] = self.own_cells.int() + 1
 
     def split(self, touched: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        """`gradient` with the bins' rows zeroed, and the smoothed gradient of `own_rows`."""
+        """Separate the bins' gradients from those of the other `touched` rows, and smooth them.
+
+        Return `gradient` with the bins' rows zeroed, and the smoothed gradient of every bin that
+        this rank holds, in the order of `own_rows`.
+        """
         cell, shape = self.cell_of_row[touched], self.curves.shape[:2]
-        # Every row that is no bin goes to cell 0, which is dropped.
+        # Every row that is not a bin goes to cell 0, which is dropped.
         grid = gradient.new_zeros(1 + shape.numel(), gradient.shape[1])
         grid = grid.index_put_((cell,), gradient)[1:].unflatten(0, shape)
         self.owners.carried({"bins": grid}, {})

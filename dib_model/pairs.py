@@ -1,4 +1,4 @@
-"""The scores of many users with many items, with no row built for a pair."""
+"""Scores many users against many items, without building an input row for each pair."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +15,11 @@ TILE_USERS, TILE_ITEMS = 8, 512  # pairs that go through an MLP at once, to stay
 
 
 class Pairs:
-    """A pair takes the item's fields from the item's row, and the rest from the user's. Fields
-    that depend on both count as unseen."""
+    """Computes the relevance logits of any users with a fixed set of items.
+
+    A pair takes the item's fields from the item's row, and the rest from the user's. Fields that
+    depend on both count as unseen.
+    """
 
     @torch.no_grad()
     def __init__(self, model: Model, items: Batch) -> None:
@@ -30,29 +33,49 @@ class Pairs:
 
     @torch.no_grad()
     def all(self, users: Tensor) -> Tensor:
-        """From the users' ids [users, slots] to logits [users, items]."""
-        model, items = self.model, self.factors
+        """Return the logits [users, items] of each user with every item. `users` is ids
+        [users, slots].
+
+        If the backbone has factors, this takes matrix products. Otherwise it scores one user at a
+        time.
+        """
+        model, item_factors = self.model, self.factors
         if not model.method.learns:
             return model.relevance(self.items).expand(len(users), -1)
-        if items is None:
-            every = torch.arange(len(self.items))
-            return torch.stack([self.some(user.expand(len(every), -1), every) for user in users])
-        own = self._factors_of(model.blocks(model.without_pair_fields(users)), ~self.is_item)
-        logit = torch.addmm(own.linear[:, None] + items.linear, own.left, items.right.T)
-        logit.addmm_(own.right, items.left.T)
-        if own.hidden.shape[1]:
-            self._add_tower(logit, own.hidden, items.hidden)
+        if item_factors is None:
+            item_numbers = torch.arange(len(self.items))
+            return torch.stack(
+                [self.some(user.expand(len(item_numbers), -1), item_numbers) for user in users]
+            )
+        user_factors = self._factors_of(
+            model.blocks(model.without_pair_fields(users)), ~self.is_item
+        )
+        logit = torch.addmm(
+            user_factors.linear[:, None] + item_factors.linear,
+            user_factors.left,
+            item_factors.right.T,
+        )
+        logit.addmm_(user_factors.right, item_factors.left.T)
+        if user_factors.hidden.shape[1]:
+            self._add_tower(logit, user_factors.hidden, item_factors.hidden)
         return logit
 
     def some(self, users: Tensor, items: Tensor) -> Tensor:
-        """From a user's ids [pairs, slots] and an item's number [pairs] to logits [pairs]."""
+        """Return the logits [pairs] of the listed pairs only.
+
+        `users` holds each pair's user ids [pairs, slots], and `items` its index in `self.items`.
+        """
         rows = self.items[items]
         ids = torch.where(self.is_item_slot, rows.ids, self.model.without_pair_fields(users))
         return self.model.relevance(replace(rows, ids=ids))
 
     def _add_tower(self, logit: Tensor, users: Tensor, items: Tensor) -> None:
-        """Add the MLP's logit of each pair's sum. As relu(x + c) = max(x, -c) + c, the user and
-        each bias move through the next layer once, and a pair costs one pass between products."""
+        """Add the MLP's output for every pair to `logit` [users, items], in place.
+
+        A pair's input to the MLP is its row of `users` plus its row of `items`. As relu(x + c) =
+        max(x, -c) + c, the user's part and each bias go through the next layer once for each user.
+        A pair then costs only one maximum between matrix products.
+        """
         backbone = self.model.backbone
         shifts = [users + backbone.deep_bias]  # [users, width] for each layer's input
         layers = [layer for layer in backbone.tower if isinstance(layer, nn.Linear)]
@@ -60,13 +83,15 @@ class Pairs:
             shifts.append(layer(shifts[-1]))
         logit += shifts.pop()
         floors = [(-shift)[:, None].split(TILE_USERS) for shift in shifts]
-        for rows, *own in zip(logit.split(TILE_USERS), *floors, strict=True):
+        for rows, *tile_floors in zip(logit.split(TILE_USERS), *floors, strict=True):
             for tile, x in zip(rows.split(TILE_ITEMS, 1), items.split(TILE_ITEMS), strict=True):
-                for layer, floor in zip(layers, own, strict=True):
+                for layer, floor in zip(layers, tile_floors, strict=True):
                     x = torch.maximum(x, floor) @ layer.weight.T
                 tile += x.squeeze(-1)
 
     def _factors(self, items: Batch) -> Factors:
+        """Return the items' factors, with the method's offset and all constants added to
+        `linear`."""
         blocks = self.model.blocks(items.ids)
         factors = self._factors_of(blocks, self.is_item)
         offset = self.model.method.offset(blocks, items) + self.model.base_logit
@@ -75,15 +100,18 @@ class Pairs:
         return factors._replace(linear=factors.linear + offset)
 
     def _factors_of(self, blocks: Sequence[Tensor], kept: Tensor) -> Factors:
-        """Of one side's fields, with their product among themselves moved into `linear`."""
+        """Return the factors of the fields that the mask `kept` selects: the user's or the item's.
+
+        The product of those fields with each other is added to `linear`.
+        """
         served = self.model.method.passes[0]
         blocks = [block * kept for block in blocks]
         factors = self.model.backbone.factors(blocks, served)
         if self.model.ranker:
-            copied = self.model.ranker.factors(blocks[-1])
+            ranker_factors = self.model.ranker.factors(blocks[-1])
             factors = factors._replace(
-                left=torch.cat([factors.left, copied.left], 1),
-                right=torch.cat([factors.right, copied.right], 1),
-                linear=factors.linear + copied.linear,
+                left=torch.cat([factors.left, ranker_factors.left], 1),
+                right=torch.cat([factors.right, ranker_factors.right], 1),
+                linear=factors.linear + ranker_factors.linear,
             )
         return factors._replace(linear=factors.linear + vecdot(factors.left, factors.right))

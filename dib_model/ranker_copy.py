@@ -18,14 +18,14 @@ from dib_model.methods.base import cross_entropy
 from dib_model.settings import Settings
 
 TERM = "ranker(r)"
-SAMPLED_SHARE = 0.25  # of the rows, which get a sampled item that g must tell from the shown one
-EXPOSURE_WEIGHT = 2.0  # of that loss, beside the squared error of the order
-WEIGHT_SPREAD = 2.0  # of the normal prior on w
+SAMPLED_SHARE = 0.25  # the share of rows that get a sampled item for g to tell from the shown one
+EXPOSURE_WEIGHT = 2.0  # the weight of that loss, relative to the squared error of the order
+WEIGHT_SPREAD = 2.0  # the standard deviation of the normal prior on w
 
 
 class RankerCopy(nn.Module):
     standing: Tensor  # [contexts, positions]: the share of a context's rows that lie lower
-    has_random_rows: Tensor
+    has_random_rows: Tensor  # 1 if the log has rows that were shown at random, else 0
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__()
@@ -47,38 +47,46 @@ class RankerCopy(nn.Module):
 
     @torch.no_grad()
     def start_from(self, totals: LogTotals) -> None:
-        known = torch.Tensor(totals.shown)[:, 1:] + 1e-3
-        self.standing[:, 1:] = 1 - (known.cumsum(1) - known / 2) / known.sum(1, keepdim=True)
+        """Set each position's `standing` from the log's row counts, and note any random rows."""
+        counts = torch.Tensor(totals.shown)[:, 1:] + 1e-3
+        self.standing[:, 1:] = 1 - (counts.cumsum(1) - counts / 2) / counts.sum(1, keepdim=True)
         self.has_random_rows.fill_(totals.has_random_rows)
 
     @property
     def weights(self) -> Tensor:
-        """w: of the personal part, the user's and the item's."""
+        """The weights w of the personal part, the user's part and the item's part."""
         return WEIGHT_SPREAD * self.unit_weights
 
     def vectors(self, r: Tensor) -> Tensor:
-        """From [rows, fields, dim] to [rows, 2, dim]: the user's vector and the item's."""
+        """Pool r [rows, fields, dim] into the user's vector and the item's, [rows, 2, dim]."""
         return self.factorisation.vectors([r])[0]
 
     def parts(self, vectors: Tensor) -> Tensor:
-        """[rows, 3]. Centring keeps any liking that all users share out of the personal part."""
+        """Return the personal part, the user's part and the item's part of g, as [rows, 3].
+
+        Centring the vectors keeps any liking that all users share out of the personal part.
+        """
         user, item = (vectors - self.mean_vectors.detach()).unbind(1)
         personal = (user * item * self.factorisation.product[0]).sum(1, keepdim=True)
         return torch.cat([personal, (vectors * self.factorisation.bias[0]).sum(2)], 1)
 
     def forward(self, r: Tensor) -> Tensor:
-        """w · parts, [rows]: what is added to the served logit."""
+        """Return w · parts [rows], which is added to the served logit."""
         return self.parts(self.vectors(r)) @ self.weights
 
     def factors(self, r: Tensor) -> Factors:
-        """Of `forward` less its value where r is zero, which leaves it linear in each side."""
+        """Return `forward` as `Factors`, for scoring many pairs at once.
+
+        The constant value of `forward` at r = 0 is left out, so that each factor is linear in r.
+        """
         vectors, product = self.vectors(r), self.weights[0] * self.factorisation.product[0]
         slopes = self.weights[1:, None] * self.factorisation.bias[0]
         linear = (vectors * (slopes - product * self.mean_vectors.flip(0))).sum((1, 2))
         return Factors(vectors[:, 0] * product, vectors[:, 1], linear, vectors[:, 0, :0])
 
     def loss(self, vectors: Tensor, g: Tensor, batch: Batch) -> Tensor:
-        """By row: g must tell shown items from sampled ones, and put the shown ones in order."""
+        """Return each row's loss for g, which must tell shown items from sampled ones, and put the
+        shown ones in the ranker's order."""
         shown = self.shown_logit(g) - math.log(SAMPLED_SHARE)
         exposure = cross_entropy(shown, 1 - batch.sampled) * (1 - batch.uniform)
         # This term moves nothing but `mean_vectors`.
@@ -86,11 +94,16 @@ class RankerCopy(nn.Module):
         return EXPOSURE_WEIGHT * exposure + self.order_error(g, batch).square() / 2 + centring
 
     def shown_logit(self, g: Tensor) -> Tensor:
+        """Turn g into a logit for the row's item being shown rather than sampled."""
         scale = self.shown_log_scale.exp() if self.has_order else 1
         return scale * g + self.shown_shift
 
     def order_error(self, g: Tensor, batch: Batch) -> Tensor:
-        """The row's standing with the ranker as a normal score, less g. Zero where not known."""
+        """Return how much higher the logging ranker put each row than g predicts, or 0 if unknown.
+
+        The target is the row's quantile by the ranker's score, or else by position, as a normal
+        score.
+        """
         is_ordered = (1 - batch.uniform) * (1 - batch.shuffled)
         by_position = self.standing[batch.context, batch.position] * is_ordered
         standing = torch.where(batch.ranker_score > 0, batch.ranker_score, by_position)
@@ -98,10 +111,11 @@ class RankerCopy(nn.Module):
         return (target - g - self.order_shift) * (standing > 0) * (1 - batch.sampled)
 
     def selection(self, g: Tensor, batch: Batch) -> Tensor:
-        """What the row's being chosen adds to the logit of a click. It is never served.
+        """Return the correction to a click's logit for the row's having been chosen for showing.
 
-        A ranker that knows more than the log puts an item higher than g expects for a reason. Left
-        out, that would count as attention and lower w. Only random rows can tell the two apart.
+        It is never served. A ranker that knows more than the log puts an item higher than g expects
+        for a reason. Left out, that would count as attention and lower w. Only random rows can tell
+        the two apart.
         """
         if self.has_order:
             surprise = self.order_error(g, batch)

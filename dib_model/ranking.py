@@ -1,4 +1,4 @@
-"""From scores to each user's list: the popularity dial and the re-rankers."""
+"""Turns scores into each user's list, with the popularity adjustment and the re-rankers."""
 
 from typing import NamedTuple
 
@@ -8,36 +8,40 @@ from torch import Tensor
 from dib_model.settings import Policy
 
 SHORTLIST = 100  # xQuAD chooses among this many, or five times the list's length
-HEAD_SHARE = 0.8  # of all clicks, which go to the items of xQuAD's short head
+HEAD_SHARE = 0.8  # the share of all clicks that goes to the items of xQuAD's short head
 COMPENSATION_BETA = 0.5
 
 
 class Options(NamedTuple):
-    """Each is [users, options], or broadcasts to that."""
+    """The candidate items of each user. Each tensor is [users, options], or broadcasts to that."""
 
     score: Tensor  # not negative
-    allowed: Tensor
+    allowed: Tensor  # whether the item may be recommended to the user
     forecast: Tensor  # the item's popularity m̃
-    clicks: Tensor  # the item's, in the window
-    is_head: Tensor
+    clicks: Tensor  # the item's clicks in the window
+    is_head: Tensor  # whether the item is in the short head
     head_taste: Tensor  # the share of the user's clicks that went to the short head
 
 
 def short_head(clicks: Tensor) -> Tensor:
-    """The most clicked items, which together have `HEAD_SHARE` of the clicks."""
+    """Return a mask of the most clicked items, which together have `HEAD_SHARE` of the clicks."""
     descending = clicks.double().sort(descending=True).values
-    least = descending[(descending.cumsum(0) < HEAD_SHARE * descending.sum()).sum()]
-    return clicks >= least
+    threshold = descending[(descending.cumsum(0) < HEAD_SHARE * descending.sum()).sum()]
+    return clicks >= threshold
 
 
 def adjusted(score: Tensor, forecast: Tensor, weight: float) -> Tensor:
-    """PDA's intervention: score · m̃^γ."""
+    """Return score · m̃^γ, PDA's intervention, with m̃ the `forecast` popularity and γ the
+    `weight`."""
     return score * forecast**weight
 
 
 def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
-    """Each user's options [users, k or fewer] in order, those not allowed last, and their
-    adjusted scores."""
+    """Choose each user's top `k` options, after the popularity adjustment and any re-ranker.
+
+    Return their indices [users, k or fewer], best first, and their adjusted scores. Options that
+    are not allowed come last.
+    """
     value = score = adjusted(options.score, options.forecast, policy.popularity_weight or 0)
     if policy.reranker == "compensation":
         value = compensated(score, options, policy.reranker_weight)
@@ -56,24 +60,35 @@ def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
 
 
 def compensated(score: Tensor, options: Options, weight: float) -> Tensor:
-    """Zhu et al. (2021): R + α C ‖R‖ / ‖C‖ with C = (β R + 1 - β) / clicks, for each user."""
-    gift = (COMPENSATION_BETA * score + 1 - COMPENSATION_BETA) / options.clicks.clamp(min=1)
-    size, gift_size = ((t * options.allowed).norm(dim=1, keepdim=True) for t in (score, gift))
-    return score + weight * gift * size / gift_size
+    """Add a bonus for rarely clicked items to the scores: popularity compensation (Zhu et al.,
+    2021).
+
+    For each user, return R + α C ‖R‖ / ‖C‖, with R the scores, α the `weight`, and C = (β R + 1 -
+    β) / clicks.
+    """
+    bonus = (COMPENSATION_BETA * score + 1 - COMPENSATION_BETA) / options.clicks.clamp(min=1)
+    score_norm, bonus_norm = (
+        (t * options.allowed).norm(dim=1, keepdim=True) for t in (score, bonus)
+    )
+    return score + weight * bonus * score_norm / bonus_norm
 
 
 def xquad(score: Tensor, is_head: Tensor, head_taste: Tensor, weight: float, k: int) -> Tensor:
-    """Smooth xQuAD (Abdollahpouri et al., 2019). With c an item's class, head or tail, take in turn
-    the best (1-λ) score + λ P(c|user) (1 - c's share of the list), with scores scaled to [0, 1]."""
+    """Re-rank with smooth xQuAD (Abdollahpouri et al., 2019), and return the indices of `k` picks.
+
+    `score` must be sorted, best first. With c an item's class, head or tail, and λ the `weight`,
+    each pick maximises (1-λ) score + λ P(c|user) (1 - c's share of the list), with scores scaled to
+    [0, 1].
+    """
     allowed = score.isfinite()
-    least = score.masked_fill(~allowed, torch.inf).amin(1, keepdim=True)
-    value = (1 - weight) * ((score - least) / (score[:, :1] - least)).nan_to_num()
+    lowest = score.masked_fill(~allowed, torch.inf).amin(1, keepdim=True)
+    value = (1 - weight) * ((score - lowest) / (score[:, :1] - lowest)).nan_to_num()
     value = value.masked_fill(~allowed, -2)
     taste = torch.where(is_head, head_taste, 1 - head_taste)
-    alike, order = torch.zeros_like(score), []
+    same_class, order = torch.zeros_like(score), []
     for length in range(min(k, score.shape[1])):
-        pick = (value + weight * taste * (1 - alike / max(length, 1))).argmax(1, keepdim=True)
+        pick = (value + weight * taste * (1 - same_class / max(length, 1))).argmax(1, keepdim=True)
         value = value.scatter(1, pick, -torch.inf)
-        alike += is_head == is_head.gather(1, pick)
+        same_class += is_head == is_head.gather(1, pick)
         order.append(pick)
     return torch.cat(order, 1)

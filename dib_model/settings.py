@@ -1,4 +1,4 @@
-"""What can be set about a model and its training. Imports no torch, so configs validate quickly."""
+"""The settings of a model and its training. Imports no torch, so that configs validate quickly."""
 
 import pkgutil
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from dib_model.methods.settings import MethodSettings
 
 
 def modules_in(package: str) -> list[str]:
-    """The names of the backbones or of the methods: each is a module of its package."""
+    """Return the names of the backbones or of the methods: each is a module of `package`."""
     modules = pkgutil.iter_modules([str(Path(__file__).parent / package)])
     return [module.name for module in modules if module.name not in ("base", "settings")]
 
@@ -21,41 +21,45 @@ class Settings(BackboneSettings, MethodSettings):
     """The settings of the optimisers and the training loop, and those of the model itself."""
 
     seed: int = bounded(0, ge=0, lt=2**32)
+    """This seeds the starting weights, the order of the rows and the sampled items."""
+
     learning_rate: float = bounded(4e-3, gt=0)
-    """Adam's, for all but the embeddings."""
+    """Adam uses this learning rate for all weights but the embeddings."""
 
     embedding_learning_rate: float = bounded(0.2, gt=0)
-    """Row-wise Adagrad's."""
+    """Row-wise Adagrad uses this learning rate for the embeddings."""
 
     embedding_damping: float = bounded(0.1, gt=0)
-    """Added to Adagrad's accumulators."""
+    """This is added to Adagrad's accumulators, which keeps a row's first steps small."""
 
     embedding_prior: float | None = bounded(None, ge=0)
-    """The precision of the normal prior on embeddings. The default rises from 8 at 10,000 rows to
-    25 at 300,000, and is 8 for pairwise methods. Higher suits noisier logs."""
+    """This is the precision of the normal prior on embeddings. Higher suits noisier logs. The
+    default rises from 8 at 10,000 rows to 25 at 300,000, and is 8 for pairwise methods."""
 
     dense_prior: float = bounded(2.0, ge=0)
-    """Likewise for the other weights."""
+    """This is the precision of the normal prior on the weights of the network's layers."""
 
     batch_size: int | None = bounded(None, ge=1, le=2**20)
-    """Over all ranks. The default gives 50 to 100 steps an epoch, from 16 up to 2,048 rows, and is
-    4,096 from 819,200 training rows."""
+    """A step takes this many rows over all ranks. The default gives 50 to 100 steps an epoch, from
+    16 up to 2,048 rows, and is 4,096 from 819,200 training rows."""
 
     epochs: int = bounded(10, ge=1)
-    """At most."""
+    """Training runs for at most this many epochs."""
 
     patience: int = bounded(2, ge=1)
-    """Stop after this many epochs that do not lower the validation log loss by 0.01%."""
+    """Training stops after this many epochs in a row fail to lower the validation log loss by
+    0.01%."""
 
     refit: bool | Literal["all"] = True
-    """After early stopping, make one pass over the validation rows, the freshest there are. `all`
+    """If true, training ends with one pass over the validation rows, the freshest there are. `all`
     trains anew on every row for the best number of epochs, which suits a small log."""
 
     def __post_init__(self) -> None:
+        """Refuse an unknown backbone or method, and values that are invalid together."""
         for setting, name in (("backbone", self.backbone), ("method", self.method)):
-            known = modules_in(f"{setting}s")
-            if name not in known:
-                raise ValueError(f"{setting} must be one of {', '.join(known)}, not {name!r}")
+            choices = modules_in(f"{setting}s")
+            if name not in choices:
+                raise ValueError(f"{setting} must be one of {', '.join(choices)}, not {name!r}")
         if self.alpha >= self.gamma:
             raise ValueError(f"alpha ({self.alpha}) must be below gamma ({self.gamma})")
         if self.method == "dib" and set(self.without_terms) - {"d"}:
@@ -65,30 +69,35 @@ class Settings(BackboneSettings, MethodSettings):
 
     @property
     def debiases(self) -> bool:
-        """False turns off every correction, whatever the other settings say."""
+        """Whether the model corrects for bias. If not, the settings of all corrections are
+        ignored."""
         return self.method != "plain"
 
     def has_term(self, letter: str) -> bool:
-        """Terms are lettered as in the DIB paper's equations 15 and 20."""
+        """Return whether a loss term is on, by its letter in the DIB paper's equations 15 and
+        20."""
         return letter not in self.without_terms
 
 
 def stored_settings(description: dict[str, Any]) -> Settings:
-    """From a model's description. Format 4 has other names for two of the methods."""
-    given = description["settings"]
-    renamed = {} if "ranker_dim" in given else {"dib": "dib_published", "plain": "pointwise"}
-    return Settings(**given | {"method": renamed.get(given["method"], given["method"])})
+    """Return the settings in a saved model's description.
+
+    Format 4, which has no `ranker_dim`, has other names for two of the methods.
+    """
+    stored = description["settings"]
+    renamed = {} if "ranker_dim" in stored else {"dib": "dib_published", "plain": "pointwise"}
+    return Settings(**stored | {"method": renamed.get(stored["method"], stored["method"])})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """How scores become lists. Changing it needs no training."""
+    """The settings that turn scores into lists. Changing them needs no training."""
 
-    popularity_weight: float | None = bounded(None, ge=0, le=4)  # None is the method's own
-    """The power of popularity in `adjusted_score`."""
+    popularity_weight: float | None = bounded(None, ge=0, le=4)
+    """`adjusted_score` is the score times popularity to this power. None uses the method's own."""
 
     reranker: Literal["xquad", "compensation"] | None = None
-    """`xquad` or `compensation`."""
+    """This re-ranker reorders each list to give less popular items more room. None uses none."""
 
     reranker_weight: float = bounded(0.1, ge=0, le=1)
-    """From 0 to 1."""
+    """This sets how strongly the re-ranker acts, from 0 to 1."""

@@ -9,9 +9,16 @@ from dib_model.embedding import EmbeddingTable, sum_by_id
 
 
 class ShardedTable(EmbeddingTable):
-    """All ranks must `fetch` together, even one whose part of a batch is empty."""
+    """An embedding table of which each rank holds every n-th row.
+
+    All ranks must call `fetch` together, even one whose part of a batch is empty.
+    """
 
     def fetch(self, ids: Tensor, dim: int) -> None:
+        """Copy the first `dim` dimensions of the rows in `ids` from the ranks that own them.
+
+        It also sends the other ranks the rows that they ask for, and remembers both for `summed`.
+        """
         self.fetched = torch.cat([ids.new_tensor([PADDING]), ids.flatten()]).unique()
         wanted, ranks = self.fetched[1:], self.owners.size
         self.by_owner = (wanted % ranks).argsort(stable=True)
@@ -22,17 +29,23 @@ class ShardedTable(EmbeddingTable):
         self.copies[1 + self.by_owner] = received
 
     def located(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the copies that `fetch` made, and the row of each id among them."""
         return self.copies, torch.searchsorted(self.fetched, ids.contiguous(), out_int32=True)
 
     def summed(
         self, collectives: Collectives, dense: Tensor, touched: Tensor, gradient: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The touched rows are those that were fetched, so their gradients go back the same way."""
+        """Sum `dense` over the ranks in place, and send each row's gradient to the row's owner.
+
+        The touched rows are those that were fetched, so their gradients go back the same way.
+        Return the rows of this shard that any rank touched, and their summed gradients.
+        """
         collectives.carried({"dense": dense}, {})
         received, _ = self._swap("row gradients", gradient[self.by_owner], self.counts)
         return sum_by_id(self.asked, torch.arange(len(received), device=dense.device), received)
 
     def _swap(self, name: str, rows: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Do `Collectives.all_to_all` for rows on any device."""
         sent = rows.to(self.owners.carrier(rows.device))
-        received, their_counts = self.owners.all_to_all(name, sent, counts.cpu())
-        return received.to(rows.device), their_counts
+        received, received_counts = self.owners.all_to_all(name, sent, counts.cpu())
+        return received.to(rows.device), received_counts

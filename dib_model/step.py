@@ -1,7 +1,8 @@
 """One training step, on one rank or many.
 
-A method's light terms are taken at every n-th step, at n times their weight, and the steps between
-run the served pass alone. Choosing steps, not rows, keeps shapes fixed and is the same on any rank.
+A method's light terms are the loss terms that have small weights. They are taken at every n-th
+step, at n times their weight, and the steps between run only the served pass. Choosing steps, not
+rows, keeps shapes fixed and is the same on any rank.
 """
 
 from dataclasses import replace
@@ -20,7 +21,7 @@ from dib_model.ordered_bins import OrderedBins
 # Attention and the weight of the ranker's copy must settle before the embeddings absorb them.
 EXPOSURE_SPEEDUP = 5
 NORM = "‖z‖²"
-ESTIMATED_FROM_ROWS = 1_000_000  # a shorter epoch is quick anyway, and averages out less noise
+ESTIMATED_FROM_ROWS = 1_000_000  # see `light_terms_every`
 LIGHT_TERMS_EVERY = 4
 
 
@@ -29,6 +30,11 @@ class DivergedError(ArithmeticError):
 
 
 def light_terms_every(model: Model, epoch_rows: int) -> int:
+    """Return n, such that every n-th step takes the method's light terms.
+
+    By default an epoch of under `ESTIMATED_FROM_ROWS` rows takes them at every step: it is quick
+    anyway, and averages out less noise.
+    """
     if not model.method.has_light_terms:
         return 1
     automatic = LIGHT_TERMS_EVERY if epoch_rows >= ESTIMATED_FROM_ROWS else 1
@@ -36,19 +42,22 @@ def light_terms_every(model: Model, epoch_rows: int) -> int:
 
 
 def embedding_prior(model: Model, epoch_rows: int) -> float:
-    """By default 8 up to 10,000 rows, rising to 25 at 300,000.
+    """Return the precision of the prior on embeddings: the configured one, or else a default.
 
-    The stronger prior ranks better, but a short training cannot grow its weights against it. A
-    sampled item is no evidence against which to hold a strong prior, so pairwise methods keep 8.
+    The default is 8 up to 10,000 rows, rising to 25 at 300,000. The stronger prior ranks better,
+    but a short training cannot grow its weights against it. A sampled item is no evidence against
+    which to hold a strong prior, so pairwise methods keep 8.
     """
-    if (given := model.settings.embedding_prior) is not None:
-        return given
+    if (configured := model.settings.embedding_prior) is not None:
+        return configured
     growth = 1 if model.method.is_pairwise else (epoch_rows / 10_000) ** (1 / 3)
     return min(max(8 * growth, 8), 25)
 
 
 class Stepper:
-    steps_per_check = 1  # of the loss being finite, for which the host must wait
+    """Takes training steps, with row-wise Adagrad for the embeddings and Adam for other weights."""
+
+    steps_per_check = 1  # steps between checks that the loss is finite, which make the host wait
 
     def __init__(self, model: Model, collectives: Collectives, epoch_rows: int) -> None:
         self.model, self.collectives = model, collectives
@@ -96,19 +105,24 @@ class Stepper:
         return self.steps_done % self.cycle != 0
 
     def as_seen(self, batch: Batch) -> Batch:
+        """Return the batch with the fields hidden that the model must not read."""
         return replace(batch, ids=self.model.visible(batch.ids))
 
     def gradients(
         self, batch: Batch, counted: Tensor | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """What the rows, or the `counted` ones, add to `sums`, and the gradient of each block.
+        """Run the forward and backward pass on a batch, or on the rows that `counted` marks.
+
+        Return two lists. The first lines up with `self.sums`: the summed loss terms, then each
+        dense parameter's gradient. The second has the gradient of each embedding block.
 
         On a GPU the backbone works in bfloat16. Losses, weights and updates never do.
         """
         model, exact, served_only = self.model, self.buffer.dtype, self.served_only
-        working = torch.bfloat16 if self.is_mixed else exact
+        working_dtype = torch.bfloat16 if self.is_mixed else exact
         blocks = [
-            block.to(working).requires_grad_() for block in model.blocks(batch.ids, served_only)
+            block.to(working_dtype).requires_grad_()
+            for block in model.blocks(batch.ids, served_only)
         ]
         with torch.autocast(model.device.type, torch.bfloat16, enabled=self.is_mixed):
             by_row = model.terms(blocks, batch, served_only)
@@ -116,59 +130,69 @@ class Stepper:
             by_row = [t * counted[:: len(counted) // len(t)] for t in by_row]
         terms = torch.stack([t.sum(dtype=exact) for t in by_row])
         terms = pad(terms, (0, len(self.method_weights) - len(terms)))
-        found = torch.autograd.grad(
+        grads = torch.autograd.grad(
             terms, [*blocks, *self.parameters], self.method_weights, materialize_grads=True
         )
-        gradients, squares = [gradient.to(exact) for gradient in found[: len(blocks)]], []
+        gradients, squares = ([gradient.to(exact) for gradient in grads[: len(blocks)]], [])
         for served in model.method.passes[0]:
             z = blocks[served].detach().to(exact)
             if counted is not None:
                 z = z * counted[:, None, None]
             squares.append(z.flatten() @ z.flatten())
             gradients[served] = gradients[served].add(z, alpha=2 * self.weights[NORM])
-        return [torch.cat([terms.detach(), total(squares)[None]]), *found[len(blocks) :]], gradients
+        return [torch.cat([terms.detach(), total(squares)[None]]), *grads[len(blocks) :]], gradients
 
     def backward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Sum the loss terms and dense gradients over this rank's rows, into the buffer.
 
-        Returns the touched table rows and their gradients, in the blocks that the step reads.
+        Return the touched table rows and their gradients, in the blocks that the step reads.
         """
         model = self.model
         self.buffer.zero_()
         dim = sum(model.block_dims(self.served_only))
         shape = len(batch), len(model.layout.sizes), dim
-        gradient = self.by_field.resize_(0).resize_(shape)  # which only ever grows the memory
+        gradient = self.by_field.resize_(0).resize_(shape)  # reallocates only to grow
         batch = self.as_seen(batch)
         model.table.fetch(batch.ids, dim)
         for rows in model.slices(len(batch)):
             parts, gradients = self.gradients(batch[rows])
-            for whole, part in zip(self.sums, parts, strict=True):
-                whole += part
+            for running_sum, part in zip(self.sums, parts, strict=True):
+                running_sum += part
             torch.cat(gradients, 2, out=gradient[rows])
         return model.table.row_gradients(batch.ids, gradient)
 
     def update_rows(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:
+        """Update the touched embeddings. A numeric field's bins share a smoothed gradient."""
         if self.bins:
-            gradient, of_bins = self.bins.split(touched, gradient)
-            self.sparse.step(self.bins.own_rows, of_bins, epochs)
+            gradient, bin_gradient = self.bins.split(touched, gradient)
+            self.sparse.step(self.bins.own_rows, bin_gradient, epochs)
         self.sparse.step(touched, gradient, epochs)
 
     def update_dense(self, global_rows: Tensor | int) -> Tensor:
-        """Apply the buffer. Returns its loss terms."""
+        """Take an Adam step with the buffer's gradients averaged over `global_rows`.
+
+        Return the loss terms, still as sums.
+        """
         terms = self.terms.clone()
         self.buffer /= global_rows
         self.dense.step()
         return terms
 
     def step(self, batch: Batch, global_rows: int) -> Tensor:
-        """Train on this rank's part of a global batch. Returns each term's sum over all of it, or
-        zero for a term that was left out."""
+        """Train on this rank's part of a global batch, and count the step and its rows.
+
+        Return each loss term's sum over the global batch, or zero for a term that was left out.
+        """
         self.rows_done += global_rows
         terms = self.train(batch, global_rows, self.rows_done / self.epoch_rows)
         self.steps_done += 1
         return terms
 
     def train(self, batch: Batch, global_rows: int, epochs: float) -> Tensor:
+        """Compute the gradients, sum them over the ranks and update all weights.
+
+        `epochs` is how far training has come. Return the summed loss terms.
+        """
         touched, gradient = self.backward(batch.to(self.model.device))
         touched, gradient = self.model.table.summed(
             self.collectives, self.buffer, touched, gradient

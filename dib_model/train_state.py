@@ -1,4 +1,4 @@
-"""All that training has changed so far, as bytes from which it resumes to the same result."""
+"""The training state, which is saved as bytes so that a resumed run reaches the same result."""
 
 import json
 import math
@@ -18,6 +18,8 @@ MIN_GAIN = 1e-4  # an epoch that lowers the log loss by a smaller share counts a
 
 @dataclass(frozen=True)
 class Epoch:
+    """The training losses and validation metrics of one finished epoch."""
+
     rows: int
     terms: dict[str, float]  # each loss term's mean over the steps that took it, if any did
     validation_logloss: float
@@ -25,10 +27,14 @@ class Epoch:
 
 
 class Checkpoints:
-    """Where a course is kept. This one keeps nothing. Each rank loads it, and each owner of a
-    shard of the table saves one. It loads under any number of ranks."""
+    """A store for the training state. This base class keeps nothing.
+
+    Every rank loads the state, and each rank that owns a shard of the table saves one part. A saved
+    state can be loaded under any number of ranks.
+    """
 
     def load(self) -> Shards[bytes] | None:
+        """Return the latest saved state, or None if there is none."""
         return None
 
     def is_due(self) -> bool:
@@ -39,15 +45,17 @@ class Checkpoints:
 
 
 class TrainState:
+    """Everything that training changes: weights, optimisers, progress and the best epoch so far."""
+
     def __init__(self, stepper: Stepper, average: Average) -> None:
         self.stepper, self.average = stepper, average
         self.history: list[Epoch] = []
         self.stalled = 0  # epochs since the last gain
         self.best: dict[str, Tensor] = {}  # the best epoch's weights, on the host
-        self.calibration = torch.tensor([1.0, 0.0], dtype=torch.float64)  # likewise
-        # Of the epoch that is under way.
+        self.calibration = torch.tensor([1.0, 0.0], dtype=torch.float64)  # the best epoch's
+        # These count and sum over the epoch that is under way.
         self.steps = self.rows = 0
-        self.light_rows = 0  # of the steps that took the light terms
+        self.light_rows = 0  # the rows of the steps that took the light terms
         self.sums = torch.zeros_like(stepper.terms, dtype=torch.float64)
 
     @property
@@ -55,12 +63,15 @@ class TrainState:
         return min((epoch.validation_logloss for epoch in self.history), default=math.inf)
 
     def step(self, batch: Batch, global_rows: int) -> None:
+        """Train on one batch, and add its rows and losses to the epoch's totals."""
         self.steps += 1
         self.rows += global_rows
         self.light_rows += 0 if self.stepper.served_only else global_rows
         self.sums += self.stepper.step(batch, global_rows)
 
     def end_epoch(self, rows: int, result: Validation) -> None:
+        """Add the epoch to `history`, keep its weights if they are the best, and reset the
+        totals."""
         best = self.best_logloss
         self.stalled = 0 if result.logloss < best * (1 - MIN_GAIN) else self.stalled + 1
         if result.logloss < best:
@@ -71,24 +82,26 @@ class TrainState:
         # The served term comes first and the norm last. Every step takes those two.
         counts = [self.rows, *[self.light_rows] * (len(self.sums) - 2), self.rows]
         terms = zip(self.stepper.weights, self.sums.tolist(), counts, strict=True)
-        means = {name: whole / count for name, whole, count in terms if count}
+        means = {name: term_sum / count for name, term_sum, count in terms if count}
         self.history.append(Epoch(rows, means, result.logloss, result.auc))
         self.steps = self.rows = self.light_rows = 0
         self.sums.zero_()
 
     def dumps(self) -> bytes:
+        """Return the state as safetensors bytes, with this rank's shard of the table."""
         from safetensors.torch import save
 
         counts = [getattr(owner, name) for owner, name in self._counters()]
-        facts = json.dumps([counts, list(map(asdict, self.history))]).encode()
+        progress_json = json.dumps([counts, list(map(asdict, self.history))]).encode()
         parts = self._in_place() | {
             "best": self.best,
-            "facts": {"json": torch.frombuffer(bytearray(facts), dtype=torch.uint8)},
+            "facts": {"json": torch.frombuffer(bytearray(progress_json), dtype=torch.uint8)},
         }
         parts |= {f"adam {n}": s for n, s in self.stepper.dense.state_dict()["state"].items()}
         return save({f"{p}/{name}": t for p, part in parts.items() for name, t in part.items()})
 
     def restore(self, saved: Shards[bytes]) -> None:
+        """Load in place what `dumps` saved, even if a different number of ranks saved it."""
         from dib_model.checkpoint import TABLE, regrouped
 
         def is_by_row(key: str) -> bool:
@@ -109,6 +122,7 @@ class TrainState:
         self.best, self.history = parts["best"], [Epoch(**epoch) for epoch in history]
 
     def _counters(self) -> list[tuple[object, str]]:
+        """Return the object and attribute name of each whole-number counter that is saved."""
         return [
             *((self, name) for name in ("steps", "rows", "light_rows", "stalled")),
             *((self.stepper, name) for name in ("steps_done", "rows_done")),
@@ -116,6 +130,7 @@ class TrainState:
         ]
 
     def _in_place(self) -> dict[str, dict[str, Tensor]]:
+        """Return, by group and name, the live tensors that `restore` overwrites in place."""
         sparse = self.stepper.sparse
         return {
             "model": self.stepper.model.state_dict(),

@@ -11,11 +11,14 @@ from dib_model.methods.base import cross_entropy
 class Validation(NamedTuple):
     logloss: float  # after calibration
     auc: float | None  # None where the labels are of one class
-    calibration: Tensor
+    calibration: Tensor  # slope and intercept
 
 
 def auc(score: Tensor, label: Tensor) -> float | None:
-    """The chance that a positive outscores a negative, with a tie counted as half."""
+    """Return the chance that a positive outscores a negative, with a tie counted as half.
+
+    Return None if the labels are all of one class.
+    """
     _, group, counts = score.unique(return_inverse=True, return_counts=True)
     positives = torch.bincount(group, weights=label.double())
     negatives = counts - positives
@@ -25,9 +28,10 @@ def auc(score: Tensor, label: Tensor) -> float | None:
 
 
 def platt(logit: Tensor, label: Tensor, fixed_slope: bool = False) -> Tensor:
-    """The slope and intercept that best fit the labels, by damped Newton steps.
+    """Return the slope and intercept on `logit` that best fit the labels (Platt scaling).
 
-    A unit normal prior around the identity keeps few or one-sided labels from giving extremes.
+    It takes damped Newton steps. A unit normal prior around the identity keeps few or one-sided
+    labels from giving extremes. With `fixed_slope`, the slope stays 1.
     """
     logit, label = logit.double(), label.double()
     inputs = torch.stack([logit * (not fixed_slope), torch.ones_like(logit)], 1)
@@ -47,6 +51,8 @@ def platt(logit: Tensor, label: Tensor, fixed_slope: bool = False) -> Tensor:
 
 
 def validate(logit: Tensor, label: Tensor) -> Validation:
+    """Calibrate the logits on these labels, and return the log loss, the AUC and the
+    calibration."""
     logit, label = logit.double(), label.double()
     slope, intercept = calibration = platt(logit, label)
     logloss = cross_entropy(slope * logit + intercept, label).mean()

@@ -30,7 +30,7 @@ Product = Callable[[Tensor, Tensor], Tensor]  # matrix product that remembers it
 
 
 class LowRankCross(nn.Module):
-    """W = down @ up."""
+    """A cross layer whose matrix is W = down @ up, stored in one piece for each block."""
 
     def __init__(self, widths: Sequence[int], rank: int) -> None:
         super().__init__()
@@ -45,12 +45,12 @@ class LowRankCross(nn.Module):
         self.down[block][:, used], self.up[block][used] = down[:, :count], up[:count]
 
     def forward(self, x: Blocks, gate: Blocks, product: Product) -> Blocks:
-        """gate + W x, for each block."""
-        low = total(product(x[a], self.down[a]) for a in x)
-        return {b: torch.addmm(gate[b], low, self.up[b]) for b in x}
+        """Return gate + W x for each block."""
+        projected = total(product(x[a], self.down[a]) for a in x)
+        return {b: torch.addmm(gate[b], projected, self.up[b]) for b in x}
 
     def folded(self, x0: Blocks, w: nn.ParameterList) -> Callable[[Blocks, Product], Tensor]:
-        """The map from a pass's x to w · (x0 ⊙ W x)."""
+        """Return a function from a pass's x to w · (x0 ⊙ W x), where w is the output weights."""
         readout = {b: x0[b] @ (self.up[b] * w[b]).T for b in x0}
         return lambda x, product: vecdot(
             total(readout[b] for b in x), total(product(x[a], self.down[a]) for a in x)
@@ -58,7 +58,7 @@ class LowRankCross(nn.Module):
 
 
 class FullRankCross(nn.Module):
-    """`weight[a][b]` maps block a to block b."""
+    """A cross layer with a full matrix W, in which `weight[a][b]` maps block a to block b."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -68,12 +68,15 @@ class FullRankCross(nn.Module):
         self.bias = nn.ParameterList(torch.zeros(width) for width in widths)
 
     def start_with(self, block: int, down: Tensor, up: Tensor) -> None:
+        """Add down @ up to a diagonal block of W."""
         self.weight[block][block] += down @ up
 
     def forward(self, x: Blocks, gate: Blocks, product: Product) -> Blocks:
+        """Return gate + W x for each block."""
         return {b: gate[b] + total(product(x[a], self.weight[a][b]) for a in x) for b in x}
 
     def folded(self, x0: Blocks, w: nn.ParameterList) -> Callable[[Blocks, Product], Tensor]:
+        """Return a function from a pass's x to w · (x0 ⊙ W x), where w is the output weights."""
         weighted = {b: x0[b] * w[b].to(x0[b]) for b in x0}
         readout = cache(lambda a, b: weighted[b] @ self.weight[a][b].T)
         return lambda x, _: total(vecdot(total(readout(a, b) for b in x), x[a]) for a in x)
@@ -83,6 +86,8 @@ Cross = LowRankCross | FullRankCross
 
 
 class DcnV2(Backbone):
+    """Cross layers with an MLP beside them (`parallel`) or on top of them (`stacked`)."""
+
     def __init__(self, settings: Settings, layout: Layout, blocks: Sequence[int]) -> None:
         super().__init__(settings, layout, blocks)
         widths = [len(layout.sizes) * dim for dim in blocks]
@@ -142,6 +147,8 @@ class DcnV2(Backbone):
 
     @staticmethod
     def _crossed(layers: Iterable[Cross], x0: Blocks, kept: Pass, product: Product) -> Blocks:
+        """Run the blocks of x0 that are in `kept` through the cross layers, and return the
+        output."""
         x = {b: x0[b] for b in kept}
         gate = {b: x0[b].new_ones(()) for b in kept}
         for layer in layers:
@@ -150,6 +157,7 @@ class DcnV2(Backbone):
         return x
 
     def _deep(self, inputs: Sequence[Blocks], product: Product) -> Tensor:
+        """Return the MLP's logits [passes, rows], given the input of each pass."""
         first = torch.stack([total(product(x[b], self.deep[b]) for b in x) for x in inputs])
         return self.from_hidden(first)
 

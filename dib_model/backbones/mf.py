@@ -1,4 +1,4 @@
-"""Matrix factorisation. With side features, each side's vector is a weighted sum of its fields'."""
+"""Matrix factorisation: the user's vector and the item's are weighted sums of their fields."""
 
 from collections.abc import Sequence
 
@@ -25,19 +25,20 @@ class Mf(Backbone):
         self.register_buffer(
             "membership", torch.stack([~is_item, is_item]).float(), persistent=False
         )
-        faint = min(len(layout.entities) ** -0.5, TOTAL_STRENGTH / len(layout.entities))
+        feature_strength = min(len(layout.entities) ** -0.5, TOTAL_STRENGTH / len(layout.entities))
         self.strength = nn.Parameter(
-            torch.where(describes_entity(layout, USER_ID, ITEM_ID), 1, faint)
+            torch.where(describes_entity(layout, USER_ID, ITEM_ID), 1, feature_strength)
         )
         self.product = nn.ParameterList(torch.full((dim,), 2.0) for dim in blocks)
-        # A side's bias is read off its vector, so that it too is split into blocks.
+        # The user's and the item's biases are read off their vectors, so they too are in blocks.
         self.bias = nn.ParameterList(torch.full((2, dim), 0.5) for dim in blocks)
 
     def vectors(self, blocks: Sequence[Tensor]) -> list[Tensor]:
-        """[rows, 2, block's dim] for each block: the user's vector and the item's."""
+        """Return the user's vector and the item's, as [rows, 2, block's dim] for each block."""
         return [(self.membership * self.strength) @ block for block in blocks]
 
     def factorised(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
+        """Return the logits [passes, rows]: the weighted product user · item, plus both biases."""
         logits = [
             (pair[:, 0] * pair[:, 1]) @ product + pair.flatten(1) @ bias.flatten()
             for pair, product, bias in zip(vectors, self.product, self.bias, strict=False)

@@ -28,6 +28,7 @@ class Ncf(Mf):
         return super().factors(blocks, kept)._replace(hidden=hidden)
 
     def _hidden(self, vectors: Sequence[Tensor], passes: Sequence[Pass]) -> Tensor:
+        """Return the MLP's first layer before its bias and ReLU, as [passes, rows, width]."""
         parts = [pair.flatten(1) @ deep for pair, deep in zip(vectors, self.deep, strict=False)]
         return torch.stack([total(parts[b] for b in kept) for kept in passes])
 

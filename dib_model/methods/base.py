@@ -1,4 +1,4 @@
-"""What every method offers."""
+"""The interface of a method, and the pieces that methods share."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,16 +13,21 @@ from dib_model.settings import Settings
 
 
 class Outputs(NamedTuple):
+    """What the model computed for a batch, from which a method makes its loss terms."""
+
     logits: Tensor  # [passes, rows]; as shown, unless the method is pairwise
     prior: Tensor  # [rows], the logit of a model that knows only how the row was shown
     blocks: Sequence[Tensor] = ()  # the embeddings, [rows, fields, block's dim] for each block
 
 
 class Method:
-    """By default an embedding is one block, and all of it is served."""
+    """A training loss, with the way in which it cuts each embedding into blocks.
+
+    By default an embedding is one block, and all of it is served.
+    """
 
     passes: Sequence[Pass] = ((0,),)  # the first is the one that is served
-    learns = True
+    learns = True  # False for a baseline that ranks by `offset` alone and is not trained
     in_pairs = False  # each row is followed by one with a sampled item: see `halves`
     is_pairwise = False  # it sees only clicks, and its logits are not chances
     copies_ranker = False  # the model adds a last block, r, that learns the logging ranker
@@ -47,44 +52,59 @@ class Method:
 
     @property
     def popularity_weight(self) -> float:
-        """The power of popularity that it puts back at serving, unless told otherwise."""
+        """The power of popularity by which scores are multiplied at serving, unless one is set."""
         return 0.0
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
-        """Each loss term by row or pair. The step adds β‖z‖² over the served blocks."""
+        """Return the unweighted loss terms, each with one value per row or per pair of rows.
+
+        The training step adds β‖z‖² over the served blocks.
+        """
         raise NotImplementedError
 
     def as_trained(self, blocks: Sequence[Tensor], batch: Batch) -> Sequence[Tensor]:
-        """The blocks that the backbone sees in training."""
+        """Return the blocks as the backbone sees them in training. By default they are
+        unchanged."""
         return blocks
 
     def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor | float:
-        """Added to every logit. It may depend on the item and the period alone."""
+        """Return a term to add to every logit. It may depend only on the item and the period."""
         return 0.0
 
     def score(self, logit: Tensor) -> Tensor:
+        """Turn a relevance logit into the score that is published."""
         return logit.sigmoid()
 
 
 def method_named(name: str) -> type[Method]:
+    """Import the module of this name in `dib_model.methods`, and return its method's class."""
     return import_module(f"dib_model.methods.{name}").METHOD
 
 
 def halves(values: Tensor) -> tuple[Tensor, Tensor]:
-    """From [..., rows], the values of the logged rows and of the sampled ones."""
+    """Split [..., rows], whose logged and sampled rows alternate, into the logged and the
+    sampled."""
     return values[..., 0::2], values[..., 1::2]
 
 
 def cross_entropy(logit: Tensor, label: Tensor) -> Tensor:
+    """Return the binary cross entropy of each logit, repeating the labels over any leading axes."""
     return binary_cross_entropy_with_logits(logit, label.expand_as(logit), reduction="none")
 
 
 def capped(entropy: Tensor, outputs: Outputs, batch: Batch) -> Tensor:
-    """Bound a term that is maximised: it is pushed until it is no better than the prior."""
+    """Limit each row's `entropy` to the cross entropy of `outputs.prior`.
+
+    This bounds a term that training maximises: it is pushed up only until it predicts no better
+    than a model that knows nothing but how the row was shown.
+    """
     return entropy.minimum(cross_entropy(outputs.prior, batch.label))
 
 
 def cut(dim: int, share: float, least: int = 1) -> tuple[int, int]:
-    """Two parts of `dim`: about `share` of it but at `least` so many, and a rest of one or more."""
+    """Split `dim` dimensions into two widths, of which the first is about `share` of them.
+
+    The first is at least `least`, as long as that leaves the second at least 1.
+    """
     first = min(max(round(dim * share), least), dim - 1)
     return first, dim - first

@@ -13,15 +13,17 @@ LEVEL_WEIGHT = 0.01
 
 
 def ranking_loss(values: Tensor) -> Tensor:
+    """Return -log σ(clicked - sampled) for each pair, from values of the two that alternate."""
     clicked, sampled = halves(values)
     return softplus(sampled - clicked)
 
 
 def level(logits: Tensor) -> Tensor:
-    """Holds a sampled item's logit near zero. BPR sees only differences, so the level would drift.
+    """Return the squared logit of each sampled item, a penalty that holds it near zero.
 
-    Popularity multiplies a score, so the level decides how much popularity matters: in PD, a large
-    enough constant times m^γ explains all of the clicks, whatever γ is, and leaves f nothing.
+    BPR sees only differences, so the level of the logits would drift. Popularity multiplies a
+    score, so the level decides how much popularity matters: in PD, a large enough constant times
+    m^γ explains all of the clicks, whatever γ is, and leaves f nothing.
     """
     return halves(logits)[1].square()
 
@@ -37,7 +39,7 @@ class Bpr(Method):
         return ranking_loss(outputs.logits[0]), level(outputs.logits[0])
 
     def score(self, logit: Tensor) -> Tensor:
-        """ELU + 1, which is positive, so that popularity can multiply it."""
+        """Return ELU(logit) + 1, which is positive, so that popularity can multiply it."""
         return logit.clamp(max=0).exp() + logit.relu()
 
 

@@ -18,7 +18,10 @@ class BprTime(Bpr):
         return self.settings.dim, PERIODS
 
     def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor:
-        """The second block holds each period's change, so an untrained one keeps the last bias."""
+        """Return the item's bias in the row's period: the sum of its changes up to that period.
+
+        The second block holds each period's change, so an untrained period keeps the last bias.
+        """
         changes = blocks[1][:, self.layout.entities.index(ITEM_ID)]
         periods = torch.arange(PERIODS, device=changes.device)
         return (changes * (periods >= batch.period.clamp(max=PERIODS - 1)[:, None])).sum(1)

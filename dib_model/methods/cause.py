@@ -21,10 +21,12 @@ class Cause(Method):
         return {"H(y|z)": 1.0, "‖t-c‖²": self.settings.penalty_weight}
 
     def as_trained(self, blocks: Sequence[Tensor], batch: Batch) -> Sequence[Tensor]:
+        """Give the backbone t for uniform rows, and c for the rows that the ranker chose."""
         t, difference = blocks
         return t + difference * (1 - batch.uniform)[:, None, None], difference
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return each row's cross entropy and its ‖t - c‖²."""
         return cross_entropy(outputs.logits[0], batch.label), outputs.blocks[1].square().sum((1, 2))
 
 

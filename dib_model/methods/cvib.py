@@ -23,6 +23,7 @@ class Cvib(Method):
         return {"H(y|z)": 1.0, "H(q,q')": alpha, "q log q": gamma}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return H(y, q), H(q, q') and q log q for each pair of a logged and a sampled row."""
         (logged, sampled), (label, _) = halves(outputs.logits[0]), halves(batch.label)
         q = logged.sigmoid()
         return cross_entropy(logged, label), cross_entropy(sampled, q), q * logsigmoid(logged)

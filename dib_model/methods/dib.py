@@ -20,11 +20,12 @@ class Dib(Pointwise):
 
     @property
     def blocks(self) -> Sequence[int]:
-        """z, and the item's bias. The model adds r, of `ranker_dim` dimensions."""
+        """The widths of z and of the item's bias. The model adds r, of `ranker_dim` dimensions."""
         return cut(self.settings.dim, self.settings.z_share)[0], 1
 
     def offset(self, blocks: Sequence[Tensor], batch: Batch) -> Tensor:
-        """The item's bias has a weak prior, so an item's own clicks can overrule the ranker."""
+        """Return the item's bias. Its prior is weak, so an item's clicks can overrule the
+        ranker."""
         return BIAS_SCALE * blocks[1][:, self.layout.entities.index(ITEM_ID), 0]
 
 

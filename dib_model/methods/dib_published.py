@@ -31,6 +31,7 @@ class PublishedDib(Method):
         return {"H(y|z)": (1 - gamma) * a, "H(y|r)": -(gamma - alpha) * b, "H(y|z,r)": gamma * c}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return each row's cross entropy given z, given r (capped), and given both."""
         given_z, given_r, given_both = cross_entropy(outputs.logits, batch.label)
         return given_z, capped(given_r, outputs, batch), given_both
 

@@ -33,14 +33,16 @@ class Dice(Bpr):
         return super().weights | {"interest": alpha, "conformity": alpha, "distance": -beta}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return for each pair BPR's two terms, then the interest, conformity and distance
+        terms."""
         _, interest, conformity = outputs.logits
         clicked, sampled = halves(batch.own_popularity)
-        against_the_herd = sampled > clicked
+        beat_popularity = sampled > clicked
         distance = (outputs.blocks[INTEREST] - outputs.blocks[CONFORMITY]).square().mean(2)
         return (
             *super().terms(outputs, batch),
-            ranking_loss(interest) * against_the_herd,
-            torch.where(against_the_herd, ranking_loss(-conformity), ranking_loss(conformity)),
+            ranking_loss(interest) * beat_popularity,
+            torch.where(beat_popularity, ranking_loss(-conformity), ranking_loss(conformity)),
             torch.add(*halves(distance.clamp(max=FAR_ENOUGH).mean(1))) / 2,
         )
 

@@ -28,6 +28,8 @@ class DoublyRobust(Method):
         return {"ê": 1.0, "(e-ê)/P": scale, "H(y|imputer)/P": scale}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return ê of the sampled row, and (e - ê) / P and the imputer's loss / P of the logged
+        one."""
         served, imputer = outputs.logits
         logged, sampled = halves(cross_entropy(served, imputer.detach().sigmoid()))
         (error, imputers_error), _ = halves(cross_entropy(outputs.logits, batch.label))

@@ -18,10 +18,13 @@ class Pd(Bpr):
 
     @property
     def power(self) -> float:
-        given = self.settings.popularity_power
-        return self.default_power if given is None else given
+        """The power γ of popularity: the configured one, or else the method's default."""
+        configured = self.settings.popularity_power
+        return self.default_power if configured is None else configured
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return for each pair the BPR loss on score · m^γ, and the penalty on the logits'
+        level."""
         # A clicked item's m is never zero, so without a floor a zero would give the label away.
         popularity = batch.own_popularity.clamp(min=LEAST_POPULARITY)
         logits = outputs.logits[0]

@@ -7,7 +7,7 @@ from dib_model.methods.pointwise import Pointwise
 
 
 class Plain(Pointwise):
-    """`Settings.debiases` is what sets it apart."""
+    """The same loss as `Pointwise`. `Settings.debiases` turns the corrections off by its name."""
 
 
 METHOD = Plain

@@ -21,6 +21,7 @@ class RelaxedDib(Method):
 
     @property
     def blocks(self) -> Sequence[int]:
+        """The widths of z', s and r'."""
         served, r = cut(self.settings.dim, self.settings.z_share, least=2)
         return *cut(served, 1 - self.settings.shared_share), r
 
@@ -37,6 +38,7 @@ class RelaxedDib(Method):
         }
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return each row's cross entropy in each pass. The two that are maximised are capped."""
         z_s, z, r, r_s, z_r = cross_entropy(outputs.logits, batch.label)
         return z_s, capped(z, outputs, batch), capped(r, outputs, batch), r_s, z_r
 

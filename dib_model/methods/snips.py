@@ -1,6 +1,6 @@
 """Self-normalised IPS, the DIB paper's equation 22: Σ (loss / P) / Σ (1 / P).
 
-The lower sum is over all rows, not the batch, so it is the same on every rank.
+The denominator is over all rows, not the batch, so it is the same on every rank.
 """
 
 from dib_model.methods.ips import Ips

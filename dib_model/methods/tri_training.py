@@ -24,6 +24,8 @@ class TriTraining(Method):
         return {"H(ŷ|z)": 1.0, "H(y|first) + H(y|second)": 1.0}
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
+        """Return the served model's loss on the sampled row where the other two models agree, and
+        those two models' loss on the logged row."""
         (logged, sampled), (label, _) = halves(outputs.logits), halves(batch.label)
         first, second = sampled[1:].detach().sigmoid()
         agree = (first - second).abs() <= self.settings.agreement
