@@ -1,1 +1,1 @@
-"""Logs to `events` and `rejected`."""
+"""The ingest stage turns the logs into the tables `events` and `rejected`."""

@@ -1,4 +1,4 @@
-"""Keeping a bot, or an id that many people share, from dominating what is learned.
+"""Keep a bot, or an id that many people share, from dominating what is learned.
 
 A user floods a day with over ten times the rows of the day's 90th-percentile user. Of their rows
 the share (limit / rows)² is kept, so the further a user is past the limit, the less they count.
@@ -15,20 +15,25 @@ from pipelines.io.names import REQUEST, optional
 from pipelines.stages.ingest.events import known_on, lot
 
 USUAL_PERCENTILE, TIMES_USUAL = 0.9, 10
-LEAST_LIMIT = 100  # rows of a day that any user may have
+LEAST_LIMIT = 100  # any user may have this many rows on a day
 
 
 def clicks_nearly_everything() -> Column:
-    """True for a user who clicks nine rows in ten, on a day when most rows are not clicked, and
-    too many times for that to be chance."""
+    """Return whether a user clicks at least nine rows in ten, too many times for it to be chance.
+
+    It is false on a day when over 40% of all rows are clicked.
+    """
     clicks, rate, day_rate = F.col("clicks"), F.col("clicks") / F.col("rows"), F.col("day_rate")
     is_beyond_chance = (clicks >= 8) & (F.pow(day_rate, clicks) < 1e-7)
     return (rate >= 0.9) & (day_rate <= 0.4) & is_beyond_chance
 
 
 def dominates_the_clicks() -> Column:
-    """True for a user who makes over 1% of the day's clicks and five times as many as the
-    90th-percentile clicker, at over three times the day's rate."""
+    """Return whether a user makes an outsized part of the day's clicks.
+
+    That takes over 20 clicks, over 1% of the day's, and over five times as many as the
+    90th-percentile clicker, at over three times the day's click rate.
+    """
     clicks = F.col("clicks")
     limit = F.greatest(0.01 * F.col("day_clicks"), 5 * F.col("usual_clicks"), F.lit(20))
     return (clicks > limit) & (clicks / F.col("rows") > 3 * F.col("day_rate"))
@@ -44,8 +49,11 @@ def with_sender(rows: DataFrame) -> DataFrame:
 
 
 def flooding_users(events: DataFrame) -> DataFrame:
-    """Return the `event_date`, `_sender` and `_kept_share` of each flooding user and each bot. A
-    day is judged by itself."""
+    """Return the `event_date`, `_sender` and `_kept_share` of each flooding user and each bot.
+
+    `_kept_share` is the share of their rows to keep, and is 0 for a bot. Each day is judged by its
+    own events only.
+    """
     is_timely_click = (F.col("label") == 1) & (known_on() == F.col("event_date"))
     senders = (
         with_sender(events)
@@ -53,32 +61,34 @@ def flooding_users(events: DataFrame) -> DataFrame:
         .agg(F.count("*").alias("rows"), F.count_if(is_timely_click).alias("clicks"))
     )
 
-    def usual(value: str) -> Column:
+    def percentile(value: str) -> Column:
         return F.expr(f"percentile_disc({USUAL_PERCENTILE}) WITHIN GROUP (ORDER BY {value})")
 
-    days = senders.groupBy("event_date").agg(
-        F.greatest(TIMES_USUAL * usual("if(is_user, rows, null)"), F.lit(LEAST_LIMIT)).alias(
+    day_totals = senders.groupBy("event_date").agg(
+        F.greatest(TIMES_USUAL * percentile("if(is_user, rows, null)"), F.lit(LEAST_LIMIT)).alias(
             "most"
         ),
-        usual("if(_sender IS NOT NULL AND clicks > 0, clicks, null)").alias("usual_clicks"),
+        percentile("if(_sender IS NOT NULL AND clicks > 0, clicks, null)").alias("usual_clicks"),
         F.sum("clicks").alias("day_clicks"),
         (F.sum("clicks") / F.sum("rows")).alias("day_rate"),
     )
     is_bot = clicks_nearly_everything() | dominates_the_clicks()
-    floods = F.col("is_user") & (F.col("rows") > F.col("most"))
-    share = F.when(is_bot, 0.0).when(floods, (F.col("most") / F.col("rows")) ** 2)
-    judged = senders.join(F.broadcast(days), "event_date", "inner")
-    return judged.select("event_date", "_sender", share.alias("_kept_share")).dropna()
+    is_flooding = F.col("is_user") & (F.col("rows") > F.col("most"))
+    kept_share = F.when(is_bot, 0.0).when(is_flooding, (F.col("most") / F.col("rows")) ** 2)
+    with_day_totals = senders.join(F.broadcast(day_totals), "event_date", "inner")
+    return with_day_totals.select("event_date", "_sender", kept_share.alias("_kept_share")).dropna()
 
 
 def with_flood_marked(rows: DataFrame, events: DataFrame) -> DataFrame:
-    """Add `_is_flood`, true for the rows to leave out. `events` are all those of
-    their days. Rows keep their order."""
-    # Computed once, since later plans read these rows several times.
-    found = flooding_users(events).toArrow()
-    if not len(found):
+    """Add `_is_flood`, which is true for the rows of bots and flooding users that are left out.
+
+    `events` must have all the events of the days of `rows`. Rows keep their order.
+    """
+    # They are collected once, since later plans read the marked rows several times.
+    flooders = flooding_users(events).toArrow()
+    if not len(flooders):
         return rows.withColumn("_is_flood", F.lit(False))
-    senders = F.broadcast(events.sparkSession.createDataFrame(found))
+    senders = F.broadcast(events.sparkSession.createDataFrame(flooders))
     rows = with_sender(rows).join(senders, ["event_date", "_sender"], "left")
     is_flood = lot("flood") >= F.coalesce("_kept_share", F.lit(1.0))
     return rows.withColumn("_is_flood", is_flood).drop("_sender", "_kept_share")

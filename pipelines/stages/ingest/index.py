@@ -1,6 +1,7 @@
-"""Which days each log file holds, so that a run reads only new files and the days that it needs.
+"""Index the days in each log file, so that a run reads only new files and the days that it needs.
 
 The index is a cache, in one JSON file. Losing it costs one pass over the log.
+A `side` says which log a file belongs to: `IMPRESSIONS` or `CLICKS`.
 """
 
 import math
@@ -30,13 +31,15 @@ from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse
 from pipelines.stages.ingest.parts import Part, merged, summary
 
 EVENTS_VERSION = 1  # the stage's version. From 2 on, it is part of each day's fingerprint
-VERSION = 2  # raised when a scan learns more, so that known files are scanned again
+VERSION = 2  # raise it when a scan records more, so that cached files are scanned again
 
 
 class Entry(BaseModel):
-    stamp: str
+    """What a scan found in one file of the log."""
+
+    stamp: str  # the file's stamp when it was scanned. Another stamp means that it has changed
     version: int = 1
-    has_lists: bool = False  # of items, in place of a row for each
+    has_lists: bool = False  # whether a row holds a list of items instead of one item
     columns: list[str] = []
     absent: dict[str, str] = {}  # the optional roles that it lacks, each with a message
     parts: list[Part] = []
@@ -52,17 +55,21 @@ def entry_key(side: str, file: str) -> str:
 
 @dataclass
 class LogIndex:
+    """The log's files as they are now, with a summary of each day's rows in each file."""
+
     config: Config
     run_date: date
     files: dict[str, list[File]]  # by side
     entries: dict[str, Entry]  # by side and file
     scanned: dict[str, list[File]]  # the files that were new or changed
-    replaced: dict[str, Entry] = field(default_factory=dict)  # what was known of the changed ones
-    # By side and scanned file, a Delta table's too: its undated rows, and how many it has in all.
+    replaced: dict[str, Entry] = field(default_factory=dict)  # old entries of the changed files
+    # For each side and each scanned data file, including those inside a Delta table, this holds the
+    # part for the file's undated rows, and the file's total number of rows.
     undated_by_data_file: dict[str, dict[str, tuple[Part, int]]] = field(default_factory=dict)
 
     @cached_property
     def parts(self) -> dict[tuple[str, date | None], list[Part]]:
+        """Return the parts of all files, by side and day."""
         parts = defaultdict(list)
         for entry in self.entries.values():
             for part in entry.parts:
@@ -75,6 +82,7 @@ class LogIndex:
 
     @cached_property
     def days(self) -> set[date]:
+        """Return the days on which the log has impressions."""
         return {day for side, day in self.parts if side == IMPRESSIONS and day}
 
     @cached_property
@@ -83,17 +91,24 @@ class LogIndex:
 
     @property
     def columns(self) -> set[str]:
+        """Return the columns that any file of impressions has, by their names in `events`."""
         entries = (self.entry(IMPRESSIONS, file.name) for file in self.files[IMPRESSIONS])
         return {name for entry in entries for name in entry.columns}
 
     @property
     def implied_position(self) -> str | None:
-        """A log of lists has positions, whether or not the config names a column for them."""
+        """Return the default `log.position` of a log of item lists, or None for any other log.
+
+        The order of a list gives positions, whether or not the config names a column for them.
+        """
         return FIRST_POSITION if any(entry.has_lists for entry in self.entries.values()) else None
 
     @property
     def click_days(self) -> int:
-        """How many days after its impression a click may be dated. A day may have 23 hours."""
+        """Return how many days after its impression a click may be dated, or 0 with no click log.
+
+        It allows for a day of 23 hours, as when the clocks go forward.
+        """
         clicks = self.config.log.clicks
         hours = clicks.window_hours + clicks.clock_error_seconds / 3600 if clicks else 0
         return math.ceil(hours / 23)
@@ -102,53 +117,67 @@ class LogIndex:
         return self.entries[entry_key(side, file)]
 
     def on(self, day: date | None, side: str = IMPRESSIONS) -> list[Part]:
+        """Return one log's parts on `day`, one for each file. None asks for the undated rows."""
         return self.parts.get((side, day), [])
 
     def needed_for(self, day: date) -> list[Part]:
-        """The parts that decide the day's events: its own, and those of days close enough to hold
-        an earlier delivery of a row, a click, or another impression that takes the click."""
+        """Return the parts that decide the day's events.
+
+        These are the day's own parts, and those of days close enough to hold an earlier delivery of
+        a row, a click, or another impression that takes the click.
+        """
         log = self.config.log
-        early = 1 if log.clicks and log.clicks.clock_error_seconds else 0
-        back = max(log.redelivery_days if log.id else 0, early)
+        clock_error_days = 1 if log.clicks and log.clicks.clock_error_seconds else 0
+        days_back = max(log.redelivery_days if log.id else 0, clock_error_days)
         return [
             part
-            for side, first in ((IMPRESSIONS, -back), (CLICKS, -early))
+            for side, first in ((IMPRESSIONS, -days_back), (CLICKS, -clock_error_days))
             for offset in range(first, self.click_days + 1)
             for part in self.on(day + timedelta(offset), side)
         ]
 
     def content(self, day: date) -> dict[str, int]:
-        """A hash of the rows that decide the day's events, by log and day."""
+        """Return hashes of the rows that decide the day's events, one for each log and day."""
         content: dict[str, int] = defaultdict(int)
         for part in self.needed_for(day):
             content[f"{part.side} {part.day}"] += part.content
-        own = self.on(day)
-        if not self.config.log.id and any(part.timed for part in own) and not all(resolution(own)):
+        day_parts = self.on(day)
+        if (
+            not self.config.log.id
+            and any(part.timed for part in day_parts)
+            and not all(resolution(day_parts))
+        ):
             content[f"coarse {day}"] = 1  # the same rows give other events if equal ones are kept
         return dict(content)
 
     def fingerprint(self, content: Mapping[str, int]) -> str:
+        """Return the fingerprint of a day's events, from its `content` and the reading settings."""
         version = [EVENTS_VERSION] * (EVENTS_VERSION > 1)
         return fingerprint(reading_settings(self.config, self.run_date), content, *version)
 
     def parsed(self, spark: SparkSession, side: str, files: Sequence[File]) -> DataFrame:
-        """Read the files' rows, good and bad."""
+        """Read and parse the files' rows, both good and bad."""
         if not (tables := open_log(spark, self.config.log, side, files)):
             raise DibError(f"{files[0].url} lost its rows while it was read; run again")
         return union([parse(table, self.config.log, side, self.run_date).rows for table in tables])
 
     def holding(self, parts: Collection[Part], side: str) -> list[File]:
+        """Return the files of one log that hold any of these parts."""
         names = {part.file for part in parts if part.side == side}
         return [file for file in self.files[side] if file.name in names]
 
     def save(self) -> None:
+        """Write the cache, if any file was scanned."""
         if any(self.scanned.values()):
             content = Cache(entries=self.entries).model_dump_json().encode()
             storage.write(cache_location(self.config, self.run_date), content)
 
 
 def reading_settings(config: Config, run_date: date | None) -> str:
-    """The settings that decide what a row means; not where it lies."""
+    """Return a fingerprint of the settings that decide what a row of the log means.
+
+    Paths, limits and excluded days do not count. `run_date` counts only for a log with no time.
+    """
     limits = ["max_rejected_share", "max_duplicate_share", "exclude_days"]
     ignored = dict.fromkeys(["path", *limits], True) | {"clicks": {"path", "max_unmatched_share"}}
     log = config.log.model_dump(exclude=ignored, exclude_defaults=True)  # type: ignore[arg-type]
@@ -160,8 +189,9 @@ def cache_location(config: Config, run_date: date) -> str:
 
 
 def list_log(config: Config) -> dict[str, list[File]]:
-    keys = {IMPRESSIONS: "log"} | ({CLICKS: "log.clicks"} if config.log.clicks else {})
-    return {side: list_files(source_of(config.log, side), key) for side, key in keys.items()}
+    """List the files of the log, and of the click log if there is one, by side."""
+    config_keys = {IMPRESSIONS: "log"} | ({CLICKS: "log.clicks"} if config.log.clicks else {})
+    return {side: list_files(source_of(config.log, side), key) for side, key in config_keys.items()}
 
 
 def index_log(
@@ -171,14 +201,15 @@ def index_log(
     files: dict[str, list[File]],
     has_rejected_table: bool,
 ) -> LogIndex:
-    """Scan the files that the cache does not know. Writes nothing."""
+    """Return the index of `files`, scanning those that are new or changed. Nothing is written."""
     location = cache_location(config, run_date)
-    # A file's undated rows are rejected when it is scanned, so without that table none counts.
+    # A file's undated rows go to `rejected` only when it is scanned. If that table is missing, the
+    # cache is therefore ignored, and every file is scanned again.
     is_usable = storage.exists(location) and has_rejected_table
     cache = Cache.model_validate_json(storage.read(location) if is_usable else "{}")
     index = LogIndex(config, run_date, files, {}, {side: [] for side in files})
-    for side, listed in files.items():
-        for file in listed:
+    for side, side_files in files.items():
+        for file in side_files:
             entry = cache.entries.get(entry_key(side, file.name))
             if entry is None or (entry.stamp, entry.version) != (file.stamp, VERSION):
                 if entry:
@@ -193,23 +224,28 @@ def index_log(
 
 
 def check_absent_roles(index: LogIndex) -> None:
-    """An optional role's column may be new, so some files may lack it. Not all."""
+    """Refuse an optional role whose column no file has, and report one that a new file lacks.
+
+    Some files may lack it, since the column may have been added to the log later.
+    """
     entries = {f: index.entry(IMPRESSIONS, f.name) for f in index.files[IMPRESSIONS]}
-    filled = [entry for entry in entries.values() if entry.columns]
-    new = {r: m for f in index.scanned[IMPRESSIONS] for r, m in entries[f].absent.items()}
-    for role, message in {r: m for entry in filled for r, m in entry.absent.items()}.items():
-        if all(role in entry.absent for entry in filled):
+    nonempty_entries = [entry for entry in entries.values() if entry.columns]
+    newly_absent = {r: m for f in index.scanned[IMPRESSIONS] for r, m in entries[f].absent.items()}
+    for role, message in {
+        r: m for entry in nonempty_entries for r, m in entry.absent.items()
+    }.items():
+        if all(role in entry.absent for entry in nonempty_entries):
             raise DibError(message)
-        if role in new:
-            say(f"{new[role].partition(';')[0]}; its rows have no {role}")
+        if role in newly_absent:
+            say(f"{newly_absent[role].partition(';')[0]}; its rows have no {role}")
 
 
 def scan(spark: SparkSession, index: LogIndex, side: str, files: Sequence[File]) -> None:
-    """Fill in the files' entries, in one pass over their rows."""
+    """Fill in the index's entries for these files, in one pass over their rows."""
     log = index.config.log
     by_day: dict[tuple[str, date | None], list[Part]] = defaultdict(list)
     by_data_file: dict[str, list[Part]] = defaultdict(list)
-    garbled = set()
+    garbled_files = set()
     for table in open_log(spark, log, side, files):
         rows, absent, has_lists = parse(table, log, side, index.run_date)
         for file in table.files:
@@ -224,9 +260,11 @@ def scan(spark: SparkSession, index: LogIndex, side: str, files: Sequence[File])
             by_day[part.file, part.day].append(part)
             by_data_file[row[DATA_FILE]].append(part)
             if row.garbled:
-                garbled.add(part.file)
+                garbled_files.add(part.file)
     # Valid text may hold the replacement character too, so only decoding such a file can tell.
-    require_text(spark, source_of(log, side), [file for file in files if file.name in garbled])
+    require_text(
+        spark, source_of(log, side), [file for file in files if file.name in garbled_files]
+    )
     for (name, _), parts in by_day.items():
         index.entry(side, name).parts.append(merged(parts))
     index.undated_by_data_file[side] = {

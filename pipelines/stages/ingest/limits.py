@@ -1,4 +1,4 @@
-"""How many of a day's rows and clicks may be left out, and the errors beyond that."""
+"""Count a day's bad rows, duplicates and unmatched clicks, and refuse a day with too many."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -12,9 +12,11 @@ from pipelines.stages.ingest.parsing import click_keys
 from pipelines.stages.ingest.parts import Part
 from pipelines.stages.ingest.settings import Log
 
-FEW = 5  # so many duplicates or unmatched clicks show nothing, whatever their share
+FEW = 5  # this many duplicates or unmatched clicks are always allowed, whatever their share
 FEW_BAD_CLICKS = 2
-FIRST_DAY_UNMATCHED = 0.5  # clicks on impressions from before the log began find none
+# A log's first day may have this share of unmatched clicks: their impressions came before it began.
+FIRST_DAY_UNMATCHED = 0.5
+# These are the flags that `duplicates.py` and `attribution.py` add to each good row.
 MARKS = (
     "_is_click",
     "_is_matched",
@@ -26,7 +28,7 @@ MARKS = (
 
 
 class Counts(NamedTuple):
-    """What became of a day's good rows."""
+    """Counts of what became of a day's good rows."""
 
     rows: int = 0
     duplicates: int = 0
@@ -34,12 +36,12 @@ class Counts(NamedTuple):
     other_rows: int = 0  # duplicates by `log.id` that have another user, item or position
     lost_clicks: int = 0  # clicks that `log.id` makes duplicates of a non-click
     labelled: int = 0  # kept rows that are clicks
-    clicks: int = 0  # of the click log
-    unmatched: int = 0
+    clicks: int = 0  # good rows of the click log
+    unmatched: int = 0  # those clicks that match no impression
 
 
 def count_by_day(rows: DataFrame) -> dict[date, Counts]:
-    """Count rows that have the `MARKS`, in one pass."""
+    """Return each day's `Counts`, in one pass over rows that have the `MARKS`."""
     is_click, is_duplicate = F.col("_is_click"), F.col("_is_duplicate")
     conditions = {
         "rows": ~is_click,
@@ -56,10 +58,14 @@ def count_by_day(rows: DataFrame) -> dict[date, Counts]:
 
 
 def refuse_duplicates(counts: Counts, log: Log, where: str) -> None:
-    found = f"of {counts.rows:,} rows {where}"
+    """Refuse too many duplicates, or signs that `log.id` does not identify a row.
+
+    `where` names the rows in the message, such as "on 2026-03-02".
+    """
+    out_of = f"of {counts.rows:,} rows {where}"
     if counts.other_rows > max(FEW, log.max_rejected_share * counts.rows):
         raise DibError(
-            f"{counts.other_rows:,} {found} repeat a log.id ({log.id}) with another user, item or "
+            f"{counts.other_rows:,} {out_of} repeat a log.id ({log.id}) with another user, item or "
             "position, so it does not identify a row; if rows shown together share it, make it "
             "log.request"
         )
@@ -73,12 +79,13 @@ def refuse_duplicates(counts: Counts, log: Log, where: str) -> None:
     if counts.duplicates > max(FEW, log.max_duplicate_share * counts.rows):
         cause = f"check log.id ({log.id})" if log.id else "if they are not, set log.id"
         raise DibError(
-            f"{counts.duplicates:,} {found} are duplicates, more than log.max_duplicate_share "
+            f"{counts.duplicates:,} {out_of} are duplicates, more than log.max_duplicate_share "
             f"({log.max_duplicate_share:g}) allows; {cause}"
         )
 
 
 def refuse_unmatched(counts: Counts, log: Log, where: str, is_first_day: bool = False) -> None:
+    """Refuse too many clicks that match no impression. `where` names them in the message."""
     if not log.clicks:
         return
     limit = log.clicks.max_unmatched_share
@@ -92,7 +99,10 @@ def refuse_unmatched(counts: Counts, log: Log, where: str, is_first_day: bool = 
 
 
 def refuse_bad_days(days: Sequence[Sequence[Part]], limit: float) -> None:
-    """A day far smaller than the others is given their allowance: it may be a few stray rows."""
+    """Refuse a day on which more than the share `limit` of the rows, or of the clicks, is bad.
+
+    `days` has the parts of each day. `allowance` and `refuse_bad_clicks` give the exact limits.
+    """
     sizes = [sum(part.rows for part in parts) for parts in days]
     for parts, rows in zip(days, sizes, strict=True):
         if sum(part.bad for part in parts) > allowance(rows, sum(sizes) / len(sizes), limit):
@@ -102,11 +112,20 @@ def refuse_bad_days(days: Sequence[Sequence[Part]], limit: float) -> None:
 
 
 def allowance(rows: int, usual: float, limit: float) -> float:
+    """Return how many of `rows` may be bad, which is normally the share `limit` of them.
+
+    With at most a tenth of a day's `usual` rows, they may be just a few strays, so they get the
+    allowance of a usual day.
+    """
     return limit * (rows if 10 * rows > usual else usual)
 
 
 def refuse_bad_clicks(parts: Sequence[Part], where: str, limit: float) -> None:
-    """Clicks are few, so a fault that only they have can take most of them within the limit."""
+    """Refuse if the share of clicks that are bad rows is over `limit` and thrice that of all rows.
+
+    Clicks are few, so a fault that only they have could take most of them while the share of bad
+    rows stays within the limit.
+    """
     lost = sum(part.bad_clicks for part in parts)
     clicks = lost + sum(part.clicks for part in parts)
     bad_share = sum(part.bad for part in parts) / sum(part.rows for part in parts)
@@ -120,6 +139,7 @@ def refuse_bad_clicks(parts: Sequence[Part], where: str, limit: float) -> None:
 
 
 def too_many(parts: Sequence[Part], rows: int, where: str, limit: float) -> DibError:
+    """Return the error for too many bad rows, with an example from the file that has the most."""
     worst = max(parts, key=lambda part: part.bad)
     return DibError(
         f"{sum(part.bad for part in parts):,} of {rows:,} rows {where} are bad, more than "

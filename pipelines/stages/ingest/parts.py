@@ -1,4 +1,4 @@
-"""What one pass over a log's file learns of each day in it."""
+"""The summary that one pass over a log's file gives of each day in it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,27 +12,27 @@ UNITS = {"minute": 60 * 10**6, "second": 10**6, "millisecond": 1000}  # in micro
 
 
 class Part(BaseModel):
-    """The rows of one file on one day. Rows with no readable time have no day."""
+    """A summary of the rows of one file on one day. Rows with no readable time have no day."""
 
-    side: str
+    side: str  # which log the file belongs to: impressions or clicks
     file: str
     day: date | None
     rows: int
     bad: int
-    example: str | None  # of a bad row, with its reason
+    example: str | None  # the message of one bad row, with its reason
     content: int  # a sum of row hashes: the same however the rows are ordered or split
-    timed: bool  # some row has a time of day
-    clicks: int = 0  # among the good rows
-    bad_clicks: int = 0  # bad rows that are clicks, or whose label is something unknown
+    timed: bool  # whether any row has a time of day
+    clicks: int = 0  # good rows that are clicks
+    bad_clicks: int = 0  # bad rows that are clicks, or whose label is unreadable
     click_example: str | None = None
     anonymous: int = 0  # rows with neither a user nor a request
     first: int = 0  # the earliest time, in epoch seconds
     last: int = 0
-    finer: dict[str, int] = {}  # for each of `UNITS`, the rows whose time is no whole one
+    finer: dict[str, int] = {}  # for each of `UNITS`, how many times are not a multiple of it
 
 
 def summary() -> list[Column]:
-    """The aggregates of parsed rows that make a `Part`."""
+    """Return the aggregates over parsed rows that give a `Part` its counts and examples."""
     is_bad, time = F.col("_reason").isNotNull(), F.col("event_time")
     is_bad_click, seconds = is_bad & F.col("_may_be_click"), F.unix_seconds(time)
     finer = [F.count_if(F.unix_micros(time) % size != 0) for size in UNITS.values()]
@@ -54,7 +54,7 @@ def summary() -> list[Column]:
 
 
 def merged(parts: Sequence[Part]) -> Part:
-    """Add up parts, under the first one's file and day."""
+    """Add up parts into one, which takes the first one's file and day."""
     counts = ("rows", "bad", "content", "clicks", "bad_clicks", "anonymous")
     finer: Counter[str] = Counter()
     for part in parts:

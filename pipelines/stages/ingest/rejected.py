@@ -20,7 +20,7 @@ SCHEMA = pa.schema(
 
 
 def rejected_rows(spark: SparkSession, index: LogIndex, parts: Collection[Part]) -> DataFrame:
-    """Return the bad rows, of any day, of the files in which these parts have some."""
+    """Return all bad rows, of any day, from the files in which these parts have a bad row."""
     frames = [small_frame(spark, [], SCHEMA)]
     for side in index.files:
         if files := index.holding([part for part in parts if part.example], side):
@@ -39,6 +39,6 @@ def undated_rows_of(index: LogIndex) -> str:
 def undated_outcome(parts: Collection[Part], log: Log) -> Row:
     """Count the rows that have no readable time, for a row of `runs` that has no day."""
     bad, clicks = (sum(p.bad for p in parts if p.side == side) for side in (IMPRESSIONS, CLICKS))
-    of_clicks = {"clicks_in": clicks, "clicks_rejected": clicks, "clicks_unmatched": 0}
-    of_rows = {"rows_in": bad, "rows_out": 0, "duplicates": 0, "rejected": bad, "seconds": 0.0}
-    return of_rows | (of_clicks if log.clicks else {})
+    click_counts = {"clicks_in": clicks, "clicks_rejected": clicks, "clicks_unmatched": 0}
+    row_counts = {"rows_in": bad, "rows_out": 0, "duplicates": 0, "rejected": bad, "seconds": 0.0}
+    return row_counts | (click_counts if log.clicks else {})

@@ -1,4 +1,7 @@
-"""The ingest stage."""
+"""The ingest stage: read the log's rows, drop bad ones and duplicates, and label the rest.
+
+In this package a `side` says which log is meant: `IMPRESSIONS`, or the optional log of `CLICKS`.
+"""
 
 from collections.abc import Collection, Mapping
 from datetime import date, timedelta
@@ -28,69 +31,81 @@ from pipelines.stages.ingest.settings import Log
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
-    """Read the days' rows once, count what becomes of them, and refuse to lose too many."""
+    """Return the days' `events` and `rejected` rows, and each day's counts for the table `runs`.
+
+    The good rows are materialized once, and counted. The build is refused if a day has too many bad
+    rows, duplicates or unmatched clicks, unless that day is in `log.exclude_days`.
+    """
     index: LogIndex = inputs.source
     log, days, spark = index.config.log, list(inputs.days), workspace.spark
-    judged = [day for day in days if day not in log.exclude_days]
+    checked_days = [day for day in days if day not in log.exclude_days]
     for side in index.files:
-        limits.refuse_bad_days([index.on(day, side) for day in judged], log.max_rejected_share)
+        limits.refuse_bad_days(
+            [index.on(day, side) for day in checked_days], log.max_rejected_share
+        )
     refuse_clicks_of_other_days(index)
 
-    where = on_days(days)
+    on_target_days = on_days(days)
     with naming_files():
-        rows = read_days(spark, index, days, stored_ids(inputs)).where(where)
-        theirs = [name for name in rows.columns if name[0] != "_" and name not in EVENT_COLUMNS]
-        rows = materialize(rows.select(*EVENT_COLUMNS, *theirs, *MARKS), workspace.scratch)
+        rows = read_days(spark, index, days, stored_ids(inputs)).where(on_target_days)
+        log_columns = [
+            name for name in rows.columns if name[0] != "_" and name not in EVENT_COLUMNS
+        ]
+        rows = materialize(rows.select(*EVENT_COLUMNS, *log_columns, *MARKS), workspace.scratch)
     counts = dict.fromkeys(days, Counts()) | limits.count_by_day(rows)
     refuse_lost_rows(index, counts)
-    for day in judged:
+    for day in checked_days:
         limits.refuse_duplicates(counts[day], log, f"on {day}")
         is_first = day - timedelta(1) not in index.days
         limits.refuse_unmatched(counts[day], log, f"on {day}", is_first)
     events = rows.where("NOT _is_click AND NOT _is_duplicate").drop(*MARKS)
     if log.position:
-        columns = [name for name in theirs if name not in OPTIONAL_COLUMNS]
-        for doubt in mixed_bases(events.where(on_days(judged)), columns):
-            say(doubt, "warning")
+        columns = [name for name in log_columns if name not in OPTIONAL_COLUMNS]
+        for warning in mixed_bases(events.where(on_days(checked_days)), columns):
+            say(warning, "warning")
 
     parts = [part for day in days for side in index.files for part in index.on(day, side)]
     outcomes = {day: outcome(index, day, counts[day]) for day in days}
     report(outcomes.values(), counts.values(), log)
-    rejected = rejected_rows(spark, index, parts).where(where)
+    rejected = rejected_rows(spark, index, parts).where(on_target_days)
     return Output({"events": events, "rejected": rejected}, outcomes)
 
 
 def read_days(
     spark: SparkSession, index: LogIndex, days: Collection[date], stored: DataFrame | None
 ) -> DataFrame:
-    """Read the good rows of these days and of the days around them, and mark them.
+    """Read the good rows of these days and of the days around them, and add the `MARKS`.
 
     `stored` has earlier events that a row may repeat, and that the log no longer holds.
     """
     log = index.config.log
-    needed = [part for day in days for part in index.needed_for(day)]
-    # A day's clicks may be for earlier days' impressions, and are not unmatched then.
-    earlier = {other for day in days for other in span(day, -index.click_days, -1)}
-    needed += [part for day in earlier for part in index.on(day)]
-    good = {
+    needed_parts = [part for day in days for part in index.needed_for(day)]
+    # A day's clicks may be for earlier days' impressions, and would look unmatched without those.
+    earlier_days = {other for day in days for other in span(day, -index.click_days, -1)}
+    needed_parts += [part for day in earlier_days for part in index.on(day)]
+    good_rows = {
         side: index.parsed(spark, side, files)
-        .where(on_days({part.day for part in needed if part.day and part.side == side}))
+        .where(on_days({part.day for part in needed_parts if part.day and part.side == side}))
         .where(F.col("_reason").isNull())
         for side in index.files
-        if (files := index.holding(needed, side))
+        if (files := index.holding(needed_parts, side))
     }
-    impressions = good[IMPRESSIONS]
+    impressions = good_rows[IMPRESSIONS]
     if stored is not None:
         impressions = union([impressions, stored])
-    read = {part.day for part in needed if part.day and part.side == IMPRESSIONS}
-    resolutions = {day: resolution(index.on(day)) for day in read}
-    return marked_rows(impressions, good.get(CLICKS), log, resolutions)
+    impression_days = {part.day for part in needed_parts if part.day and part.side == IMPRESSIONS}
+    resolutions = {day: resolution(index.on(day)) for day in impression_days}
+    return marked_rows(impressions, good_rows.get(CLICKS), log, resolutions)
 
 
 def marked_rows(
     impressions: DataFrame, clicks: DataFrame | None, log: Log, days: Mapping[date, Resolution]
 ) -> DataFrame:
-    """The good rows of both logs with their `MARKS`, and the impressions' ids and labels."""
+    """Return the good rows of both logs with their `MARKS`, which flag duplicates and clicks.
+
+    Impressions also get their `event_id`, and their label if there is a click log. `days` says how
+    fine each day's times are, which matters only where there is no `log.id`.
+    """
     if log.id:
         rows = mark_by_id(impressions, log.redelivery_days)
     else:
@@ -101,21 +116,30 @@ def marked_rows(
 
 
 def stored_ids(inputs: Inputs) -> DataFrame | None:
-    """Return the events that a redelivery could repeat, of days that the log no longer holds."""
+    """Return the stored events that a redelivered row could repeat, with their id as `_id`.
+
+    Only days that were rotated out of the log are taken, since the others are read from the log
+    itself. Return None if there are no such days, or no `log.id`.
+    """
     log, days = inputs.source.config.log, set(inputs.days)
-    earlier = {other for day in days for other in span(day, -log.redelivery_days, -1)} - days
-    if not (log.id and (rotated := rotated_days(inputs.source, inputs.records["ingest"], earlier))):
+    earlier_days = {other for day in days for other in span(day, -log.redelivery_days, -1)} - days
+    if not (
+        log.id and (rotated := rotated_days(inputs.source, inputs.records["ingest"], earlier_days))
+    ):
         return None
     events = inputs.table("events").where(on_days(rotated))
     return events.select(*EVENT_COLUMNS).withColumnRenamed("event_id", "_id")
 
 
 def refuse_clicks_of_other_days(index: LogIndex) -> None:
-    """Clicks on days with no impression are in no day's count, so they are judged as a whole."""
+    """Refuse a click log none of whose days is near a day that has impressions.
+
+    Clicks on a day with no impressions are in no day's counts, so the daily limit would miss this.
+    """
     clicks = index.config.log.clicks
     days = {day for side, day in index.parts if side == CLICKS and day}
-    near = {other for day in index.days for other in span(day, -1, index.click_days)}
-    if clicks and clicks.max_unmatched_share < 1 and days and not days & near:
+    matchable_days = {other for day in index.days for other in span(day, -1, index.click_days)}
+    if clicks and clicks.max_unmatched_share < 1 and days and not days & matchable_days:
         raise DibError(
             f"no click can match an impression: log.clicks covers {listed(days)}, and the log "
             f"{listed(index.days)}; check log.clicks.time and its time_format"
@@ -123,35 +147,41 @@ def refuse_clicks_of_other_days(index: LogIndex) -> None:
 
 
 def refuse_lost_rows(index: LogIndex, counts: Mapping[date, Counts]) -> None:
-    """A file may grow after it was scanned, and the next run then builds its days again. But a day
-    that has lost rows would be recorded as whole."""
-    for day, own in counts.items():
-        for side, read in ((IMPRESSIONS, own.rows), (CLICKS, own.clicks)):
-            if read < sum(part.rows - part.bad for part in index.on(day, side)):
+    """Refuse to go on if a day has fewer good rows now than when its files were scanned.
+
+    A file that grows after the scan is harmless, since the next run builds its days again. But a
+    day that has lost rows would be recorded as complete.
+    """
+    for day, day_counts in counts.items():
+        for side, rows_read in ((IMPRESSIONS, day_counts.rows), (CLICKS, day_counts.clicks)):
+            if rows_read < sum(part.rows - part.bad for part in index.on(day, side)):
                 files = index.holding(index.on(day, side), side)
-                now = set(list_log(index.config)[side])
-                changed = next((file for file in files if file not in now), files[0])
+                current_files = set(list_log(index.config)[side])
+                changed = next((file for file in files if file not in current_files), files[0])
                 raise DibError(f"{changed.url} lost rows of {day} while it was read; run again")
 
 
 def outcome(index: LogIndex, day: date, counts: Counts) -> Row:
+    """Return a day's row counts and source files, as the table `runs` records them."""
     bad, bad_clicks = (sum(p.bad for p in index.on(day, side)) for side in (IMPRESSIONS, CLICKS))
-    of_rows = {
+    row_counts = {
         "rows_in": counts.rows + bad,
         "rows_out": counts.rows - counts.duplicates,
         "duplicates": counts.duplicates,
         "rejected": bad,
         "sources": sources_of(index, day)._asdict(),
     }
-    of_clicks = {
+    click_counts = {
         "clicks_in": counts.clicks + bad_clicks,
         "clicks_rejected": bad_clicks,
         "clicks_unmatched": counts.unmatched,
     }
-    return of_rows | (of_clicks if index.config.log.clicks else {})
+    return row_counts | (click_counts if index.config.log.clicks else {})
 
 
 def report(outcomes: Collection[Row], counts: Collection[Counts], log: Log) -> None:
+    """Print how many rows were kept, duplicated or rejected, and how many clicks matched."""
+
     def total(name: str) -> int:
         return sum(outcome[name] for outcome in outcomes)
 
@@ -161,7 +191,7 @@ def report(outcomes: Collection[Row], counts: Collection[Counts], log: Log) -> N
         rows, lost, bad = map(total, ("clicks_in", "clicks_unmatched", "clicks_rejected"))
         matched = rows - lost - bad
         say(f"  {rows:,} clicks = {matched:,} matched + {lost:,} unmatched + {bad:,} rejected")
-    if log.time and (repeats := sum(own.repeats_kept for own in counts)):
+    if log.time and (repeats := sum(day_counts.repeats_kept for day_counts in counts)):
         say(
             f"  {repeats:,} kept rows equal another, at times too coarse to call them duplicates; "
             "log.id would settle it"

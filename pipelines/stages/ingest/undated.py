@@ -1,4 +1,4 @@
-"""Rows with no readable time belong to no day, so they are judged as they arrive."""
+"""Limit the rows with no readable time. They belong to no day, so they are checked on arrival."""
 
 from statistics import median
 
@@ -6,43 +6,55 @@ from pipelines.stages.ingest.index import LogIndex, entry_key
 from pipelines.stages.ingest.limits import allowance, too_many
 from pipelines.stages.ingest.parts import Part
 
-NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # its files gather such rows from all days
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # this folder collects undated rows of all days
 
 
 def undated_parts(index: LogIndex) -> list[Part]:
-    """Return the undated rows of the files that were scanned, with `bad` counting the new ones.
+    """Return the parts for the undated rows of the files just scanned. `bad` counts the new rows.
 
-    Too many are refused, both among all new rows and in any one new file.
+    Refuse too many undated rows, both among all new rows and in any one new file.
     """
-    limit, found = index.config.log.max_rejected_share, []
+    limit, all_undated = index.config.log.max_rejected_share, []
     for side, files in index.scanned.items():
-        days = [parts for (own, day), parts in index.parts.items() if own == side and day]
-        usual = median([sum(part.rows for part in parts) for parts in days] or [0])
-        new = [part for file in files for part in new_parts(index, side, file.name)]
-        undated, rows = [part for part in new if part.day is None], sum(part.rows for part in new)
-        if sum(part.bad for part in undated) > allowance(rows, usual, limit):
+        days = [
+            parts for (part_side, day), parts in index.parts.items() if part_side == side and day
+        ]
+        usual_day_rows = median([sum(part.rows for part in parts) for parts in days] or [0])
+        changed_parts = [part for file in files for part in new_parts(index, side, file.name)]
+        undated, rows = (
+            [part for part in changed_parts if part.day is None],
+            sum(part.rows for part in changed_parts),
+        )
+        if sum(part.bad for part in undated) > allowance(rows, usual_day_rows, limit):
             raise too_many(undated, rows, "that are new", limit)
         for name, (part, size) in index.undated_by_data_file[side].items():
             is_new = entry_key(side, part.file) not in index.replaced
-            if is_new and NULL_PARTITION not in name and part.bad > limit * max(size, usual):
+            if (
+                is_new
+                and NULL_PARTITION not in name
+                and part.bad > limit * max(size, usual_day_rows)
+            ):
                 raise too_many([part], size, f"of {name}", limit)
-        found += undated
-    return found
+        all_undated += undated
+    return all_undated
 
 
 def new_parts(index: LogIndex, side: str, file: str) -> list[Part]:
-    """The file's days that have changed, and its undated rows less those that it had before. A
-    Delta table, or a file that is appended to, is scanned whole, and most of it is old."""
-    earlier = index.replaced.get(entry_key(side, file))
-    before = {part.day: part for part in earlier.parts} if earlier else {}
+    """Return the file's parts for the days that have changed, and a part for its new undated rows.
+
+    A Delta table, or a file that is appended to, is scanned whole although most of it is old. The
+    undated rows that it had before are therefore subtracted.
+    """
+    old_entry = index.replaced.get(entry_key(side, file))
+    old_parts = {part.day: part for part in old_entry.parts} if old_entry else {}
     parts = index.entry(side, file).parts
-    is_appended = any(part.day in before for part in parts if part.day)
-    new = []
+    is_appended = any(part.day in old_parts for part in parts if part.day)
+    changed_parts = []
     for part in parts:
-        old = before.get(part.day)
+        old_part = old_parts.get(part.day)
         if part.day is None:
-            added = max(part.bad - old.bad, 0) if old and is_appended else part.bad
-            new.append(part.model_copy(update={"rows": added, "bad": added}))
-        elif not old or old.content != part.content:
-            new.append(part)
-    return new
+            added = max(part.bad - old_part.bad, 0) if old_part and is_appended else part.bad
+            changed_parts.append(part.model_copy(update={"rows": added, "bad": added}))
+        elif not old_part or old_part.content != part.content:
+            changed_parts.append(part)
+    return changed_parts
