@@ -1,1 +1,4 @@
-"""Events and dimension tables to `features`: readable values, one column for each field."""
+"""The features stage turns events and dimension tables into the table `features`.
+
+That table holds readable values, in one column for each field.
+"""

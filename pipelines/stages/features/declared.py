@@ -12,11 +12,14 @@ from pipelines.runtime.errors import DibError, suggest
 MAX_FIELDS = 1000
 RECENT_CLICKS = "recent_clicks"
 IDS = ("user_id", "item_id")
-ID_KIND = "categorical"  # also of keys, crosses and time fields
+ID_KIND = "categorical"  # the kind of ids, and also of keys, crosses and time fields
 
 
 def resolve(config: Config, name: str) -> str:
-    """The column that a name in the config means. `user` and `item` mean the roles."""
+    """Return the column of `features` that a name in the config means.
+
+    `user` and `item`, and the log's own names for those roles, mean `user_id` and `item_id`.
+    """
     for role, source in (("user", config.log.user), ("item", config.log.item)):
         if source and slug(name) in (role, slug(source)):
             return f"{role}_id"
@@ -24,24 +27,30 @@ def resolve(config: Config, name: str) -> str:
 
 
 def joined_name(columns: Sequence[str]) -> str:
+    """Return the name of a cross or a counter's key, such as `user_x_device`."""
     return "_x_".join(name.removesuffix("_id") if name in IDS else name for name in columns)
 
 
 def column_fields(config: Config) -> list[Field]:
-    """The fields that are columns of the log or of a dimension."""
-    named = (
+    """Return the fields that are columns of the log or of a dimension, except user and item."""
+    fields = (
         Field(resolve(config, n), kind) for kind in KINDS for n in getattr(config.fields, kind)
     )
-    return list(dict.fromkeys(field for field in named if field.name not in IDS))
+    return list(dict.fromkeys(field for field in fields if field.name not in IDS))
 
 
 def crosses(config: Config) -> dict[str, list[str]]:
+    """Return the columns that each cross combines, by the cross's name."""
     keys = ([resolve(config, name) for name in cross] for cross in config.fields.crosses)
     return {joined_name(key): key for key in keys}
 
 
 def counter_keys(config: Config) -> dict[str, list[str]]:
-    """User and item, and any others named. A log with no time has no history to count."""
+    """Return the columns of each key that has counters, by the key's name.
+
+    The keys are the user, the item and those in `fields.counters`. There are none if counters are
+    off, or if the log has no time and so no history to count.
+    """
     if not (config.log.time and config.fields.counter_windows):
         return {}
     keys = [[resolve(config, name) for name in key] for key in config.fields.counters]
@@ -49,12 +58,16 @@ def counter_keys(config: Config) -> dict[str, list[str]]:
 
 
 def corrects_counters(config: Config) -> bool:
-    """Whether expected clicks allow for where a row was shown."""
+    """Return whether the counters' expected clicks allow for a row's position and context."""
     return bool(config.log.position or config.log.context) and config.fields.position_corrected
 
 
 def counter_names(key_name: str, days: int) -> tuple[str, str, str]:
-    """Impressions, clicks over expected clicks, and that ratio with no regard to position."""
+    """Return the names of a key's three counters over a window of `days`.
+
+    They are its impressions, its clicks over expected clicks, and that ratio with no regard to
+    position.
+    """
     return (
         f"{key_name}_impressions_{days}d",
         f"{key_name}_coec_{days}d",
@@ -63,18 +76,22 @@ def counter_names(key_name: str, days: int) -> tuple[str, str, str]:
 
 
 def counters(config: Config) -> dict[str, tuple[list[str], float]]:
-    """Each counter field's key, and its value for a key with no history."""
-    starts = (0.0, 1.0, 1.0) if corrects_counters(config) else (0.0, 1.0)
+    """Return each counter field's key columns, and its value for a key with no history."""
+    defaults = (0.0, 1.0, 1.0) if corrects_counters(config) else (0.0, 1.0)
     return {
-        field: (key, start)
+        field: (key, default)
         for name, key in counter_keys(config).items()
         for days in sorted(set(config.fields.counter_windows))
-        for field, start in zip(counter_names(name, days), starts, strict=False)
+        for field, default in zip(counter_names(name, days), defaults, strict=False)
     }
 
 
 def unread_counters(config: Config) -> set[str]:
-    """`features` has each ratio both corrected and raw, so that `plain` can share the table."""
+    """Return the counters of `features` that the configured method does not read.
+
+    The table has each ratio both corrected and raw, so that all methods can share it. A method that
+    debiases reads the corrected one, and `plain` reads the raw one.
+    """
     if not corrects_counters(config):
         return set()
     names = [
@@ -84,13 +101,17 @@ def unread_counters(config: Config) -> set[str]:
 
 
 def id_fields(config: Config) -> tuple[str, ...]:
+    """Return `user_id` and `item_id`, or only `item_id` if the log has no user."""
     return IDS if config.log.user else IDS[1:]
 
 
 def time_fields(config: Config) -> list[str]:
-    """One that the config also names as a column is the log's own."""
-    taken = {field.name for field in column_fields(config)}
-    return [name for name in config.fields.time if config.log.time and name not in taken]
+    """Return the fields to compute from the event's time, such as `hour_of_day`.
+
+    A name that the config also lists as a column is left out, since that column supplies it.
+    """
+    column_names = {field.name for field in column_fields(config)}
+    return [name for name in config.fields.time if config.log.time and name not in column_names]
 
 
 def has_recent_clicks(config: Config) -> bool:
@@ -104,14 +125,18 @@ def history_days(config: Config) -> int:
 
 
 def source_columns(config: Config) -> set[str]:
-    """The columns of the log and the dimensions that fields are made from."""
+    """Return the columns of the log and the dimensions that fields are made from."""
     keys = [*crosses(config).values(), *counter_keys(config).values()]
-    named = {field.name for field in column_fields(config)}.union(*keys)
-    return named - set(time_fields(config))
+    columns = {field.name for field in column_fields(config)}.union(*keys)
+    return columns - set(time_fields(config))
 
 
 def declared_fields(config: Config) -> list[Field]:
-    """Every field of `features`, in the model's order."""
+    """Return every field of `features`, in the model's order.
+
+    Refuse too many fields, two of one name, a field that leaks the label or the position, and an
+    unknown name in `fields.entity`.
+    """
     fields = [
         *(Field(name, ID_KIND) for name in id_fields(config)),
         *column_fields(config),
@@ -140,6 +165,7 @@ def declared_entities(config: Config) -> dict[str, str]:
 
 
 def check_ignored(config: Config, fields: Sequence[Field]) -> None:
+    """Refuse a name in `audit.ignored_fields` that is not one of `fields`."""
     names = [field.name for field in fields]
     for name in config.audit.ignored_fields:
         if resolve(config, name) not in names:
@@ -147,15 +173,18 @@ def check_ignored(config: Config, fields: Sequence[Field]) -> None:
 
 
 def refuse_leaks(config: Config) -> None:
+    """Refuse a field or a dimension's key that uses a column of the label or of the position."""
     harms = {
         "label": "the model would be shown the answer",
         "position": "scores would carry the position's bias; it is modelled on its own",
     }
-    used = source_columns(config)
-    keys = {resolve(config, name) for d in config.dimensions for name in d.log_key or d.key}
+    field_columns = source_columns(config)
+    dimension_keys = {
+        resolve(config, name) for d in config.dimensions for name in d.log_key or d.key
+    }
     for role, harm in harms.items():
         for name in mentioned(getattr(config.log, role) or ""):
-            if stored(name) in used:
+            if stored(name) in field_columns:
                 raise DibError(f"fields: {name} is part of log.{role}, so as a field {harm}")
-            if stored(name) in keys:
+            if stored(name) in dimension_keys:
                 raise DibError(f"dimensions: {name} is part of log.{role}, so as a key {harm}")

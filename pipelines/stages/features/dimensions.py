@@ -1,4 +1,4 @@
-"""Dimension tables, as their files have them."""
+"""Open the dimension tables, and work out which of their columns the fields need."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -19,13 +19,18 @@ from pipelines.runtime.errors import DibError, suggest
 from pipelines.stages.features.declared import resolve, source_columns
 from pipelines.stages.features.settings import Dimension
 
-# Where no source has a column of such a name, the name means the role.
+# If no source has a column with one of these names, the name means the user or the item role.
 ROLE_ALIASES = {"log_user_id": "user_id", "log_item_id": "item_id"}
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """`frame` has `_key_0`..., `_from` (the first day that a row holds for) and `columns`."""
+    """A dimension that is opened but not yet loaded, and how to join it to the log.
+
+    `frame` has the key as `_key_0`, `_key_1` and so on, `_from` (the first day that a row holds
+    for), `_at` (the time that orders a key's versions), and `columns` as text. `log_key` names the
+    events' columns that match the key.
+    """
 
     settings: Dimension
     frame: DataFrame
@@ -35,6 +40,7 @@ class Lookup:
 
     @property
     def key(self) -> list[str]:
+        """Return the names of the key columns in `frame`."""
         return [f"_key_{i}" for i in range(len(self.log_key))]
 
     @property
@@ -52,37 +58,38 @@ def open_dimensions(
     log_columns: Collection[str],
     refuse: Callable[[str], None] = fail,
 ) -> list[Lookup]:
-    """The dimensions in order, each with the columns that fields or later dimensions need.
+    """Open the dimensions in order, each with the columns that fields or later dimensions need.
 
-    Refuses a name that no source has, or that two have.
+    A column that no source has, or that two have, is reported to `refuse`, which raises by default.
     """
     log_keys = [[resolve(config, n) for n in d.log_key or d.key] for d in config.dimensions]
-    wanted = source_columns(config).union(*log_keys)
+    needed_columns = source_columns(config).union(*log_keys)
     origins = dict.fromkeys([*log_columns, "user_id", "item_id"], "the log")
     lookups = []
     for number, (dimension, log_key) in enumerate(zip(config.dimensions, log_keys, strict=True)):
-        where = f"dimensions.{number}"
-        for problem in lacking(log_key, origins):
-            refuse(f"{where}: the log has no column {problem}; or set log_key")
-        files = list_files(dimension, where)
-        frame = read_dimension(spark, dimension, files, where, wanted)
-        offered = [name for name in frame.columns if name[0] != "_"]
-        for name in wanted.intersection(offered, origins):
+        config_key = f"dimensions.{number}"
+        for problem in describe_missing(log_key, origins):
+            refuse(f"{config_key}: the log has no column {problem}; or set log_key")
+        files = list_files(dimension, config_key)
+        frame = read_dimension(spark, dimension, files, config_key, needed_columns)
+        dimension_columns = [name for name in frame.columns if name[0] != "_"]
+        for name in needed_columns.intersection(dimension_columns, origins):
             refuse(
                 f"{name} is a column of both {origins[name]} and {dimension.path}; "
-                f"set {where}.prefix to tell them apart"
+                f"set {config_key}.prefix to tell them apart"
             )
-        origins |= dict.fromkeys(offered, dimension.path)
-        columns = sorted(wanted.intersection(offered))
+        origins |= dict.fromkeys(dimension_columns, dimension.path)
+        columns = sorted(needed_columns.intersection(dimension_columns))
         lookups.append(Lookup(dimension, frame, log_key, columns, files))
-    for problem in lacking(source_columns(config), origins):
+    for problem in describe_missing(source_columns(config), origins):
         refuse(f"fields: no log or dimension has the column {problem}")
     return lookups
 
 
-def lacking(names: Collection[str], known: Collection[str]) -> Iterator[str]:
-    for name in sorted(set(names) - {*known, *ROLE_ALIASES}):
-        yield f"{name!r}; {suggest(name, known)}"
+def describe_missing(names: Collection[str], available: Collection[str]) -> Iterator[str]:
+    """Yield a message, with a suggestion, for each of `names` that is not `available`."""
+    for name in sorted(set(names) - {*available, *ROLE_ALIASES}):
+        yield f"{name!r}; {suggest(name, available)}"
 
 
 def read_dimension(
@@ -92,10 +99,15 @@ def read_dimension(
     where: str,
     wanted: Collection[str],
 ) -> DataFrame:
+    """Read a dimension's files into the `frame` that `Lookup` describes.
+
+    `where` is the dimension's config key, for messages. `wanted` are the columns that the config
+    uses. The other columns are returned too.
+    """
     dated_by = dimension.snapshot_date or dimension.valid_from
-    own = {slug(name) for name in [*dimension.key, dated_by] if name}
+    key_and_date = {slug(name) for name in [*dimension.key, dated_by] if name}
     frames = []
-    for table in read_tables(spark, dimension, files, {*own, *wanted}):
+    for table in read_tables(spark, dimension, files, {*key_and_date, *wanted}):
         working = {"_from": F.lit(date(1900, 1, 1)), "_at": F.lit(0)}
         for number, name in enumerate(dimension.key):
             table, text = with_role(table, f"{where}.key.{number}", name)
@@ -103,16 +115,19 @@ def read_dimension(
         if dated_by:
             table, text = with_role(table, f"{where}.date", dated_by)
             at = moment(identifier(text), dimension.time_format)
-            # A snapshot may hold what happened on its own day, and so may a change made during one.
-            later = F.lit(bool(dimension.snapshot_date)) | (at > F.date_trunc("day", at))
+            # A snapshot may hold what happened on its own day, and so may a change made during a
+            # day. Both count from the next day, so that no event sees its own outcome.
+            starts_next_day = F.lit(bool(dimension.snapshot_date)) | (at > F.date_trunc("day", at))
             working |= {
-                "_from": F.date_add(F.to_date(at), later.cast("int")),
+                "_from": F.date_add(F.to_date(at), starts_next_day.cast("int")),
                 "_at": at,
                 "_date": text,
             }
-        theirs = {stored(dimension.prefix + n): t for n, t in table.text.items() if n not in own}
-        named = (value.alias(name) for name, value in (working | theirs).items())
-        frames.append(table.frame.select(*named, FILE, MALFORMED))
+        value_columns = {
+            stored(dimension.prefix + n): t for n, t in table.text.items() if n not in key_and_date
+        }
+        selected = (value.alias(name) for name, value in (working | value_columns).items())
+        frames.append(table.frame.select(*selected, FILE, MALFORMED))
     if not frames:
         raise DibError(f"{where}.path: {dimension.path} has no rows")
     return union(frames)

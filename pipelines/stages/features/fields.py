@@ -26,14 +26,14 @@ class Past(NamedTuple):
 
 def logged_columns(config: Config, lookups: Sequence[Lookup]) -> list[str]:
     """Return the log's own columns that fields are made from, or that are a dimension's key."""
-    wanted = declared.source_columns(config).union(*(lookup.log_key for lookup in lookups))
-    return sorted(wanted.difference(EVENT_COLUMNS, *(lookup.columns for lookup in lookups)))
+    needed_columns = declared.source_columns(config).union(*(lookup.log_key for lookup in lookups))
+    return sorted(needed_columns.difference(EVENT_COLUMNS, *(lookup.columns for lookup in lookups)))
 
 
 def with_logged_text(
     events: DataFrame, names: Sequence[str], log_columns: Collection[str]
 ) -> DataFrame:
-    """Keep the event columns and the log's columns `names`. One that `events` lack is null."""
+    """Select the event columns and the log's columns `names`. One that `events` lack is null."""
 
     def source(name: str) -> Column:
         if name in ROLE_ALIASES and name not in log_columns:
@@ -46,13 +46,20 @@ def with_logged_text(
 def with_time_fields(
     events: DataFrame, dimensions: Sequence[DimensionRows], config: Config
 ) -> DataFrame:
-    """Add the time fields. One replaces a logged column of its name, so a dimension that is keyed
-    by that column is joined first."""
+    """Add the time fields, such as `hour_of_day`.
+
+    A time field replaces a logged column of the same name, so a dimension that is keyed by that
+    column is joined first.
+    """
     names = declared.time_fields(config)
-    keyed = (rows.lookup for rows in dimensions if set(names).intersection(rows.lookup.log_key))
-    events = with_columns(events, dimensions, [name for lookup in keyed for name in lookup.columns])
-    clock = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
-    return events.withColumns({name: clock[name].cast("string") for name in names})
+    keyed_by_time = (
+        rows.lookup for rows in dimensions if set(names).intersection(rows.lookup.log_key)
+    )
+    events = with_columns(
+        events, dimensions, [name for lookup in keyed_by_time for name in lookup.columns]
+    )
+    time_values = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
+    return events.withColumns({name: time_values[name].cast("string") for name in names})
 
 
 def history_tables(
@@ -71,19 +78,19 @@ def history_tables(
         for days, skipped in in_agreement(past.left_out, declared.history_days(config))
     ]
     if declared.has_recent_clicks(config):
-        length, reach = config.fields.recent_clicks, config.fields.recent_days
+        length, recent_days = config.fields.recent_clicks, config.fields.recent_days
         recent = [
-            history.recent_clicks(events, length, reach, is_left_out, next_day).where(days)
+            history.recent_clicks(events, length, recent_days, is_left_out, next_day).where(days)
             for days, is_left_out in groups
         ]
         yield ["user_id"], union(recent)
     if keys := declared.counter_keys(config):
-        marked = with_flood_marked(events, events)
-        rated = history.with_expected_clicks(marked, past.position_stats, config)
+        with_floods = with_flood_marked(events, events)
+        with_expected = history.with_expected_clicks(with_floods, past.position_stats, config)
     for name, key in keys.items():
-        keyed = with_columns(rated, dimensions, key)
+        keyed_events = with_columns(with_expected, dimensions, key)
         counts = [
-            history.counters(keyed, name, key, config, is_left_out, next_day).where(days)
+            history.counters(keyed_events, name, key, config, is_left_out, next_day).where(days)
             for days, is_left_out in groups
         ]
         yield key, union(counts)

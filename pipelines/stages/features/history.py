@@ -1,5 +1,7 @@
-"""Fields that sum up earlier days. Uniform rows never count, and nor do the row's own day and the
-days that are left out."""
+"""The fields that sum up earlier days: counters and recent clicks.
+
+Uniform rows never count, and nor do the row's own day and the days that are left out.
+"""
 
 from collections.abc import Sequence
 from datetime import date
@@ -20,23 +22,28 @@ UNITS = 10**9
 
 
 def in_units(value: Column) -> Column:
-    """Whole numbers add up the same in any order, and faster than decimals."""
+    """Return `value` as a whole number of 1 / `UNITS`, rounded.
+
+    Whole numbers add up the same in any order, and faster than decimals.
+    """
     return (value * UNITS + 0.5).cast("long")
 
 
 def is_late() -> Column:
-    """A click that came on a later day than its impression."""
+    """Return whether an event's click came on a later day than its impression."""
     return known_on() > F.col("event_date")
 
 
 def with_expected_clicks(
     events: DataFrame, position_stats: DataFrame | None, config: Config
 ) -> DataFrame:
-    """Add `_is_counted`, and the chance that an average item would be clicked on that day: as
-    `_raw_expected` anywhere, and as `_expected` in the row's own position and context.
+    """Add the chance that an average item would have been clicked in place of each event.
 
-    `events` have `_is_flood`. A day's rows take the examination of the next day, the first on which
-    they are history.
+    `_expected` allows for the row's position and context, and `_raw_expected` is the day's plain
+    click rate. `_is_counted` is false for uniform rows and floods, so `events` must have
+    `_is_flood`.
+
+    A day's rows take the examination of the next day, the first on which they are history.
     """
     rows = events.withColumn("_is_counted", ~F.col("uniform") & ~F.col("_is_flood"))
     context = F.lit("")
@@ -47,7 +54,7 @@ def with_expected_clicks(
     else:
         curves = position_stats.withColumn("event_date", F.date_sub("event_date", 1))
         rows = with_curve(rows, curves, {"_seen": "examination_ranked"}, config.stats)
-    seen = F.coalesce("_seen", F.lit(1.0))
+    examination = F.coalesce("_seen", F.lit(1.0))
     rows = rows.withColumn("_context", context)
     totals = (
         rows.where("_is_counted")
@@ -55,26 +62,32 @@ def with_expected_clicks(
         .agg(
             F.count_if((F.col("label") == 1) & ~is_late()).alias("clicks"),
             F.count("*").alias("rows"),
-            (F.sum(in_units(seen)) / UNITS).alias("looks"),
+            (F.sum(in_units(examination)) / UNITS).alias("looks"),
         )
     )
-    day = Window.partitionBy("event_date")
+    same_day = Window.partitionBy("event_date")
     rates = totals.select(
         "event_date",
         "_context",
         (F.col("clicks") / F.col("looks")).alias("_rate"),
-        (F.sum("clicks").over(day) / F.sum("rows").over(day)).alias("_raw_expected"),
+        (F.sum("clicks").over(same_day) / F.sum("rows").over(same_day)).alias("_raw_expected"),
     )
-    rated = rows.join(F.broadcast(rates), ["event_date", "_context"], "left")
-    return rated.withColumn("_expected", seen * F.col("_rate")).drop("_context", "_seen", "_rate")
+    with_rates = rows.join(F.broadcast(rates), ["event_date", "_context"], "left")
+    return with_rates.withColumn("_expected", examination * F.col("_rate")).drop(
+        "_context", "_seen", "_rate"
+    )
 
 
 def days_before(key: Sequence[str], days: int) -> WindowSpec:
+    """Return a window over a key's rows of the `days` days before a row's day, not on it."""
     return Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
 
 
 def with_next_day(daily: DataFrame, key: Sequence[str], day: date | None) -> DataFrame:
-    """Give each key of these daily totals an empty row on `day`, whose events have not come yet."""
+    """Give each key of these daily totals an empty row on `day`, whose events have not come yet.
+
+    If `day` is None, return the totals as they are.
+    """
     return (
         union([daily, daily.select(*key).distinct().withColumn("event_date", F.lit(day))])
         if day
@@ -92,23 +105,25 @@ def counters(
 ) -> DataFrame:
     """Count impressions, and clicks over expected clicks, in the windows before each day.
 
-    There is a row for each key and day with events, and for each key on `next_day`.
+    There is a row for each key and day with events, and for each key on `next_day`. `events` come
+    from `with_expected_clicks`, and `name` starts the names of the counters' columns.
 
-    The raw ratio credits an item for the positions that it was given. Only `plain` reads it.
+    The raw ratio is not corrected for position, so it credits an item for the positions that it
+    was given. Only the method `plain` reads it.
     """
     is_counted = F.col("_is_counted") & ~is_left_out
     expectations = ["_expected", *["_raw_expected"] * corrects_counters(config)]
 
-    def counted(value: Column) -> Column:
+    def sum_counted(value: Column) -> Column:
         return F.sum(F.when(is_counted, value))
 
     daily = (
         events.dropna(subset=list(key))
         .groupBy(*key, "event_date")
         .agg(
-            counted(F.lit(1)).alias("_shown"),
-            counted(F.col("label")).alias("_clicks"),
-            *(counted(in_units(F.col(column))).alias(column) for column in expectations),
+            sum_counted(F.lit(1)).alias("_shown"),
+            sum_counted(F.col("label")).alias("_clicks"),
+            *(sum_counted(in_units(F.col(column))).alias(column) for column in expectations),
             F.collect_list(F.when(is_late() & is_counted, known_on())).alias("_late"),
         )
     )
@@ -120,11 +135,14 @@ def counters(
             for count in ("_shown", "_clicks", *expectations)
         )
         if config.log.clicks:
-            late = F.flatten(F.collect_list("_late").over(days_before(key, days)))
-            clicks -= F.size(F.filter(late, lambda day: day >= F.col("event_date")))
+            late_click_days = F.flatten(F.collect_list("_late").over(days_before(key, days)))
+            clicks -= F.size(F.filter(late_click_days, lambda day: day >= F.col("event_date")))
         ratios = ((clicks + PRIOR_CLICKS) / (units / UNITS + PRIOR_CLICKS) for units in expected)
         columns += (
-            c.alias(n) for c, n in zip([shown, *ratios], counter_names(name, days), strict=False)
+            column_value.alias(column_name)
+            for column_value, column_name in zip(
+                [shown, *ratios], counter_names(name, days), strict=False
+            )
         )
     return daily.select(*key, "event_date", *columns)
 
@@ -143,11 +161,16 @@ def recent_clicks(
     is_click = (F.col("label") == 1) & ~F.col("uniform") & ~is_left_out
     click = F.struct("event_time", "item_id", known_on().alias("known"))
     timely, late = (
-        F.collect_list(F.when(is_click & (is_late() == v), click)) for v in (False, True)
+        F.collect_list(F.when(is_click & (is_late() == wants_late), click))
+        for wants_late in (False, True)
     )
     users = events.dropna(subset=["user_id"]).groupBy("user_id", "event_date")
     daily = users.agg(F.concat(latest(timely), late).alias("_clicks"))
     daily = with_next_day(daily, ["user_id"], next_day)
-    window = F.flatten(F.collect_list("_clicks").over(days_before(["user_id"], days)))
-    earlier = latest(F.filter(window, lambda click: click["known"] < F.col("event_date")))
-    return daily.select("user_id", "event_date", earlier.getField("item_id").alias(RECENT_CLICKS))
+    window_clicks = F.flatten(F.collect_list("_clicks").over(days_before(["user_id"], days)))
+    known_clicks = latest(
+        F.filter(window_clicks, lambda click: click["known"] < F.col("event_date"))
+    )
+    return daily.select(
+        "user_id", "event_date", known_clicks.getField("item_id").alias(RECENT_CLICKS)
+    )

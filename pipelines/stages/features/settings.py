@@ -8,26 +8,28 @@ from dib_serving.kinds import KINDS
 from pipelines.io.sources.settings import Source
 from pipelines.runtime.settings import Days, Key, Names, Section, Text
 
-# Each kind of field gives `fields` a key of its name, which lists the columns of that kind.
+# `fields` has a key for each kind of field, such as `numeric`, which lists that kind's columns.
 KIND_KEYS: dict[str, Any] = dict.fromkeys(KINDS, (Names, []))
 ColumnsByKind: Any = create_model("ColumnsByKind", __base__=Section, **KIND_KEYS)
 
 
 class Dimension(Source):
+    """An entry of `dimensions` describes a table that is joined to the log by a key."""
+
     key: Key
-    """Its key column, or a list of them."""
+    """This names the dimension's key column, or a list of them."""
 
     log_key: Key | None = None
-    """The log's names for them."""
+    """This gives the log's names for the key columns. The default is the names in `key`."""
 
     prefix: str = ""
-    """Put before its column names, where they clash with others."""
+    """This text is put before the dimension's column names, for when they clash with others."""
 
     snapshot_date: Text | None = None
-    """A column that says which day's closing state a row is. It counts from the next day."""
+    """This column says which day's closing state a row holds. The row counts from the next day."""
 
     valid_from: Text | None = None
-    """A column that says from when a row holds. A change during a day counts from the next."""
+    """This column says from when a row holds. A change during a day counts from the next day."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -39,29 +41,33 @@ class Dimension(Source):
 
 
 class Fields(ColumnsByKind):
+    """The section `fields` declares the model's inputs, besides the user and the item."""
+
     list_separator: Literal[",", "|", ";", " "] = ","
-    """Or `|`, `;` or a space."""
+    """This character separates the values of a list that is written as text."""
 
     crosses: list[Annotated[list[Text], Field(min_length=2)]] = []
-    """Lists of columns whose combination is a value: `[[device, author_id]]`."""
+    """Each list of columns becomes one field that combines them, such as
+    `[[device, author_id]]`."""
 
     time: list[Literal["hour_of_day", "day_of_week"]] = ["hour_of_day"]
-    """Also `day_of_week` (Monday is 1)."""
+    """These fields are made from the event's time. In `day_of_week`, Monday is 1."""
 
     counters: list[Key] = []
-    """Keys to count by, besides user and item: `[author_id, [user, tab]]`."""
+    """These keys get counters too, besides user and item, such as `[author_id, [user, tab]]`."""
 
     counter_windows: list[Days] = [3, 28]
-    """Days that each counter looks back. `[]` turns all counters off."""
+    """Each counter is computed over each of these numbers of days. `[]` turns all counters off."""
 
     position_corrected: bool = True
-    """Whether a counter's expected clicks allow for position and context."""
+    """If this is true, a counter's expected clicks allow for each row's position and context."""
 
     recent_clicks: int = Field(default=10, ge=0, le=1000)
-    """How many of the user's last clicked items form a field. 0 turns it off."""
+    """This many of the user's last clicked items form a field. 0 turns the field off."""
 
     recent_days: Days = 28
-    """How far back those are taken from."""
+    """The recent clicks are taken from at most this many days back."""
 
     entity: dict[Text, Literal["user", "item", "pair", "context"]] = {}
-    """What a column of the log describes: `{price: item}`. Or `user`, `pair` or `context`."""
+    """This says whether a column of the log describes the user, the item, the pair or the context,
+    such as `{price: item}`. For a column that is not named, it is worked out."""

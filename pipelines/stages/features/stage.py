@@ -1,4 +1,4 @@
-"""The features stage: each event with the value of every field."""
+"""The features stage: give each event the value of every field."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,47 +20,72 @@ from pipelines.stages.stats.items import lookback
 
 
 def reads_examination(config: Config) -> bool:
+    """Return whether counters are corrected for position, and so need `position_stats`."""
     has_counters = declared.counter_keys(config)
     return bool(has_counters and config.log.position and config.fields.position_corrected)
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
-    """The statistics say which earlier days are left out, and how each day's rows were examined."""
-    if not (back := declared.history_days(config)):
+    """Return the days of each earlier stage that a day needs, as its first and last offsets.
+
+    Both bounds are included. The statistics are needed because they say which earlier days are left
+    out, and how each day's rows were examined.
+    """
+    if not (history_days := declared.history_days(config)):
         return {"ingest": (0, 0)}
-    first = min(lookback(config.stats) - back, 0)
+    first_offset = min(lookback(config.stats) - history_days, 0)
     if reads_examination(config):
-        first = min(first, 1 - max(config.fields.counter_windows))
-    return {"ingest": (-back, 0), "stats": (first, 0)}
+        first_offset = min(first_offset, 1 - max(config.fields.counter_windows))
+    return {"ingest": (-history_days, 0), "stats": (first_offset, 0)}
 
 
 def depends_on(config: Config, dimension_hashes: Sequence[int]) -> object:
+    """Return the settings and dimension contents whose change makes a day of `features` stale."""
     return config.fields.model_dump(exclude={"entity"}), config.dimensions, dimension_hashes
 
 
 def past_of(config: Config, inputs: Inputs) -> fields.Past:
-    stats, back = inputs.records.get("stats", {}), declared.history_days(config)
-    is_corrected = reads_examination(config) and stats  # a log's first day has no statistics
+    """Return the examination curves and the left-out days that counters and recent clicks need."""
+    stats_records, history_days = inputs.records.get("stats", {}), declared.history_days(config)
+    is_corrected = (
+        reads_examination(config) and stats_records
+    )  # a log's first day has no statistics
     return fields.Past(
         inputs.table("position_stats") if is_corrected else None,
-        {day: recorded_left_out(stats, day, back, config.stats) for day in inputs.days},
+        {
+            day: recorded_left_out(stats_records, day, history_days, config.stats)
+            for day in inputs.days
+        },
     )
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
-    days, ingested = on_days(inputs.days), inputs.records["ingest"]
+    """Return the days' `features`, their counts for `runs`, and an audit of the dimension joins."""
+    on_target_days, ingested = on_days(inputs.days), inputs.records["ingest"]
     lookups = open_dimensions(workspace.spark, config, inputs.source.columns)
-    logged = fields.logged_columns(config, lookups)
-    events = fields.with_logged_text(inputs.table("events"), logged, inputs.source.columns)
-    check_values(events.where(days), logged, config, config.log.path)
-    events, count = typed(events, logged, config), total_rows(ingested, inputs.days)
+    log_columns = fields.logged_columns(config, lookups)
+    events = fields.with_logged_text(inputs.table("events"), log_columns, inputs.source.columns)
+    check_values(events.where(on_target_days), log_columns, config, config.log.path)
+    events, event_count = typed(events, log_columns, config), total_rows(ingested, inputs.days)
     dimensions = load_dimensions(
-        events, lookups, config, workspace.scratch, (days, count), ("true", total_rows(ingested))
+        events,
+        lookups,
+        config,
+        workspace.scratch,
+        (on_target_days, event_count),
+        ("true", total_rows(ingested)),
     )
     matches = [count_matches(dimension, inputs.days) for dimension in dimensions]
     return Output(
-        {"features": build_features(events, dimensions, past_of(config, inputs), config, count)},
-        {day: outcome(ingested[day].rows, [of[day] for of in matches]) for day in inputs.days},
+        {
+            "features": build_features(
+                events, dimensions, past_of(config, inputs), config, event_count
+            )
+        },
+        {
+            day: outcome(ingested[day].rows, [by_day[day] for by_day in matches])
+            for day in inputs.days
+        },
         audit=partial(dimension_faults, config, dimensions, matches),
     )
 
@@ -73,14 +98,17 @@ def load_dimensions(
     target: tuple[str, int],
     window: tuple[str, int],
 ) -> list[DimensionRows]:
-    """Load the dimension rows that the `target` days need. If a column feeds a counter or another
-    join, load them for the whole `window`. Each is a condition on `events`, with their number."""
+    """Load the dimension rows that the `target` days need.
+
+    If a column feeds a counter or another join, load them for the whole `window`. Both `target` and
+    `window` are a SQL condition on `events`, with the number of events that meet it.
+    """
     keys = [*declared.counter_keys(config).values(), *(lookup.log_key for lookup in lookups)]
     dimensions: list[DimensionRows] = []
     for lookup in (lookup for lookup in lookups if lookup.columns):
         needed = window if set().union(*keys).intersection(lookup.columns) else target
-        keyed = with_columns(events, dimensions, lookup.log_key)
-        dimensions.append(load_dimension(lookup, config, scratch, keyed, *needed))
+        keyed_events = with_columns(events, dimensions, lookup.log_key)
+        dimensions.append(load_dimension(lookup, config, scratch, keyed_events, *needed))
     return dimensions
 
 
@@ -102,9 +130,9 @@ def build_features(
     )
     for key, table in fields.history_tables(events, dimensions, past, config):
         is_list = declared.RECENT_CLICKS in table.columns
-        weight = 1 + config.fields.recent_clicks // 4 if is_list else len(keys)
+        size_factor = 1 + config.fields.recent_clicks // 4 if is_list else len(keys)
         rows = rows.join(
-            broadcast_if_small(table, row_count * weight), [*key, "event_date"], "left"
+            broadcast_if_small(table, row_count * size_factor), [*key, "event_date"], "left"
         )
     rows = fields.with_crosses(
         with_columns(rows, dimensions, declared.source_columns(config)), config
@@ -114,10 +142,13 @@ def build_features(
 
 
 def outcome(event_count: int, dimensions: Sequence[Matches]) -> Row:
+    """Return a day's counts for `runs`: its events, unmatched keys, and how full each column is."""
     return {
         "rows_in": event_count,
         "keys_unmatched": sum(matches.unmatched for matches in dimensions) if dimensions else None,
-        "filled": {name: held for matches in dimensions for name, held in matches.filled.items()},
+        "filled": {
+            name: filled for matches in dimensions for name, filled in matches.filled.items()
+        },
     }
 
 

@@ -1,4 +1,4 @@
-"""Text columns of a log or a dimension, read as the kinds that the config gives them."""
+"""Parse the text columns of a log or a dimension as the kinds that the config gives them."""
 
 from collections.abc import Collection
 
@@ -15,7 +15,10 @@ from pipelines.stages.features.declared import ID_KIND, column_fields
 
 
 def typed(rows: DataFrame, names: Collection[str], config: Config) -> DataFrame:
-    """Parse the named text columns. A mere key, or part of a cross, is read as an id."""
+    """Parse the named text columns, each as its field's kind.
+
+    A column that is only a key, or only part of a cross, is read as an id.
+    """
     kinds, separator = dict(column_fields(config)), config.fields.list_separator
     return rows.withColumns(
         {
@@ -30,7 +33,7 @@ def unreadable(
 ) -> list[tuple[Field, int, int, str]]:
     """Find the named fields that have values which their kind cannot read.
 
-    Returns each with how many values it has, how many of them are unreadable, and an example.
+    Return each such field with its number of values, how many are unreadable, and an example.
     """
     fields = [f for f in column_fields(config) if KINDS[f.kind].problem and f.name in names]
     if not fields:
@@ -48,15 +51,21 @@ def unreadable(
     )
     example = F.when(is_bad, F.substring(text, 1, 80))
     counts = cells.groupBy("field").agg(F.count(text), F.count(example), F.min(example))
-    return [(fields[n], given, bad, one) for n, given, bad, one in sorted(counts.collect()) if bad]
+    return [
+        (fields[n], total, bad, sample) for n, total, bad, sample in sorted(counts.collect()) if bad
+    ]
 
 
 def check_values(rows: DataFrame, names: Collection[str], config: Config, path: str) -> None:
-    """Refuse unreadable values. If their kind allows, a few count as missing, with a message."""
+    """Refuse values in the named columns that their kind cannot read. `path` names their source.
+
+    If the kind tolerates a few, up to `log.max_rejected_share` of them count as missing instead,
+    and a message says so.
+    """
     problems = []
-    for (name, kind), given, bad, example in unreadable(rows, names, config):
+    for (name, kind), total, bad, example in unreadable(rows, names, config):
         problem = f"{path}: {bad:,} values of {name}, such as {example!r}, {KINDS[kind].problem}"
-        if KINDS[kind].tolerates_few and bad <= config.log.max_rejected_share * given:
+        if KINDS[kind].tolerates_few and bad <= config.log.max_rejected_share * total:
             say(f"{problem.partition('; ')[0]}, and count as missing")
         else:
             problems.append(problem)
