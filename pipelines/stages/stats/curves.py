@@ -1,4 +1,4 @@
-"""Looking a row up in `position_stats`: its context's curve, or else that of all contexts."""
+"""Look a row up in `position_stats`, in its context's curve or else in that of all contexts."""
 
 from collections.abc import Mapping
 
@@ -11,13 +11,16 @@ from pipelines.stages.stats.settings import Stats
 
 
 def capped(settings: Stats) -> Column:
-    """Positions beyond the limit share the last estimate."""
+    """Return the position, capped at `max_position`, whose estimate all deeper ones share."""
     position = F.col("position")
     return F.when(position > settings.max_position, settings.max_position).otherwise(position)
 
 
 def pooled(position_stats: DataFrame) -> DataFrame:
-    """The curve of all contexts together. A table with no `context` column has no other."""
+    """Return the rows of `position_stats` for the curve of all contexts together.
+
+    A table with no `context` column has only that curve.
+    """
     has_contexts = "context" in position_stats.columns
     return position_stats.where("context IS NULL") if has_contexts else position_stats
 
@@ -25,18 +28,22 @@ def pooled(position_stats: DataFrame) -> DataFrame:
 def with_curve(
     rows: DataFrame, position_stats: DataFrame, wanted: Mapping[str, str], settings: Stats
 ) -> DataFrame:
-    """Add the columns `wanted`, each from the named column of the statistics of the row's day.
+    """Add to each row the values that `position_stats` has for its day, position and context.
 
-    They are null where the row's position is not known. Rows keep their order.
+    `wanted` maps each new column's name to the column of `position_stats` that fills it. A context
+    with no curve of its own takes the pooled one. The values are null where the row's position is
+    not known. Rows keep their order.
     """
     values = F.struct(*(F.col(source).alias(name) for name, source in wanted.items()))
     place, key = F.col("position").alias("_place"), ["event_date", "_place"]
-    shared = pooled(position_stats).select("event_date", place, values.alias("_curve"))
-    found = rows.withColumn("_place", capped(settings)).join(F.broadcast(shared), key, "left")
+    pooled_curve = pooled(position_stats).select("event_date", place, values.alias("_curve"))
+    joined = rows.withColumn("_place", capped(settings)).join(
+        F.broadcast(pooled_curve), key, "left"
+    )
     if CONTEXT in rows.columns and "context" in position_stats.columns:
-        own = position_stats.select(
+        context_curves = position_stats.select(
             "event_date", place, F.col("context").alias(CONTEXT), values.alias("_own")
         )
-        found = found.join(F.broadcast(own), [*key, CONTEXT], "left")
-        found = found.withColumn("_curve", F.coalesce("_own", "_curve"))
-    return found.select(*map(column, rows.columns), "_curve.*")
+        joined = joined.join(F.broadcast(context_curves), [*key, CONTEXT], "left")
+        joined = joined.withColumn("_curve", F.coalesce("_own", "_curve"))
+    return joined.select(*map(column, rows.columns), "_curve.*")

@@ -1,4 +1,4 @@
-"""Item popularity and its forecast (PDA), and item propensity (DIB)."""
+"""Compute each item's popularity and its forecast (PDA), and its propensity (DIB)."""
 
 from collections.abc import Collection
 from datetime import date
@@ -13,21 +13,25 @@ MIN_FORECAST = 1e-9
 
 
 def lookback(settings: Stats) -> int:
+    """Return how many days back the statistics read: the window, or two periods if longer."""
     return max(settings.window_days, 2 * settings.period_days)
 
 
 def relative(count: Column, largest: Column) -> Column:
-    """An item's share of a period's interactions, scaled so that the top item has 1."""
+    """Return an item's count over the `largest` of any item, or 0 if all counts are 0."""
     return F.when(largest > 0, count / largest).otherwise(0.0)
 
 
 def forecast(last: Column, previous: Column, trend: float) -> Column:
-    """PDA's m̃ = m_T + α (m_T - m_{T-1}), clipped to (0, 1]."""
+    """Forecast popularity by PDA's m̃ = m_T + α (m_T - m_{T-1}), clipped to (0, 1]."""
     return F.least(F.greatest(last + trend * (last - previous), F.lit(MIN_FORECAST)), F.lit(1.0))
 
 
 def propensity(impressions: Column, largest: Column, settings: Stats) -> Column:
-    """The DIB paper's equation 21, clipped from below."""
+    """Return an item's propensity by the DIB paper's equation 21, clipped from below.
+
+    That is its impressions over the most shown item's, to the power `propensity_power`.
+    """
     chance = F.pow(relative(impressions, largest), settings.propensity_power)
     return F.greatest(chance, F.lit(settings.min_propensity))
 
@@ -35,9 +39,12 @@ def propensity(impressions: Column, largest: Column, settings: Stats) -> Column:
 def item_stats(
     events: DataFrame, days: Collection[date], settings: Stats, skipped: Collection[date] = ()
 ) -> DataFrame:
-    """Uniform rows are left out: they say nothing of what the system chooses to show.
+    """Return each item's impressions, clicks, popularity, forecast and propensity for each of
+    `days`.
 
-    `events` lack the days in `skipped`, and the periods of popularity step over those.
+    A day's row sums up the days before it. Uniform rows are left out, since they say nothing of
+    what the system chooses to show. `events` must lack the days in `skipped`, and the periods of
+    popularity step over those.
     """
     daily = looking_back(events.where(~F.col("uniform")), ["item_id"], days, lookback(settings))
     age = unskipped_age = F.col("age")
@@ -54,13 +61,13 @@ def item_stats(
         total("clicked", unskipped_age, 1, period).alias("last"),
         total("clicked", unskipped_age, period + 1, 2 * period).alias("previous"),
     )
-    tops = totals.groupBy("event_date").agg(
+    day_maxima = totals.groupBy("event_date").agg(
         *(F.max(name).alias(f"top_{name}") for name in ("impressions", "last", "previous"))
     )
     last = relative(F.col("last"), F.col("top_last"))
     # With one period of history there is no trend to extend.
     previous = F.when(F.col("top_previous") > 0, F.col("previous") / F.col("top_previous"))
-    return totals.join(F.broadcast(tops), "event_date", "inner").select(
+    return totals.join(F.broadcast(day_maxima), "event_date", "inner").select(
         "event_date",
         "item_id",
         "impressions",

@@ -1,4 +1,4 @@
-"""Examination by position: how much attention each gets, relative to the first.
+"""Estimate examination: how much attention each position gets, relative to the first.
 
 Click rate by position overstates the fall, because rankers put good items first. So positions are
 compared only within strata whose rows are equally relevant, by the Mantel-Haenszel method. If a
@@ -42,11 +42,14 @@ SCHEMA = pa.schema(
 )
 COUNTED = ("event_date", "position", "label", "click_time")
 FEW_CLICKS = 10
-MAX_CONTEXTS = 64  # the most shown have curves of their own, and the rest share the pooled one
+MAX_CONTEXTS = 64  # this many contexts have curves of their own, and the rest share the pooled one
 
 
 def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -> list[dict]:
-    """Only a matrix of positions by positions for each day and context comes to the driver."""
+    """Return the rows of the table `position_stats` for `days`, each from the days before it.
+
+    Only the flows come to the driver: matrices of positions by positions, for each day and context.
+    """
     rows = events.where(F.col("position").isNotNull()).withColumns(
         {
             "position": capped(settings),
@@ -57,10 +60,11 @@ def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -
     ranked = rows.where("NOT is_random")
     pair = Window.partitionBy("user_id", "item_id")
     has_moved = F.min("position").over(pair) < F.max("position").over(pair)
-    known = ranked.where(F.col("user_id").isNotNull())
-    moved = known.withColumn("moved", has_moved).where("moved")
+    with_user = ranked.where(F.col("user_id").isNotNull())
+    moved = with_user.withColumn("moved", has_moved).where("moved")
 
     def strata(kind: str, rows: DataFrame, *key: str) -> DataFrame:
+        """Put the rows that share `key` in one stratum, and label it with its `kind`."""
         stratum = F.xxhash64(F.lit(kind), *key).alias("stratum")
         return rows.select(F.lit(kind).alias("kind"), "context", stratum, *COUNTED)
 
@@ -71,14 +75,19 @@ def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -
         .union(strata("pair", moved, "user_id", "item_id"))
         .union(strata("random", rows.where("is_random"), "event_date", "uniform"))
     )
-    found = flows(stratified, days, settings.window_days)
+    all_flows = flows(stratified, days, settings.window_days)
     if CONTEXT in events.columns:
-        found = with_rare_contexts_merged(found)
-    by_day = found.toArrow().to_pandas().groupby("event_date")
-    return [row for day, of_day in by_day for row in estimates(day, of_day)]
+        all_flows = with_rare_contexts_merged(all_flows)
+    by_day = all_flows.toArrow().to_pandas().groupby("event_date")
+    return [row for day, day_flows in by_day for row in estimates(day, day_flows)]
 
 
 def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFrame:
+    """Sum the module's `flow[p, q]` over the strata in the `window` days before each of `days`.
+
+    There is a row for each day, kind of stratum, context and pair of positions. Where p equals q,
+    `n` and `c` are the position's impressions and clicks.
+    """
     cell = ["event_date", "kind", "context", "stratum", "position"]
     daily = looking_back(stratified, cell[1:], days, window)
     cells = daily.groupBy(*cell).agg(F.sum("shown").alias("n"), F.sum("clicked").alias("c"))
@@ -94,7 +103,7 @@ def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFra
 
 
 def with_rare_contexts_merged(flows: DataFrame) -> DataFrame:
-    """All but each day's `MAX_CONTEXTS` most shown become the null context."""
+    """Keep each day's `MAX_CONTEXTS` most shown contexts, and add up the rest as the null one."""
     shown = F.when((F.col("kind") == "pooled") & (F.col("p") == F.col("q")), F.col("n"))
     sized = flows.withColumn("size", F.sum(shown).over(Window.partitionBy("event_date", "context")))
     rank = F.dense_rank().over(Window.partitionBy("event_date").orderBy(F.desc("size"), "context"))
@@ -103,54 +112,71 @@ def with_rare_contexts_merged(flows: DataFrame) -> DataFrame:
     return merged.groupBy("event_date", "kind", "context", "p", "q").agg(*sums)
 
 
-def estimates(day: date, found: pd.DataFrame) -> Iterator[dict]:
-    """The curve of all contexts, and then each one's own, which starts from that."""
-    shared, by_item = estimate(found, None)
-    curves = {None: shared} | {
-        context: estimate(own, by_item)[0] for context, own in found.groupby("context")
+def estimates(day: date, day_flows: pd.DataFrame) -> Iterator[dict]:
+    """Yield one day's rows of `position_stats`, from that day's flows.
+
+    The curve of all contexts comes first. Each context's own curve follows, with that as its prior.
+    """
+    pooled_curve, by_item = estimate(day_flows, None)
+    curves = {None: pooled_curve} | {
+        context: estimate(context_flows, by_item)[0]
+        for context, context_flows in day_flows.groupby("context")
     }
     for context, curve in curves.items():
         for row in curve.reset_index().to_dict("records"):
             yield {"event_date": day, "context": context, **row}
 
 
-def estimate(found: pd.DataFrame, pooled: pd.Series | None) -> tuple[pd.DataFrame, pd.Series]:
-    """The table's columns by position, and the curve that comparing each item with itself gives.
+def estimate(day_flows: pd.DataFrame, pooled: pd.Series | None) -> tuple[pd.DataFrame, pd.Series]:
+    """Fit examination to the flows of one day, for one context or for all together.
 
-    For one context, `pooled` is that curve of all contexts."""
-    diagonal = found[found.p == found.q]
+    Return the columns of `position_stats` by position, and the curve that comparing each item with
+    itself gives. For one context, `pooled` is that second result for all contexts. Otherwise it is
+    None.
+    """
+    diagonal = day_flows[day_flows.p == day_flows.q]
     positions = pd.Index(np.unique(diagonal.p), name="position")
 
     def totals(kind: str) -> pd.DataFrame:
+        """Return the impressions `n` and clicks `c` by position, in one kind of stratum."""
         sums = diagonal[diagonal.kind == kind].groupby("p")[["n", "c"]].sum()
         return sums.reindex(positions, fill_value=0)
 
     def matrix(kind: str) -> Array:
-        flow = found[found.kind == kind].groupby(["p", "q"]).flow.sum().astype(float).unstack()
+        """Return `flow[p, q]` for one kind of stratum, with zeros on the diagonal."""
+        flow = (
+            day_flows[day_flows.kind == kind].groupby(["p", "q"]).flow.sum().astype(float).unstack()
+        )
         flow = flow.reindex(index=positions, columns=positions).fillna(0).to_numpy(float)
         return flow * (1 - np.eye(len(positions)))
 
     def as_click_rates(curve: Array, kind: str) -> Array:
         """Scale a curve so that it gives the clicks that the rows of that kind had. With few
         such rows, the scale stays near that of all rows."""
-        own, every = totals(kind), totals("pooled")
-        usual = (every.c.sum() + 0.5) / (every.n @ curve + 1)
-        return curve * (own.c.sum() + FEW_CLICKS) / (own.n @ curve + FEW_CLICKS / usual)
+        kind_totals, all_totals = totals(kind), totals("pooled")
+        overall_scale = (all_totals.c.sum() + 0.5) / (all_totals.n @ curve + 1)
+        return (
+            curve
+            * (kind_totals.c.sum() + FEW_CLICKS)
+            / (kind_totals.n @ curve + FEW_CLICKS / overall_scale)
+        )
 
     # Each estimate is the prior of the next, whose strata are cleaner and scarcer.
-    free, trend = covariances(len(positions))
-    flat, loose = np.ones(len(positions)), 16 * free + 100 * trend
+    independent, trend = covariances(len(positions))
+    flat, loose = np.ones(len(positions)), 16 * independent + 100 * trend
     by_rate, _ = refine(flat, matrix("ranked"), loose)
     if pooled is None:
-        by_item, _ = refine(by_rate, matrix("item"), free / 4 + 10 * trend)
+        by_item, _ = refine(by_rate, matrix("item"), independent / 4 + 10 * trend)
     else:
-        by_item, _ = refine(pooled[positions].to_numpy(), matrix("item"), free / 50 + 10 * trend)
-    slight = free / 1000 + trend
+        by_item, _ = refine(
+            pooled[positions].to_numpy(), matrix("item"), independent / 50 + 10 * trend
+        )
+    slight = independent / 1000 + trend
     ranked, _ = refine(by_item, matrix("pair"), slight, may_be_right=True)
     best, _ = refine(by_item, matrix("pair") + matrix("random"), slight, may_be_right=True)
 
-    # Verdicts need what each clean kind of stratum says by itself, whatever the ranker knows.
-    any_slope = free / 1000 + trend / 4 + slope_covariance(len(positions))
+    # Verdicts need what repeats and random rows each say alone, so these priors allow any slope.
+    any_slope = independent / 1000 + trend / 4 + slope_covariance(len(positions))
     repeat, repeat_variance = refine(by_rate, matrix("pair"), any_slope)
     of_all_rows, _ = refine(flat, matrix("pooled"), loose)
     random, random_variance = refine(of_all_rows, matrix("random"), any_slope)

@@ -1,4 +1,4 @@
-"""The statistics stage."""
+"""The statistics stage: sum up the days before each day, by item and by position."""
 
 from datetime import date
 
@@ -13,6 +13,7 @@ from pipelines.stages.stats import items, positions
 
 
 def lookback(config: Config) -> int:
+    """Return how many days before a day its statistics read."""
     return items.lookback(config.stats)
 
 
@@ -22,10 +23,15 @@ def window(config: Config, day: date) -> list[date]:
 
 
 def excluded_by_hand(config: Config, day: date) -> list[date]:
+    """Return the days in the window of `day` that `log.exclude_days` names."""
     return [other for other in window(config, day) if other in config.log.exclude_days]
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
+    """Return `item_stats` and `position_stats` for the days, and record which days were left out.
+
+    Floods do not count, and nor do days that are broken or named in `log.exclude_days`.
+    """
     events = inputs.table("events")
     events = with_flood_marked(events, events).where("NOT _is_flood")
     totals = daily_totals(events)
@@ -35,16 +41,20 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 
     curves, item_stats = [], []
     for days, skipped in in_agreement(left_out, lookback(config)):
-        counted = events.where(f"NOT {on_days(skipped)}")
+        counted_events = events.where(f"NOT {on_days(skipped)}")
         if config.log.position:
-            curves += positions.position_stats(counted, days, config.stats)
-        item_stats.append(items.item_stats(counted, days, config.stats, skipped))
+            curves += positions.position_stats(counted_events, days, config.stats)
+        item_stats.append(items.item_stats(counted_events, days, config.stats, skipped))
     tables = {
         "item_stats": union(item_stats),
         "position_stats": small_frame(workspace.spark, curves, positions.SCHEMA),
     }
-    read = {day: total_rows(inputs.records["ingest"], window(config, day)) for day in inputs.days}
-    return Output(tables, {d: {"rows_in": read[d], "left_out": left_out[d]} for d in inputs.days})
+    rows_read = {
+        day: total_rows(inputs.records["ingest"], window(config, day)) for day in inputs.days
+    }
+    return Output(
+        tables, {d: {"rows_in": rows_read[d], "left_out": left_out[d]} for d in inputs.days}
+    )
 
 
 STAGE = Stage(

@@ -1,4 +1,4 @@
-"""Impressions and clicks by day, spread to the days whose window holds them."""
+"""Count impressions and clicks by day, and repeat the counts for each day whose window has them."""
 
 from collections.abc import Collection, Sequence
 from datetime import date
@@ -12,8 +12,12 @@ from pipelines.stages.ingest.events import known_on
 def looking_back(
     events: DataFrame, key: Sequence[str], days: Collection[date], window: int
 ) -> DataFrame:
-    """For each of `days`, as `event_date`: `shown` and `clicked` by key and by `age`, from 1 to
-    `window` days. A click that came on or after that day does not count."""
+    """Return each key's daily counts in the `window` days before each of `days`.
+
+    The columns are the key, `event_date` (one of `days`), `age` (how many days earlier the events
+    were, from 1 to `window`), `shown` and `clicked`. A key and age may have several rows, to be
+    summed. A click that came on or after `event_date` does not count.
+    """
     daily = events.groupBy(*key, "event_date", known_on().alias("known")).agg(
         F.count("*").alias("shown"), F.sum("label").alias("clicked")
     )
