@@ -23,7 +23,7 @@ from pipelines.runtime.console import say
 from pipelines.runtime.session import start_spark
 from pipelines.stages.evaluate.bootstrap import Estimate
 from pipelines.stages.evaluate.corrected import with_seen
-from pipelines.stages.evaluate.off_policy import on_lists
+from pipelines.stages.evaluate.off_policy import estimate_list_lift
 from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
 from pipelines.stages.stats.positions import SCHEMA, position_stats
 from pipelines.stages.stats.settings import Stats
@@ -90,7 +90,9 @@ def trial(
         top = np.argsort(-scores)[:, :LIST_LENGTH]
         user, item = np.arange(len(top)).repeat(LIST_LENGTH), top.ravel()
         lists = {"user_id": user.astype(str), "item_id": item, "score": scores[user, item]}
-        found = on_lists(rows, spark.createDataFrame(pa.table(lists)), "user_id", slates.crowding())
+        found = estimate_list_lift(
+            rows, spark.createDataFrame(pa.table(lists)), "user_id", slates.crowding()
+        )
         truth = click_rate(world, random, listed_relevance(world, random, top)) / logged - 1
         yield "lists", found["lift"], truth
 

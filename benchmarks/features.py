@@ -9,7 +9,7 @@ from benchmarks.timing import in_turn
 from benchmarks.wide_table import SETTINGS, features, field_entities, scratch_warehouse
 from dib_model.batch import COLUMNS
 from pipelines.io.names import EVENT_COLUMNS
-from pipelines.stages.train.shards import encoded, export
+from pipelines.stages.train.shards import encoded, write_shards
 from pipelines.stages.train.store import save_part
 from pipelines.stages.train.vocabulary import fit_encoder
 
@@ -26,7 +26,7 @@ def measure(rows: int, count: int, rounds: int) -> dict[str, float]:
             context = {f"_{name}": F.lit(1) for name in COLUMNS}
             context |= {"_label": F.col("label"), "_key": key, "_split": F.lit("all")}
             ids = encoded(table, EVENT_COLUMNS, folder)
-            export(ids.withColumns(context), {"all": rows}, folder, ranks=2)
+            write_shards(ids.withColumns(context), {"all": rows}, folder, ranks=2)
 
         def peer() -> None:
             coded = spark_peers.fit(table, fields, SETTINGS).transform(table)

@@ -59,7 +59,7 @@ class Attention(nn.Module):
         self.after_click.copy_(after_click / shown.clamp(min=1))
 
     @torch.no_grad()
-    def take_curve(self, logits: Tensor) -> None:
+    def set_examination(self, logits: Tensor) -> None:
         """Set θ to the sigmoid of `logits`, which are by position code, as format 4 stored them."""
         self.by_position.copy_(logsigmoid(logits) / POSITION)
         self.top.copy_(logits.max() - TOP_EXAMINATION)

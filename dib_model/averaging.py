@@ -15,7 +15,7 @@ class Average:
     def __init__(self, followed: Model, epoch_rows: int) -> None:
         self.followed, self.epoch_rows = followed, epoch_rows
         self.model = copy.deepcopy(followed)
-        self.rows_seen, self.most_memory = 0, float(epoch_rows)
+        self.rows_seen, self.max_memory_rows = 0, float(epoch_rows)
 
     def restart(self, rows: int) -> None:
         """Reset the average to the current weights, before one pass over `rows` rows.
@@ -24,17 +24,17 @@ class Average:
         day's share of the rows.
         """
         self.model.load_state_dict(self.followed.state_dict())
-        self.epoch_rows, self.most_memory = rows, rows * REFIT_MEMORY
+        self.epoch_rows, self.max_memory_rows = rows, rows * REFIT_MEMORY
 
     def follow(self, rows_done: int, now: bool) -> None:
         """Move the average towards the current weights, if an update is due or `now` is true.
 
-        The average remembers about the last quarter of training, and at most `most_memory`
+        The average remembers about the last quarter of training, and at most `max_memory_rows`
         rows.
         """
         new_rows = rows_done - self.rows_seen
         if now or new_rows * UPDATES_PER_EPOCH >= self.epoch_rows:
-            weight = 1 - math.exp(-new_rows / min(self.most_memory, rows_done / 4))
+            weight = 1 - math.exp(-new_rows / min(self.max_memory_rows, rows_done / 4))
             current = self.followed.state_dict()
             for name, value in self.model.state_dict().items():
                 value.lerp_(current[name], weight)

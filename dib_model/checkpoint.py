@@ -36,10 +36,10 @@ def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
     if isinstance(weights, bytes):
         state = load(weights)
     else:
-        state = regrouped(weights, range(layout.offsets[-1]), TABLE.__eq__)
+        state = merge_shards(weights, range(layout.offsets[-1]), TABLE.__eq__)
     model = Model(stored_settings(parts), layout, state[TABLE])
     if model.attention and (examined := state.pop(FORMAT_4_POSITIONS, None)) is not None:
-        model.attention.take_curve(examined)
+        model.attention.set_examination(examined)
         state |= model.attention.state_dict(prefix="attention.")
     model.load_state_dict(state)
     return model
@@ -58,7 +58,7 @@ def shard_overlap(rows: range, shard: int, shards: int) -> tuple[slice, slice]:
     return slice(0), slice(0)
 
 
-def regrouped(
+def merge_shards(
     saved: Shards[bytes], rows: range, is_by_row: Callable[[str], bool]
 ) -> dict[str, Tensor]:
     """Load saved shards into one dict of tensors, keeping only the table rows in `rows`.

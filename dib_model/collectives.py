@@ -123,7 +123,7 @@ class TorchCollectives(Collectives):
         if device.type == "cuda" and not self.has_met_on_gpus:
             self.has_met_on_gpus = True
             local_gpu = torch.tensor([distributed.is_nccl_available(), *identity(device)])
-            gpus = torch.stack(self.from_each(local_gpu))
+            gpus = torch.stack(self.gather_from_ranks(local_gpu))
             # NCCL refuses ranks that share a GPU.
             if gpus[:, 0].all() and len(gpus.unique(dim=0)) == self.size:
                 group = distributed.new_group(backend="nccl", timeout=self.timeout)
@@ -154,13 +154,13 @@ class TorchCollectives(Collectives):
         The tensors travel together as one message of bytes, padded to the longest rank's.
         """
         local_bytes = [as_bytes(t) for t in tensors]
-        lengths = self.from_each(torch.tensor([len(part) for part in local_bytes]))
+        lengths = self.gather_from_ranks(torch.tensor([len(part) for part in local_bytes]))
         longest = max(int(rank_lengths.sum()) for rank_lengths in lengths)
         padding = local_bytes[0].new_zeros(longest - sum(map(len, local_bytes)))
         parts = [
             message[: rank_lengths.sum()].split(rank_lengths.tolist())
             for message, rank_lengths in zip(
-                self.from_each(torch.cat([*local_bytes, padding])), lengths, strict=True
+                self.gather_from_ranks(torch.cat([*local_bytes, padding])), lengths, strict=True
             )
         ]
         return [
@@ -168,7 +168,7 @@ class TorchCollectives(Collectives):
             for t, *by_rank in zip(tensors, *parts, strict=True)
         ]
 
-    def from_each(self, tensor: Tensor) -> list[Tensor]:
+    def gather_from_ranks(self, tensor: Tensor) -> list[Tensor]:
         """Gather `tensor` from every rank, in rank order. It must have the same shape on all."""
         received = [torch.empty_like(tensor) for _ in range(self.size)]
         distributed.all_gather(received, tensor, group=self._group(tensor))

@@ -103,7 +103,7 @@ class EmbeddingTable(nn.Module):
         Only a sharded table has anything to do here.
         """
 
-    def located(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def weights_and_indices(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Return a matrix that holds the embeddings of `ids`, and the row of each id in it."""
         return self.weight, ids
 
@@ -127,7 +127,7 @@ class EmbeddingTable(nn.Module):
         Only the first `dim` dimensions are read, or all if it is None. A list's embedding is the
         mean of its values' embeddings.
         """
-        rows, (weight, weight_rows) = len(ids), self.located(ids)
+        rows, (weight, weight_rows) = len(ids), self.weights_and_indices(ids)
         first = weight_rows.index_select(1, self.first_slot) if self.has_lists else weight_rows
         embeddings = weight[:, :dim].index_select(0, first.flatten()).unflatten(0, first.shape)
         if not self.has_lists:

@@ -37,7 +37,7 @@ def padded_backward(stepper: Stepper, batch: Batch, rows: Tensor) -> tuple[Tenso
     index = torch.arange(len(batch), device=rows.device)
     # Repeats keep pairs together, have finite losses and touch no further table rows.
     # A compiled kernel reads `rows` as 0 in its masked lanes, and would divide by that.
-    batch = stepper.as_seen(batch[index % rows.clamp(min=1)])
+    batch = stepper.with_visible_fields(batch[index % rows.clamp(min=1)])
     sums, gradients = stepper.gradients(batch, counted=index < rows)
     stepper.buffer.copy_(torch.cat([part.flatten() for part in sums]))
     return stepper.model.table.padded_row_gradients(batch.ids, torch.cat(gradients, 2))

@@ -19,7 +19,7 @@ from dib_model.backbones.base import Backbone, total
 from dib_model.batch import PAIR, Batch, Layout, LogTotals
 from dib_model.collectives import Collectives
 from dib_model.embedding import EmbeddingTable
-from dib_model.methods.base import Outputs, cross_entropy, halves, method_named
+from dib_model.methods.base import Outputs, cross_entropy, logged_and_sampled, method_named
 from dib_model.ranker_copy import RankerCopy
 from dib_model.settings import Settings
 from dib_model.sharding import ShardedTable
@@ -136,7 +136,7 @@ class Model(nn.Module):
         """
         return torch.where(self.is_pair_slot, self.unseen, ids)
 
-    def visible(self, ids: Tensor) -> Tensor:
+    def visible_ids(self, ids: Tensor) -> Tensor:
         """Return the ids that the model may read, hiding pair fields if it trains on sampled items.
 
         Sampled rows have no pair fields of their own, so those fields would give them away.
@@ -187,7 +187,7 @@ class Model(nn.Module):
         if self.attention is None:
             return terms
         # A pairwise method sees only clicks, so weight each by 1 / P(examined), up to a limit.
-        examined = halves(self.attention.log_examined(batch))[0].detach().exp()
+        examined = logged_and_sampled(self.attention.log_examined(batch))[0].detach().exp()
         return [term / examined.clamp(min=1 / MAX_CLICK_WEIGHT) for term in terms]
 
     def relevance(self, batch: Batch) -> Tensor:
@@ -201,7 +201,7 @@ class Model(nn.Module):
         Neither reads the clicks on the row's page, or the logging ranker's score.
         """
         method, (logit, g) = self.method, self.base_logit.new_zeros(2, len(batch))
-        self.table.fetch(ids := self.visible(batch.ids), sum(self.block_dims(served_only=True)))
+        self.table.fetch(ids := self.visible_ids(batch.ids), sum(self.block_dims(served_only=True)))
         for rows in self.slices(len(batch)):
             batch_slice, blocks = batch[rows], self.blocks(ids[rows], served_only=True)
             if method.learns:

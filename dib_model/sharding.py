@@ -28,7 +28,7 @@ class ShardedTable(EmbeddingTable):
         self.copies = self.weight.new_zeros(len(self.fetched), dim)
         self.copies[1 + self.by_owner] = received
 
-    def located(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def weights_and_indices(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Return the copies that `fetch` made, and the row of each id among them."""
         return self.copies, torch.searchsorted(self.fetched, ids.contiguous(), out_int32=True)
 

@@ -104,9 +104,9 @@ class Stepper:
         """Whether the step that comes next leaves out the light terms."""
         return self.steps_done % self.cycle != 0
 
-    def as_seen(self, batch: Batch) -> Batch:
+    def with_visible_fields(self, batch: Batch) -> Batch:
         """Return the batch with the fields hidden that the model must not read."""
-        return replace(batch, ids=self.model.visible(batch.ids))
+        return replace(batch, ids=self.model.visible_ids(batch.ids))
 
     def gradients(
         self, batch: Batch, counted: Tensor | None = None
@@ -152,7 +152,7 @@ class Stepper:
         dim = sum(model.block_dims(self.served_only))
         shape = len(batch), len(model.layout.sizes), dim
         gradient = self.by_field.resize_(0).resize_(shape)  # reallocates only to grow
-        batch = self.as_seen(batch)
+        batch = self.with_visible_fields(batch)
         model.table.fetch(batch.ids, dim)
         for rows in model.slices(len(batch)):
             parts, gradients = self.gradients(batch[rows])

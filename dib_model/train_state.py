@@ -102,13 +102,15 @@ class TrainState:
 
     def restore(self, saved: Shards[bytes]) -> None:
         """Load in place what `dumps` saved, even if a different number of ranks saved it."""
-        from dib_model.checkpoint import TABLE, regrouped
+        from dib_model.checkpoint import TABLE, merge_shards
 
         def is_by_row(key: str) -> bool:
             return key.startswith("adagrad/") or key.endswith(f"/{TABLE}")
 
         parts: dict[str, dict[str, Tensor]] = {"best": {}}
-        for key, tensor in regrouped(saved, self.stepper.model.table.own_rows(), is_by_row).items():
+        for key, tensor in merge_shards(
+            saved, self.stepper.model.table.own_rows(), is_by_row
+        ).items():
             part, name = key.split("/")
             parts.setdefault(part, {})[name] = tensor
         for part, tensors in self._in_place().items():

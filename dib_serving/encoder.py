@@ -97,7 +97,7 @@ class Encoder:
         the context and the ranker's score are encoded. In other columns a null becomes 0.
         """
         columns = {name: rows[f"_{name}"] for name in COLUMNS if f"_{name}" in rows.column_names}
-        encoders = {"context": self.context_codes, "ranker_score": self.ranker_standing}
+        encoders = {"context": self.context_codes, "ranker_score": self.ranker_score_percentile}
         arrays = {
             name: np.array(
                 encoders[name](column) if name in encoders else column.fill_null(0), COLUMNS[name]
@@ -164,7 +164,7 @@ class Encoder:
         index = pc.index_in(column.cast(pa.string()), pa.array(self.contexts, pa.string()))
         return np.asarray(index.fill_null(-1), np.int64) + 1
 
-    def ranker_standing(self, column: pa.Array | pa.ChunkedArray) -> NDArray:
+    def ranker_score_percentile(self, column: pa.Array | pa.ChunkedArray) -> NDArray:
         """Return the share of the training rows that the logging ranker scored below each score.
 
         Ties count half. The share is strictly between 0 and 1, so that 0 can stand for a null, or

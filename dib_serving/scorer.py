@@ -75,7 +75,7 @@ class Scorer:
                 field: column if name in candidates else pa.repeat(column[0], count)
                 for field, column in self._read(name, raw_values).items()
             }
-        rows = pa.table(self._completed(columns))
+        rows = pa.table(self._complete_columns(columns))
         feed = {"ids": self.encoder.ids(rows)} | self.encoder.context(rows)
         model_inputs = {node.name: feed[node.name] for node in self.session.get_inputs()}
         return self.session.run(None, model_inputs)[0].astype(float)
@@ -97,7 +97,7 @@ class Scorer:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} is not {self.inputs[name]}: {error}") from None
 
-    def _completed(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    def _complete_columns(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         """Respell booleans as the log did, add the crosses, and fill in the counters' nulls.
 
         A null counter means that its key has no history, so it gets the counter's starting value.

@@ -26,7 +26,7 @@ from pipelines.stages.features.declared import check_ignored, declared_fields
 from pipelines.stages.features.dimensions import open_dimensions
 from pipelines.stages.ingest.index import LogIndex, index_log, list_log
 from pipelines.stages.ingest.parts import Part
-from pipelines.stages.ingest.rejected import rejected_rows, undated_outcome, undated_rows_of
+from pipelines.stages.ingest.rejected import rejected_rows, undated_outcome, undated_rows_condition
 from pipelines.stages.ingest.retention import event_days
 from pipelines.stages.ingest.undated import undated_parts
 from pipelines.stages.train.launcher import check_slots
@@ -56,7 +56,9 @@ class State:
         save_findings(ledger, self.dead_locks)
         if self.undated or (any(self.index.scanned.values()) and warehouse.exists("rejected")):
             rows = rejected_rows(warehouse.spark, self.index, self.undated)
-            warehouse.replace("rejected", rows.where(where := undated_rows_of(self.index)), where)
+            warehouse.replace(
+                "rejected", rows.where(where := undated_rows_condition(self.index)), where
+            )
         if count := sum(part.bad for part in self.undated):
             outcome = undated_outcome(self.undated, self.config.log)
             ledger.append([outcome | {"stage": "ingest", "event_date": None, "status": SUCCEEDED}])

@@ -10,14 +10,16 @@ from benchmarks.quality.trial import Trial
 from benchmarks.worlds import WORLDS
 from pipelines.config import load_config
 from pipelines.tools.demo.simulate import simulate
-from pipelines.tools.demo.world import TELLING, field_names
+from pipelines.tools.demo.world import INFORMATIVE_FIELDS, field_names
 
 
 def simulated(spark: SparkSession, name: str, rows: int, seed: int, folder: Path) -> Trial:
     """The fields are the user's and the item's telling ones, and one of noise of each kind."""
     world = replace(WORLDS[name], rows=rows, seed=seed, ends_at_random=True)
     kinds = zip(field_names("user"), field_names("item"), strict=True)
-    categorical, numeric = (user[: TELLING + 1] + item[: TELLING + 1] for user, item in kinds)
+    categorical, numeric = (
+        user[: INFORMATIVE_FIELDS + 1] + item[: INFORMATIVE_FIELDS + 1] for user, item in kinds
+    )
     overrides = [f"fields.categorical={categorical}", f"fields.numeric={numeric}"]
     overrides += ["train.workers=1", "log.id=concat(slate_id, '-', slot)"]
     overrides += ["log.context=[]"] * (world.surfaces == 1)

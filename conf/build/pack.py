@@ -17,7 +17,7 @@ import typer
 
 from pipelines.runtime.console import activity, say
 from pipelines.runtime.errors import DibError
-from pipelines.runtime.jars import PACKED, delta_package, jars_of, s3_package
+from pipelines.runtime.jars import PACKED, delta_package, package_jars, s3_package
 
 HERE, PREFIX = Path(__file__).resolve().parent, Path(sys.prefix)
 CHECKOUT = HERE.parents[1]
@@ -38,7 +38,7 @@ def pack(
     if not out.name.endswith((".tar.gz", ".tgz")):
         raise DibError("--out must end in .tar.gz, or Spark will not unpack it")
     packages = [delta_package(), *([s3_package(hadoop_version())] if s3 else [])]
-    jars = [jar for package in packages for jar in jars_of(package)]
+    jars = [jar for package in packages for jar in package_jars(package)]
     out.parent.mkdir(parents=True, exist_ok=True)
     with activity("Packing"), tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         draft, installed = Path(scratch, out.name), Path(scratch, "dib")

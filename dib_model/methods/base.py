@@ -28,7 +28,7 @@ class Method:
 
     passes: Sequence[Pass] = ((0,),)  # the first is the one that is served
     learns = True  # False for a baseline that ranks by `offset` alone and is not trained
-    in_pairs = False  # each row is followed by one with a sampled item: see `halves`
+    in_pairs = False  # each row is followed by one with a sampled item: see `logged_and_sampled`
     is_pairwise = False  # it sees only clicks, and its logits are not chances
     copies_ranker = False  # the model adds a last block, r, that learns the logging ranker
     # Its first term is the served pass's cross entropy, and the rest weigh so little that most
@@ -81,7 +81,7 @@ def method_named(name: str) -> type[Method]:
     return import_module(f"dib_model.methods.{name}").METHOD
 
 
-def halves(values: Tensor) -> tuple[Tensor, Tensor]:
+def logged_and_sampled(values: Tensor) -> tuple[Tensor, Tensor]:
     """Split [..., rows], whose logged and sampled rows alternate, into the logged and the
     sampled."""
     return values[..., 0::2], values[..., 1::2]

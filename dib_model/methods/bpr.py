@@ -7,14 +7,14 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, halves
+from dib_model.methods.base import Method, Outputs, logged_and_sampled
 
 LEVEL_WEIGHT = 0.01
 
 
 def ranking_loss(values: Tensor) -> Tensor:
     """Return -log σ(clicked - sampled) for each pair, from values of the two that alternate."""
-    clicked, sampled = halves(values)
+    clicked, sampled = logged_and_sampled(values)
     return softplus(sampled - clicked)
 
 
@@ -25,7 +25,7 @@ def level(logits: Tensor) -> Tensor:
     score, so the level decides how much popularity matters: in PD, a large enough constant times
     m^γ explains all of the clicks, whatever γ is, and leaves f nothing.
     """
-    return halves(logits)[1].square()
+    return logged_and_sampled(logits)[1].square()
 
 
 class Bpr(Method):

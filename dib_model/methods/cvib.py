@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, cross_entropy, halves
+from dib_model.methods.base import Method, Outputs, cross_entropy, logged_and_sampled
 
 
 class Cvib(Method):
@@ -24,7 +24,10 @@ class Cvib(Method):
 
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         """Return H(y, q), H(q, q') and q log q for each pair of a logged and a sampled row."""
-        (logged, sampled), (label, _) = halves(outputs.logits[0]), halves(batch.label)
+        (logged, sampled), (label, _) = (
+            logged_and_sampled(outputs.logits[0]),
+            logged_and_sampled(batch.label),
+        )
         q = logged.sigmoid()
         return cross_entropy(logged, label), cross_entropy(sampled, q), q * logsigmoid(logged)
 

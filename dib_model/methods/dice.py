@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dib_model.batch import Batch
-from dib_model.methods.base import Outputs, halves
+from dib_model.methods.base import Outputs, logged_and_sampled
 from dib_model.methods.bpr import Bpr, ranking_loss
 
 INTEREST, CONFORMITY = 0, 1
@@ -36,14 +36,14 @@ class Dice(Bpr):
         """Return for each pair BPR's two terms, then the interest, conformity and distance
         terms."""
         _, interest, conformity = outputs.logits
-        clicked, sampled = halves(batch.own_popularity)
+        clicked, sampled = logged_and_sampled(batch.own_popularity)
         beat_popularity = sampled > clicked
         distance = (outputs.blocks[INTEREST] - outputs.blocks[CONFORMITY]).square().mean(2)
         return (
             *super().terms(outputs, batch),
             ranking_loss(interest) * beat_popularity,
             torch.where(beat_popularity, ranking_loss(-conformity), ranking_loss(conformity)),
-            torch.add(*halves(distance.clamp(max=FAR_ENOUGH).mean(1))) / 2,
+            torch.add(*logged_and_sampled(distance.clamp(max=FAR_ENOUGH).mean(1))) / 2,
         )
 
 

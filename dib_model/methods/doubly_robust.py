@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, cross_entropy, halves
+from dib_model.methods.base import Method, Outputs, cross_entropy, logged_and_sampled
 
 
 class DoublyRobust(Method):
@@ -31,9 +31,9 @@ class DoublyRobust(Method):
         """Return ê of the sampled row, and (e - ê) / P and the imputer's loss / P of the logged
         one."""
         served, imputer = outputs.logits
-        logged, sampled = halves(cross_entropy(served, imputer.detach().sigmoid()))
-        (error, imputers_error), _ = halves(cross_entropy(outputs.logits, batch.label))
-        propensity, _ = halves(batch.propensity)
+        logged, sampled = logged_and_sampled(cross_entropy(served, imputer.detach().sigmoid()))
+        (error, imputers_error), _ = logged_and_sampled(cross_entropy(outputs.logits, batch.label))
+        propensity, _ = logged_and_sampled(batch.propensity)
         return sampled, (error - logged) / propensity, imputers_error / propensity
 
 

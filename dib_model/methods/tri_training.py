@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dib_model.batch import Batch
-from dib_model.methods.base import Method, Outputs, cross_entropy, halves
+from dib_model.methods.base import Method, Outputs, cross_entropy, logged_and_sampled
 
 
 class TriTraining(Method):
@@ -26,7 +26,10 @@ class TriTraining(Method):
     def terms(self, outputs: Outputs, batch: Batch) -> Sequence[Tensor]:
         """Return the served model's loss on the sampled row where the other two models agree, and
         those two models' loss on the logged row."""
-        (logged, sampled), (label, _) = halves(outputs.logits), halves(batch.label)
+        (logged, sampled), (label, _) = (
+            logged_and_sampled(outputs.logits),
+            logged_and_sampled(batch.label),
+        )
         first, second = sampled[1:].detach().sigmoid()
         agree = (first - second).abs() <= self.settings.agreement
         return cross_entropy(sampled[0], first) * agree, cross_entropy(logged[1:], label).sum(0)

@@ -7,7 +7,7 @@ import typer
 from rich import print as show
 
 from pipelines.cli.options import Conf, Day, Overrides, read_config
-from pipelines.runtime.console import say, show_whole
+from pipelines.runtime.console import print_table, say
 from pipelines.runtime.errors import DibError
 
 app = typer.Typer()
@@ -66,7 +66,7 @@ def compare(
     with workbench(config, day.date()) as bench:
         for contenders in tables:
             rows = comparing.compare(bench, contenders, seeds, trials, lists)
-            show_whole(as_table(rows, shown, baseline))
+            print_table(as_table(rows, shown, baseline))
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pipelines.cli.options import Conf, Force, Overrides, date_option, read_config
-from pipelines.runtime.console import answer, show_whole
+from pipelines.runtime.console import answer, print_table
 from pipelines.runtime.days import DAYS_PER_JOB
 from pipelines.stages import ON_REQUEST, SUMMARIES
 
@@ -56,7 +56,7 @@ def status(
     from pipelines.tools.operations import status
 
     found = status.status(config, first and first.date(), last and last.date())
-    show_whole(found.table())
+    print_table(found.table())
     for reason in found.reasons():
         answer(reason)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pipelines.cli.options import Conf, Force, Overrides, date_option, read_config
-from pipelines.runtime.console import answer, show_whole
+from pipelines.runtime.console import answer, print_table
 from pipelines.runtime.errors import DibError
 from pipelines.stages import SUMMARIES
 
@@ -53,7 +53,7 @@ def abtest(
 
     days = first and first.date(), last and last.date()
     found = abtest.abtest(config, arm, *days, control, shares)
-    show_whole(found.table())
+    print_table(found.table())
     answer("\n".join(found.findings()))
 
 

@@ -34,7 +34,7 @@ def column(name: str) -> Column:
     return F.col("`" + name.replace("`", "``") + "`")
 
 
-def literal(url: str) -> str:
+def escape_glob(url: str) -> str:
     """Escape a path's glob characters, since Spark takes each path that it reads for a glob."""
     return re.sub(r"([][{}*?\\])", r"\\\1", url)
 
@@ -68,4 +68,4 @@ def materialize(rows: DataFrame, scratch: str) -> DataFrame:
     Unlike a local checkpoint, files outlive an executor. Unlike a cache, they keep plans short.
     """
     rows.write.parquet(path := f"{scratch}/{uuid.uuid4().hex}")
-    return rows.sparkSession.read.schema(rows.schema).parquet(literal(path))
+    return rows.sparkSession.read.schema(rows.schema).parquet(escape_glob(path))

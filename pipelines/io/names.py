@@ -60,7 +60,7 @@ def stored(name: str) -> str:
     return f"log_{plain}" if re.sub("^(log_)+", "", plain) in EVENT_COLUMNS else plain
 
 
-def mentioned(role: str) -> set[str]:
+def mentioned_columns(role: str) -> set[str]:
     """Return the slugs of all words in a role that may be column names.
 
     A role is a column's name or a SQL expression. Quoted strings and function names are skipped.

@@ -10,22 +10,22 @@ from pipelines.runtime import storage
 EXPORTS, CHECKPOINTS = "_exports", "_checkpoints"
 
 
-def folder_lock(*parts: str) -> str:
+def folder_lock_name(*parts: str) -> str:
     """Return the name under which the warehouse's folder at `parts` is locked."""
     return "/".join(parts)
 
 
 @contextmanager
-def own_folder(warehouse: Warehouse, *parts: str) -> Iterator[str]:
+def locked_folder(warehouse: Warehouse, *parts: str) -> Iterator[str]:
     """Lock a folder and yield its path, so that no other run uses or removes it meanwhile."""
-    with warehouse.locks.hold(writes=[folder_lock(*parts)]):
+    with warehouse.locks.hold(writes=[folder_lock_name(*parts)]):
         yield warehouse.path(*parts)
 
 
 @contextmanager
 def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
     """Yield the path of a new, locked folder, which is removed however the block ends."""
-    with own_folder(warehouse, EXPORTS, uuid.uuid4().hex) as folder:
+    with locked_folder(warehouse, EXPORTS, uuid.uuid4().hex) as folder:
         try:
             yield folder
         finally:
@@ -35,6 +35,6 @@ def scratch_folder(warehouse: Warehouse) -> Iterator[str]:
 @contextmanager
 def checkpoint_folder(warehouse: Warehouse, name: str) -> Iterator[str]:
     """Lock a folder that is removed only if the block succeeds, so that a rerun can resume."""
-    with own_folder(warehouse, CHECKPOINTS, name) as folder:
+    with locked_folder(warehouse, CHECKPOINTS, name) as folder:
         yield folder
         storage.remove(folder)

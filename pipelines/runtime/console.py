@@ -49,7 +49,7 @@ def answer(text: str) -> None:
     print(redact(text), flush=True)
 
 
-def show_whole(table: Table) -> None:
+def print_table(table: Table) -> None:
     """Print the table on standard output. In a file or a pipe, no cell is wrapped."""
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 

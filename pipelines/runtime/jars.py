@@ -46,7 +46,7 @@ def s3_package(hadoop: str) -> str:
     return f"org.apache.hadoop:hadoop-aws:{hadoop}"
 
 
-def jars_of(package: str) -> list[Path]:
+def package_jars(package: str) -> list[Path]:
     """Return the jars of a Maven package and its dependencies, and fetch them if need be.
 
     They are looked for in a packed environment first, and then in the user's cache.

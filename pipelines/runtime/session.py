@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from pipelines.runtime import s3
 from pipelines.runtime.console import SPARK_LOG
 from pipelines.runtime.errors import DibError
-from pipelines.runtime.jars import delta_package, jars_of, s3_package
+from pipelines.runtime.jars import delta_package, package_jars, s3_package
 
 # Results depend on these. A value that does not parse must become null, to be rejected by row.
 REQUIRED = {
@@ -174,7 +174,7 @@ def add_to_class_path(class_name: str, package: str) -> list[str]:
     loader = jvm().java.lang.Thread.currentThread().getContextClassLoader()
     if loader.getResource(f"{class_name.replace('.', '/')}.class") is not None:
         return []
-    jars = [jar.as_uri() for jar in jars_of(package)]
+    jars = [jar.as_uri() for jar in package_jars(package)]
     for jar in jars:
         loader.addURL(jvm().java.net.URL(jar))
     return jars

@@ -20,11 +20,13 @@ def test_nccl_needs_a_gpu_for_each_rank(monkeypatch, other_has_nccl, others_gpu,
     monkeypatch.setattr(collectives, "distributed", Mock(is_nccl_available=lambda: True))
     monkeypatch.setattr(collectives, "identity", lambda _: [7])
     rank = TorchCollectives(None, 0, 2, timedelta(seconds=1))
-    rank.from_each = Mock(side_effect=lambda own: [own, torch.tensor([other_has_nccl, others_gpu])])
+    rank.gather_from_ranks = Mock(
+        side_effect=lambda own: [own, torch.tensor([other_has_nccl, others_gpu])]
+    )
     assert [rank.carrier(device) for device in (HOST, GPU, GPU, HOST)] == [
         HOST,
         expected,
         expected,
         HOST,
     ]
-    assert rank.from_each.call_count == 1
+    assert rank.gather_from_ranks.call_count == 1

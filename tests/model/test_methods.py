@@ -170,7 +170,7 @@ def test_popularity_baselines(method, expected):
 
 def test_a_click_needs_the_position_the_herd_and_the_liking():
     model = Model(Settings(conformity=0.5), LAYOUT)
-    model.attention.take_curve((0.95 * torch.tensor([1, 1, 0.5, 0.2])).logit())
+    model.attention.set_examination((0.95 * torch.tensor([1, 1, 0.5, 0.2])).logit())
     rows = replace(
         random_batch(2), position=torch.tensor([1, 3]), popularity=torch.tensor([1, 0.1])
     )

@@ -24,7 +24,7 @@ class Threaded(Collectives):
             barrier,
         )
 
-    def from_each(self, own):
+    def gather_from_ranks(self, own):
         self.rendezvous[self.rank] = own
         self.barrier.wait()
         found = list(self.rendezvous)
@@ -33,11 +33,11 @@ class Threaded(Collectives):
 
     def exchange(self, sums, gathers):
         for tensor in sums.values():
-            tensor.copy_(sum(self.from_each(tensor.clone())))
-        return [torch.cat(self.from_each(tensor)) for tensor in gathers.values()]
+            tensor.copy_(sum(self.gather_from_ranks(tensor.clone())))
+        return [torch.cat(self.gather_from_ranks(tensor)) for tensor in gathers.values()]
 
     def all_to_all(self, name, rows, counts):
-        parts = [sent[self.rank] for sent in self.from_each(rows.split(counts.tolist()))]
+        parts = [sent[self.rank] for sent in self.gather_from_ranks(rows.split(counts.tolist()))]
         return torch.cat(parts), torch.tensor(list(map(len, parts)))
 
 
@@ -107,7 +107,7 @@ def test_any_rank_finds_its_rows_in_any_number_of_shards(length):
         saved = [save({"table": table[shard::shards].clone()}) for shard in range(shards)]
         for rank in range(ranks):
             rows = range(rank, length, ranks)
-            found = checkpoint.regrouped(Shards(shards, saved.__getitem__), rows, "table".__eq__)
+            found = checkpoint.merge_shards(Shards(shards, saved.__getitem__), rows, "table".__eq__)
             assert found["table"].tolist() == list(rows)
 
 

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pipelines.io.names import CONTEXT, REQUEST
 from pipelines.runtime.days import span
 from pipelines.stages.audit.labels import Total, broken_days
-from pipelines.stages.audit.left_out import BY_HAND, daily_totals, in_agreement, judged
+from pipelines.stages.audit.left_out import BY_HAND, daily_totals, group_by_left_out_days, judged
 from pipelines.stages.ingest.floods import with_flood_marked
 from pipelines.stages.stats.items import item_stats
 from pipelines.stages.stats.settings import Stats
@@ -104,10 +104,13 @@ def test_days_share_a_pass_only_if_they_leave_out_the_same_days(left_out_ages):
         DAY + timedelta(n): {DAY + timedelta(n - age) for age in own}
         for n, own in left_out_ages.items()
     }
-    groups = in_agreement(left_out, 3)
+    groups = group_by_left_out_days(left_out, 3)
     shared = {day: skipped & set(span(day, -3, -1)) for days, skipped in groups for day in days}
     assert shared == left_out
-    assert len(in_agreement({day: {DAY} & set(span(day, -3, -1)) for day in left_out}, 3)) == 1
+    assert (
+        len(group_by_left_out_days({day: {DAY} & set(span(day, -3, -1)) for day in left_out}, 3))
+        == 1
+    )
 
 
 def test_bots_that_click_are_left_out_and_keen_users_are_not(spark):

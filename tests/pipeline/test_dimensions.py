@@ -18,7 +18,9 @@ def looked_up(spark, folder, text, **dimension):
     rows = joins.load_dimension(lookup, config, str(folder / "scratch"), events)
     return [
         row.plan
-        for row in joins.with_columns(events, [rows], ["plan"]).orderBy("event_date").collect()
+        for row in joins.with_dimension_columns(events, [rows], ["plan"])
+        .orderBy("event_date")
+        .collect()
     ]
 
 

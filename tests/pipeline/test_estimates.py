@@ -13,7 +13,7 @@ from pipelines.runtime.errors import DibError
 from pipelines.stages.evaluate.bootstrap import estimate, resampled
 from pipelines.stages.evaluate.corrected import corrected_ranking
 from pipelines.stages.evaluate.estimators import off_policy
-from pipelines.stages.evaluate.off_policy import on_lists
+from pipelines.stages.evaluate.off_policy import estimate_list_lift
 from pipelines.tools.experiments.abtest import read_out
 from tests.pipeline.logs import DAY
 
@@ -84,7 +84,7 @@ def bandit():
 
 def estimates(spark, rows, lists):
     rows, lists = (frame.astype({"user_id": str}) for frame in (rows, lists))
-    return on_lists(events(spark, rows), spark.createDataFrame(lists), "user_id")
+    return estimate_list_lift(events(spark, rows), spark.createDataFrame(lists), "user_id")
 
 
 def test_lists_are_judged_as_obp_judges_that_policy(spark, bandit):

@@ -22,7 +22,7 @@ from pipelines.io.sources.csv_header import find_header
 from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.reading import read_tables
 from pipelines.io.sources.settings import Source
-from pipelines.io.sources.table import MALFORMED, naming_files
+from pipelines.io.sources.table import MALFORMED, explain_read_errors
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.session import prepare
 from tests.pipeline.test_sources import read_all
@@ -33,7 +33,7 @@ LONG = 2**60 + 1
 def texts(spark, path, *names, files=None, **settings):
     """The sorted rows of these columns, as text."""
     source = Source(path=str(path), **settings)
-    with naming_files():
+    with explain_read_errors():
         tables = read_tables(spark, source, files or list_files(source, "log"), names)
         frames = [t.frame.select(*(t.text.get(n, n) for n in names)).toDF(*names) for t in tables]
         return sorted(map(tuple, union(frames).collect()), key=str)
@@ -138,7 +138,7 @@ def test_where_compares_text_as_text_and_numbers_as_numbers(spark, tmp_path):
 
 def test_an_id_that_has_been_a_float_is_exact_or_recognised(spark):
     def exact(text):
-        return F.when(~values.is_rounded(values.identifier(text)), values.identifier(text))
+        return F.when(~values.is_rounded_id(values.identifier(text)), values.identifier(text))
 
     kept = {"1.2345678E7": "12345678", "12e45": "12e45", str(LONG): str(LONG), "1.5": "1.5"}
     rounded = dict.fromkeys(["1.15292E+18", "1.152921504606847e+18", "1.15292150460684698E18"])

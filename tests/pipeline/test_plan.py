@@ -13,7 +13,7 @@ from pipelines.config import Config
 from pipelines.engine.ledger import Record
 from pipelines.engine.plan import Plan, PlanInputs
 from pipelines.runtime.days import stretches
-from pipelines.stages.train.warm_start import grown, source_rows
+from pipelines.stages.train.warm_start import source_rows, with_previous_values
 from pipelines.state import STAGES
 from tests.pipeline.logs import ROLES
 
@@ -141,7 +141,9 @@ def test_a_warm_start_grows_the_vocabulary_and_finds_rows_by_value():
         return Encoder(list(values), arrays, [1] * len(values), np.array([]), [OTHER] * len(values))
 
     previous = encoder({size: [1.0, 5.0], word: [10, 20, 30, 40]})
-    own = grown(encoder({word: [5, 30], new: [10], size: [0.5, 1.0, 3.0]}), previous, limit=4)
+    own = with_previous_values(
+        encoder({word: [5, 30], new: [10], size: [0.5, 1.0, 3.0]}), previous, limit=4
+    )
     assert own.values[0].tolist() == [5, 10, 20, 30]
     source = source_rows(own, previous)
 

@@ -11,7 +11,7 @@ from pipelines.stages.ingest.attribution import attribute
 from pipelines.stages.ingest.duplicates import resolution
 from pipelines.stages.ingest.limits import Counts
 from pipelines.stages.ingest.parts import Part
-from pipelines.stages.ingest.position_bases import mixed_bases
+from pipelines.stages.ingest.position_bases import check_position_bases
 from pipelines.stages.ingest.settings import Clicks
 from tests.pipeline.logs import DAY, make_config
 
@@ -110,6 +110,8 @@ def test_surfaces_that_count_positions_from_0_and_from_1_need_a_context(spark):
         "id % 3 + int(id >= 600) AS position",
     )
     with pytest.raises(DibError, match=r"0 where surface is 'home'.*add surface to log\.context"):
-        list(mixed_bases(rows, ["colour", "surface"]))
-    assert "only 200 have position 0" in next(mixed_bases(rows, []))
-    assert not list(mixed_bases(rows.withColumn("dib__context", F.col("surface")), ["surface"]))
+        list(check_position_bases(rows, ["colour", "surface"]))
+    assert "only 200 have position 0" in next(check_position_bases(rows, []))
+    assert not list(
+        check_position_bases(rows.withColumn("dib__context", F.col("surface")), ["surface"])
+    )

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from dib_serving import parsing
 from pipelines.io.frames import union
 from pipelines.io.sources import values
-from pipelines.io.sources.table import naming_files
+from pipelines.io.sources.table import explain_read_errors
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.session import prepare
 from pipelines.stages.ingest.index import list_log
@@ -104,7 +104,7 @@ def test_parquet_times_with_no_zone_are_local(spark, tmp_path, unit):
 def test_quotes_that_do_not_close_on_their_line_cost_no_row(spark, tmp_path):
     def notes(text, **options):
         (tmp_path / "log.csv").write_text(text)
-        with naming_files():
+        with explain_read_errors():
             return [row[4] for row in essentials(parsed(spark, tmp_path, options=options))]
 
     broken = CLEAN.replace("a, b", "a\nb")

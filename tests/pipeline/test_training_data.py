@@ -223,7 +223,7 @@ def exported(spark, folder, count, ranks):
     rows = exporting.encoded(rows, ["event_id", "size", "position", "_split"], target)
     own = {"_label": F.col("size") % 2, "_key": F.xxhash64("event_id")}
     rows = rows.withColumns({f"_{name}": F.lit(1) for name in COLUMNS} | own)
-    return exporting.export(rows, {"all": count}, target, ranks)["all"]
+    return exporting.write_shards(rows, {"all": count}, target, ranks)["all"]
 
 
 def global_batches(export, epoch, size=16):

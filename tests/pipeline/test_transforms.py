@@ -11,7 +11,7 @@ from pipelines.stages.entities.key_tables import KeyTables
 from pipelines.stages.entities.stage import entity_tables
 from pipelines.stages.evaluate.slices import with_kinds
 from pipelines.stages.features.dimensions import open_dimensions
-from pipelines.stages.features.fields import Past
+from pipelines.stages.features.fields import HistoryInputs
 from pipelines.stages.features.joins import load_dimension
 from pipelines.stages.features.stage import build_features
 from pipelines.stages.features.values import typed
@@ -131,7 +131,7 @@ def makers(spark, tmp_path):
 def test_features_come_from_the_day_before_and_from_the_rows_own_context(events, makers):
     config, dimension = makers
     assert_rows(
-        build_features(events, [dimension], Past(None, {SECOND: []}), config, 2),
+        build_features(events, [dimension], HistoryInputs(None, {SECOND: []}), config, 2),
         "user_id string, maker_x_hour_of_day string, user_impressions_1d double,"
         "user_coec_1d double, maker_impressions_1d double, recent_clicks array<string>",
         [
@@ -143,7 +143,10 @@ def test_features_come_from_the_day_before_and_from_the_rows_own_context(events,
 
 def test_the_entity_tables_give_rows_the_fields_that_features_has(spark, events, makers):
     config, dimension = makers
-    past, layout = Past(None, {SECOND: []}), KeyTables(config, [dimension.lookup], ["user", "item"])
+    past, layout = (
+        HistoryInputs(None, {SECOND: []}),
+        KeyTables(config, [dimension.lookup], ["user", "item"]),
+    )
     earlier, today = (events.where(F.col("event_date") == day) for day in (FIRST, SECOND))
     tables = entity_tables(earlier, [dimension], past, layout, SECOND)
     tables = {name: rows.localCheckpoint() for name, rows in tables.items()}

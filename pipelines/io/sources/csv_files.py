@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.io.frames import literal
+from pipelines.io.frames import escape_glob
 from pipelines.io.names import slug
 from pipelines.io.sources.csv_header import Header
 from pipelines.io.sources.listing import File
@@ -41,7 +41,7 @@ def read_csv(
         ignoreTrailingWhiteSpace=True,
     ).options(**{**options, **whole_files, "header": "false", "mode": "PERMISSIVE"})
     schema = ", ".join(f"{cell} string" for cell in [*cells, MALFORMED])
-    frame = reader.csv([literal(file.url) for file in files], schema=schema)
+    frame = reader.csv([escape_glob(file.url) for file in files], schema=schema)
     for row in [(), *header.not_data]:
         values = [F.lit(cell or None).cast("string") for cell in [*row, *[""] * len(cells)]]
         is_same_row = F.array(*cells) == F.array(*values[: len(cells)])

@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from pipelines.io.frames import literal
+from pipelines.io.frames import escape_glob
 from pipelines.io.sources.listing import File
 from pipelines.io.sources.table import FILE, MALFORMED, file_name
 from pipelines.io.sources.text_files import TextFiles, encoding_of, has_wide_line_ends
@@ -52,7 +52,7 @@ def json_texts(spark: SparkSession, files: Sequence[File], options: Mapping[str,
     A line may hold many values, since a streaming sink may write no line breaks at all.
     """
     spans_lines, is_wide = options.get("multiline") == "true", has_wide_line_ends(options)
-    paths = [literal(file.url) for file in files]
+    paths = [escape_glob(file.url) for file in files]
     lines = spark.read.options(**options).text(paths, wholetext=spans_lines or is_wide)
     text = F.ltrim(F.decode(F.col("value").cast("binary"), encoding_of(options)), F.lit("\ufeff"))
     if is_wide and not spans_lines:

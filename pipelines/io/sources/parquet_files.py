@@ -9,7 +9,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.io.frames import literal
+from pipelines.io.frames import escape_glob
 from pipelines.io.sources.listing import File
 from pipelines.io.sources.table import (
     DATA_FILE,
@@ -19,7 +19,7 @@ from pipelines.io.sources.table import (
     file_name,
     leaf,
     leaves,
-    with_leaves,
+    replace_nested_columns,
 )
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError, describe
@@ -60,7 +60,7 @@ def read_parquet(
     check_width(columns, files[0])
     try:
         frame = spark.read.options(**{**OPTIONS, **options}).parquet(
-            *(literal(file.url) for file in files)
+            *(escape_glob(file.url) for file in files)
         )
     except AnalysisException as error:
         raise DibError(f"cannot read {files[0].url} as parquet: {describe(error)}") from None
@@ -75,7 +75,7 @@ def read_parquet(
         if ".".join(p) in zoneless
     }
     added_columns = {FILE: file_name(), MALFORMED: F.lit(None).cast("string")}
-    return frame.withColumns(with_leaves(times) | added_columns)
+    return frame.withColumns(replace_nested_columns(times) | added_columns)
 
 
 def read_delta(spark: SparkSession, table: File, options: Mapping[str, str]) -> DataFrame:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.io.names import mentioned, slug
+from pipelines.io.names import mentioned_columns, slug
 from pipelines.io.sources.csv_files import read_csv
 from pipelines.io.sources.csv_header import Header, find_header
 from pipelines.io.sources.json_files import read_json
@@ -69,7 +69,7 @@ def group_by_layout(
     """
     options, column_slugs = (
         reader_options(source, files),
-        {*expected, *mentioned(source.where or "")},
+        {*expected, *mentioned_columns(source.where or "")},
     )
     text_files = TextFiles(spark, options)
     groups = defaultdict(list)

@@ -15,15 +15,15 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from pipelines.io.frames import column
-from pipelines.io.names import mentioned, slug
+from pipelines.io.names import mentioned_columns, slug
 from pipelines.io.sources.table import (
     MALFORMED,
     OURS,
     Table,
+    explain_read_errors,
     leaf,
     leaves,
-    naming_files,
-    with_leaves,
+    replace_nested_columns,
 )
 from pipelines.io.sources.values import as_text, field_as_text, flag, is_missing, number
 from pipelines.runtime.errors import DibError, suggest
@@ -137,7 +137,7 @@ def evaluate_role(table: Table, role: str, name: str, typed: dict[Path, Column])
     source_columns = [
         c for c in table.frame.columns if c not in OURS and not c.startswith("_role_")
     ]
-    replaced = with_leaves(typed)
+    replaced = replace_nested_columns(typed)
     inputs = (replaced.get(c, column(c)).alias(c) for c in source_columns)
     unreadable = F.lit(False)
     for path, value in typed.items():
@@ -159,7 +159,7 @@ def typed_columns(
     used_as_text = {
         slug(name) for use in USES_AS_TEXT for name in re.findall(use, role, re.IGNORECASE)
     }
-    names = mentioned(role) - used_as_text
+    names = mentioned_columns(role) - used_as_text
     for path, field in leaves(table.frame.schema):
         if not isinstance(field.dataType, StringType) or slug(".".join(path)) not in names:
             continue
@@ -189,6 +189,6 @@ def count_sample_values(frame: DataFrame, path: Sequence[str]) -> Contents:
     text = F.col("text")
     sample = sample.where(~is_missing(text)).limit(SAMPLE_ROWS)
     long_ids = F.count_if(text.rlike(r"^-?\d{16,38}$"))
-    with naming_files():
+    with explain_read_errors():
         counts = sample.agg(F.count("*"), F.count(number(text)), F.count(flag(text)), long_ids)
         return Contents(*counts.collect()[0])

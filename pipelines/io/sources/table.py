@@ -53,7 +53,7 @@ def file_name() -> Column:
 
 
 @contextmanager
-def naming_files() -> Iterator[None]:
+def explain_read_errors() -> Iterator[None]:
     """Turn Spark's failure to read a file, within the block, into an error that names the file."""
     try:
         yield
@@ -91,7 +91,7 @@ def leaf(path: Sequence[str]) -> Column:
     return value
 
 
-def with_leaves(values: dict[tuple[str, ...], Column]) -> dict[str, Column]:
+def replace_nested_columns(values: dict[tuple[str, ...], Column]) -> dict[str, Column]:
     """Return the top-level columns, for `withColumns`, that put each value at its path."""
     columns: dict[str, Column] = {}
     for (name, *inner), value in values.items():

@@ -68,7 +68,7 @@ def field_as_text(value: Column, field: T.StructField) -> Column:
     return as_text(value, field.dataType)
 
 
-def overlong(names: Iterable[str]) -> Column:
+def first_overlong_column(names: Iterable[str]) -> Column:
     """Return the name of the first of these columns whose value is over the size limit, or null."""
     name_if_long = (F.when(F.octet_length(name) > MAX_VALUE_BYTES, name) for name in names)
     return F.coalesce(*name_if_long, F.lit(None).cast("string"))
@@ -119,7 +119,7 @@ number: Callable[[Column], Column] = partial(parsing.number, SPARK)
 is_missing: Callable[[Column], Column] = partial(parsing.is_missing, SPARK)
 
 
-def is_rounded(identifier: Column) -> Column:
+def is_rounded_id(identifier: Column) -> Column:
     """Return whether an id is spelled as a float that is too large to have kept all its digits."""
     return identifier.rlike(r"^-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?$")
 

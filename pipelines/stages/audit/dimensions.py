@@ -21,7 +21,7 @@ from pipelines.runtime.console import say
 from pipelines.runtime.days import stretches
 from pipelines.stages.audit.labels import ENOUGH_ROWS
 from pipelines.stages.features.declared import resolve
-from pipelines.stages.features.joins import DimensionRows, holds_for, same_key
+from pipelines.stages.features.joins import DimensionRows, join_conditions, same_key
 
 LEAST_UNMATCHED = 20  # this many events of a day may always lack a row, whatever their share
 SEVERAL_VALUES = 4  # a column with fewer, such as a flag, may well come to have only one
@@ -63,7 +63,7 @@ def count_matches(table: DimensionRows, days: Collection[date]) -> dict[date, Ma
         return F.size(name) > 0 if is_list else F.col(name).isNotNull()
 
     totals = (
-        requests.join(table.rows, holds_for(requests, lookup), "left")
+        requests.join(table.rows, join_conditions(requests, lookup), "left")
         .groupBy("event_date")
         .agg(
             F.sum("_events"),

@@ -15,7 +15,7 @@ from dib_model.batch import RESERVED_ROWS, UNSEEN
 from dib_serving.encoder import Field
 from dib_serving.kinds import KINDS
 from pipelines.io.frames import on_days
-from pipelines.stages.audit.sampling import Audited
+from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.features.declared import IDS, column_fields, resolve
 from pipelines.stages.train.field_reader import with_row_location
 from pipelines.stages.train.shards import encoded, unpacked
@@ -25,7 +25,7 @@ SAMPLE_ROWS = 4000  # about this many rows of each day come to the driver
 BUCKETS = 16
 
 
-def input_faults(audited: Audited, day: date) -> Iterator[str]:
+def input_faults(audited: AuditTarget, day: date) -> Iterator[str]:
     """Yield a reason for each field that has unusually many unseen values on `day`, or has drifted.
 
     Nothing is checked unless the day and two earlier days have enough rows.
@@ -65,7 +65,7 @@ def drift(shares: NDArray) -> tuple[float, float]:
     return moved, np.diff(seen_shares[:-1], axis=0).clip(0).sum(1).max()
 
 
-def bucket_shares(audited: Audited, days: Sequence[date]) -> dict[Field, NDArray]:
+def bucket_shares(audited: AuditTarget, days: Sequence[date]) -> dict[Field, NDArray]:
     """Return how each field's values are distributed on each day, as shares: [days, buckets].
 
     The buckets are null, unseen, and then ranges of the field's bins or vocabulary. Only fields
@@ -98,7 +98,7 @@ def bucket_shares(audited: Audited, days: Sequence[date]) -> dict[Field, NDArray
     return shares
 
 
-def novelty(audited: Audited, field: Field, day: date, last: date) -> float:
+def novelty(audited: AuditTarget, field: Field, day: date, last: date) -> float:
     """Return the share of the `last` day's rows whose value of `field` would have been unseen.
 
     It assumes a model that was as old then as the audited one is on `day`. The audited model has

@@ -17,7 +17,7 @@ from pipelines.io.names import CONTEXT, optional
 from pipelines.runtime.console import say
 from pipelines.runtime.days import span
 from pipelines.stages.audit.labels import Total, broken_days
-from pipelines.stages.ingest.events import known_on
+from pipelines.stages.ingest.events import label_settled_on
 from pipelines.stages.ingest.floods import with_flood_marked
 from pipelines.stages.stats.items import lookback
 from pipelines.stages.stats.settings import Stats
@@ -46,7 +46,7 @@ def daily_totals(events: DataFrame) -> list[Total]:
 
     Contexts are hashed into `MAX_CONTEXTS` buckets, and those in one bucket share a total.
     """
-    context, wait = optional(events, CONTEXT), F.datediff(known_on(), "event_date")
+    context, wait = optional(events, CONTEXT), F.datediff(label_settled_on(), "event_date")
     bucket = F.pmod(F.xxhash64(context), F.lit(MAX_CONTEXTS))
     contexts = events.groupBy("event_date", "uniform", bucket.alias("bucket"), wait.alias("wait"))
     totals = contexts.agg(F.min(context), F.count("*"), F.sum("label")).collect()
@@ -87,7 +87,7 @@ def recorded_left_out(
     return reasons
 
 
-def in_agreement(
+def group_by_left_out_days(
     left_out: Mapping[date, Collection[date]], window_days: int
 ) -> list[tuple[list[date], set[date]]]:
     """Group the days so that one set of left-out days is right for the windows of a whole group.
@@ -109,7 +109,7 @@ def in_agreement(
     return groups
 
 
-def tell_left_out(left_out: Mapping[date, str], of: str) -> None:
+def print_left_out(left_out: Mapping[date, str], of: str) -> None:
     """Print why each day is left out of what `of` names. Only a broken day is a warning."""
     for day, reason in sorted(left_out.items()):
         level = "info" if reason == BY_HAND else "warning"

@@ -11,7 +11,7 @@ from pipelines.io.frames import on_days
 from pipelines.stages.audit.inputs import input_faults
 from pipelines.stages.audit.labels import ENOUGH_ROWS
 from pipelines.stages.audit.quality import quality_faults
-from pipelines.stages.audit.sampling import Audited
+from pipelines.stages.audit.sampling import AuditTarget
 
 
 class Scores(NamedTuple):
@@ -35,7 +35,7 @@ def summarise_scores(rows: DataFrame, second_score: str) -> Scores:
     return Scores(*rows.agg(F.count("*"), *measures).collect()[0])
 
 
-def prediction_faults(audited: Audited, scores: Scores, audits_model: bool) -> Iterator[str]:
+def prediction_faults(audited: AuditTarget, scores: Scores, audits_model: bool) -> Iterator[str]:
     """Yield each reason not to publish the day's predictions.
 
     Without `audits_model`, only the number of rows and the scores themselves are checked, and not
@@ -50,7 +50,7 @@ def prediction_faults(audited: Audited, scores: Scores, audits_model: bool) -> I
         yield from quality_faults(audited, audited.day, "score")
 
 
-def list_faults(audited: Audited, scores: Scores) -> Iterator[str]:
+def list_faults(audited: AuditTarget, scores: Scores) -> Iterator[str]:
     """Yield each reason not to publish the day's lists.
 
     Their number and length are compared with those of the latest published lists. The model's
@@ -77,7 +77,7 @@ def list_faults(audited: Audited, scores: Scores) -> Iterator[str]:
         yield from quality_faults(audited, full_days[-1], "recommend")
 
 
-def score_faults(audited: Audited, scores: Scores, stage: str) -> Iterator[str]:
+def score_faults(audited: AuditTarget, scores: Scores, stage: str) -> Iterator[str]:
     """Yield a reason if scores are broken or all equal, or if an empty day would replace rows."""
     if (
         existing_rows := total_rows(audited.history.records[stage], [audited.day])
@@ -89,7 +89,7 @@ def score_faults(audited: Audited, scores: Scores, stage: str) -> Iterator[str]:
         yield f"all {scores.rows:,} scores are the same"
 
 
-def too_few(audited: Audited, what: str, count: int, usual: float, where: str) -> Iterator[str]:
+def too_few(audited: AuditTarget, what: str, count: int, usual: float, where: str) -> Iterator[str]:
     """Yield a reason if `count` is below `audit.min_row_share` of `usual`.
 
     In the message, `what` names the things counted, and `where` says where the usual number is

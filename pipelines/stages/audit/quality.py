@@ -14,7 +14,7 @@ from pipelines.engine.ledger import total_rows
 from pipelines.engine.serving import ModelKey, stored_models
 from pipelines.io.frames import on_days
 from pipelines.stages.audit.left_out import left_out_days
-from pipelines.stages.audit.sampling import Audited
+from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.evaluate.metrics import log_loss
 from pipelines.stages.ingest.floods import with_flood_marked
 from pipelines.stages.score.scoring import rows_to_score, score
@@ -24,7 +24,7 @@ SAMPLE_ROWS = 200_000
 SIGNIFICANT = 3  # a model must be worse by this many standard errors to fail
 
 
-def quality_faults(audited: Audited, day: date, stage: str) -> Iterator[str]:
+def quality_faults(audited: AuditTarget, day: date, stage: str) -> Iterator[str]:
     """Yield a reason if the model is clearly worse than the one in service, on the rows of `day`.
 
     The one in service made the latest output of `stage`. Broken labels would favour a broken model,
@@ -44,7 +44,7 @@ def quality_faults(audited: Audited, day: date, stage: str) -> Iterator[str]:
         yield fault
 
 
-def worse_log_loss(audited: Audited, day: date, model: ModelKey, rival: ModelKey) -> str | None:
+def worse_log_loss(audited: AuditTarget, day: date, model: ModelKey, rival: ModelKey) -> str | None:
     """Return the audit's reason if `model` is clearly worse than `rival` on the day."""
     every_row = audited.history.table("features").where(on_days([day]))
     item_count = total_rows(audited.history.records["stats"], [day])
@@ -71,7 +71,7 @@ def worse_log_loss(audited: Audited, day: date, model: ModelKey, rival: ModelKey
     return None
 
 
-def losses(audited: Audited, rows: DataFrame, model: ModelKey) -> DataFrame:
+def losses(audited: AuditTarget, rows: DataFrame, model: ModelKey) -> DataFrame:
     """Score the rows with `model`, and return each one's `event_id`, `label` and log `loss`.
 
     A field of the model that the config no longer has is taken as null.

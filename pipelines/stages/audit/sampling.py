@@ -20,7 +20,7 @@ USUAL_DAYS = 7
 
 
 @dataclass(frozen=True)
-class Audited:
+class AuditTarget:
     """The day and the model whose output is audited, with the history to compare them with."""
 
     config: Config

@@ -12,7 +12,7 @@ from pipelines.config import Config
 from pipelines.stages.features import declared
 from pipelines.stages.features.dimensions import ROLE_ALIASES, Lookup
 from pipelines.stages.features.fields import with_crosses, with_time_fields
-from pipelines.stages.features.joins import with_keys
+from pipelines.stages.features.joins import with_lookup_keys
 
 SUFFIX = "_features"
 Key = tuple[str, ...]
@@ -34,7 +34,7 @@ class KeyTables:
         self.aliases = {
             name: role for name, role in ROLE_ALIASES.items() if name not in log_columns
         }
-        used = with_keys(declared.source_columns(config), lookups)
+        used = with_lookup_keys(declared.source_columns(config), lookups)
         # The key of each column, in the order in which the columns can be computed.
         self.looked_up = {n: each.log_key for each in lookups for n in each.columns if n in used}
         self.counted = {name: key for name, (key, _) in declared.counters(config).items()}
@@ -62,7 +62,7 @@ class KeyTables:
         """
         crosses = declared.crosses(self.config)
         parts = (self.counted.get(name) or crosses.get(name, ()) for name in names)
-        needed = with_keys(set(names).union(*parts), self.lookups)
+        needed = with_lookup_keys(set(names).union(*parts), self.lookups)
 
         def joined(rows: DataFrame, key: Key, among: Collection[str]) -> DataFrame:
             wanted = [n for n in self.columns[key] if n in needed and n in among]

@@ -19,9 +19,9 @@ from pipelines.stages.entities.key_tables import Key, KeyTables, table_name
 from pipelines.stages.features import declared, fields
 from pipelines.stages.features import stage as features
 from pipelines.stages.features.dimensions import open_dimensions
-from pipelines.stages.features.joins import DimensionRows, load_dimension, with_columns
+from pipelines.stages.features.joins import DimensionRows, load_dimension, with_dimension_columns
 from pipelines.stages.features.values import typed
-from pipelines.stages.train.row_context import as_served
+from pipelines.stages.train.row_context import with_served_stats
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
@@ -37,7 +37,10 @@ def key_tables_of(config: Config, inputs: Inputs, workspace: Workspace) -> KeyTa
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
-    layout, past = key_tables_of(config, inputs, workspace), features.past_of(config, inputs)
+    layout, past = (
+        key_tables_of(config, inputs, workspace),
+        features.history_inputs_of(config, inputs),
+    )
     lookups = (lookup for lookup in layout.lookups if lookup.columns)
     dimensions = [load_dimension(lookup, config, workspace.scratch) for lookup in lookups]
     logged = fields.logged_columns(config, layout.lookups)
@@ -47,7 +50,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     tables = entity_tables(
         events.where(on_days(span(inputs.day, first, -1))), dimensions, past, layout, inputs.day
     )
-    items = as_served(tables["item_features"], inputs.table("item_stats")).drop("_forecast")
+    items = with_served_stats(tables["item_features"], inputs.table("item_stats")).drop("_forecast")
     outcome = {"rows_in": total_rows(inputs.records["ingest"])}
     return Output(tables | {"item_features": items}, {inputs.day: outcome})
 
@@ -55,7 +58,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 def entity_tables(
     events: DataFrame,
     dimensions: Sequence[DimensionRows],
-    past: fields.Past,
+    past: fields.HistoryInputs,
     layout: KeyTables,
     day: date,
 ) -> dict[str, DataFrame]:
@@ -65,7 +68,7 @@ def entity_tables(
     for key, names in layout.columns.items():
         rows = known_keys(events, dimensions, layout, key).withColumn("event_date", F.lit(day))
         rows = rows.withColumns({n: F.col(r) for n, r in layout.aliases.items() if r in key})
-        rows = with_columns(rows, dimensions, names)
+        rows = with_dimension_columns(rows, dimensions, names)
         for history_key, history in histories:
             if set(history.columns).difference(history_key).intersection(names):
                 rows = rows.join(history, [*history_key, "event_date"], "left")
@@ -79,7 +82,7 @@ def known_keys(
     events: DataFrame, dimensions: Sequence[DimensionRows], layout: KeyTables, key: Key
 ) -> DataFrame:
     """Return each value of the key that the events have, or that a dimension of that key has."""
-    values = [with_columns(events, dimensions, key).select(*key)]
+    values = [with_dimension_columns(events, dimensions, key).select(*key)]
     for dimension in dimensions:
         if layout.unaliased(dimension.lookup.log_key) == key:
             text = dimension.rows.select(dimension.lookup.key).toDF(*key)

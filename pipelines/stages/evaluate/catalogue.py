@@ -9,7 +9,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.stages.evaluate.ranking import CUTOFFS, means
-from pipelines.stages.evaluate.slices import Found, Metrics, by_model, sliced, uniform_slice
+from pipelines.stages.evaluate.slices import (
+    Metrics,
+    MetricsByModel,
+    by_model,
+    sliced,
+    uniform_slice,
+)
 
 PREFIX = "catalogue_"
 SPREAD = ("coverage", "gini")
@@ -33,8 +39,8 @@ def judge_lists(
     popularity = window.groupBy("item_id").agg(F.sum("label").alias("n"))
     catalogue = popularity.join(lists.select("item_id").distinct(), "item_id", "full").fillna(0)
     catalogue = catalogue.localCheckpoint()
-    user_group, _ = grouping(activity, ACTIVITY_GROUPS, "activity")
-    item_group, sizes = grouping(catalogue, POPULARITY_GROUPS, "popularity")
+    user_group, _ = equal_share_groups(activity, ACTIVITY_GROUPS, "activity")
+    item_group, sizes = equal_share_groups(catalogue, POPULARITY_GROUPS, "popularity")
 
     def grouped(rows: DataFrame) -> DataFrame:
         """Add each row's `user_group` and `item_group`."""
@@ -50,7 +56,7 @@ def judge_lists(
     return by_model(ranking_metrics | spread(sliced(grouped(lists), F.col("user_group")), sizes))
 
 
-def grouping(counted: DataFrame, groups: int, name: str) -> tuple[Column, dict[str, int]]:
+def equal_share_groups(counted: DataFrame, groups: int, name: str) -> tuple[Column, dict[str, int]]:
     """Split users or items into groups that each hold an equal share of the total of `n`.
 
     `counted` has a row for each user or item, with a count `n`. The groups are named `<name>_1`,
@@ -68,7 +74,7 @@ def grouping(counted: DataFrame, groups: int, name: str) -> tuple[Column, dict[s
     return group, histogram.groupby("group")["count"].sum().to_dict()
 
 
-def spread(lists: DataFrame, group_sizes: Mapping[str, int]) -> Found:
+def spread(lists: DataFrame, group_sizes: Mapping[str, int]) -> MetricsByModel:
     """Return how the lists spread over the catalogue: coverage, Gini and recommendation ratio.
 
     `group_sizes` has the number of items in each popularity group. A group's recommendation ratio
@@ -79,7 +85,7 @@ def spread(lists: DataFrame, group_sizes: Mapping[str, int]) -> Found:
     items = lists.groupBy(*key, "item_id").agg(F.count("*").alias("times"))
     cells = items.groupBy(*key, "times").count().collect()
     table = pd.DataFrame(cells, columns=["model", "slice", "group", "times", "size"])
-    metrics: Found = {}
+    metrics: MetricsByModel = {}
     for (model, name), rows in table.groupby(["model", "slice"]):
         times, count = rows.times.to_numpy(), rows["size"].to_numpy()
         metrics[(model, name), "coverage"] = count.sum() / sum(group_sizes.values())

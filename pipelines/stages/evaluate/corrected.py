@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.stages.evaluate.bootstrap import Estimate, bucket_sums, estimate, resampled
-from pipelines.stages.evaluate.ranking import CUTOFFS, with_own_rank
+from pipelines.stages.evaluate.ranking import CUTOFFS, with_rank_within_user
 from pipelines.stages.stats.curves import with_curve
 from pipelines.stages.stats.settings import Stats
 
@@ -35,7 +35,7 @@ def corrected_ranking(rows: DataFrame) -> dict[str, Estimate]:
         gains[f"corrected_recall@{k}"] = F.when(rank <= k, 1)
         gains[f"corrected_dcg@{k}"] = F.when(rank <= k, 1 / F.log2(rank + 1))
     values = {f"{n} {curve}": gain / F.col(curve) for n, gain in gains.items() for curve in CURVES}
-    totals = resampled(bucket_sums(with_own_rank(rows).where("label = 1"), values))
+    totals = resampled(bucket_sums(with_rank_within_user(rows).where("label = 1"), values))
     metrics = {}
     for name in list(gains)[1:]:
         by_curve = [estimate(totals[f"{name} {c}"] / totals[f"liked {c}"], NOTE) for c in CURVES]

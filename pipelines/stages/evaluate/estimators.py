@@ -58,7 +58,7 @@ def effective(total: float, squares: float) -> float:
     return total**2 / squares if squares else 0.0
 
 
-def too_thin(totals: pd.DataFrame) -> str | None:
+def small_sample_fault(totals: pd.DataFrame) -> str | None:
     """Return a reason to give no estimate if the effective rows or clicks are too few, or None."""
     observed = totals.iloc[0]
     if (rows := effective(observed.weight, observed.squares)) < ENOUGH_ROWS:
@@ -68,7 +68,7 @@ def too_thin(totals: pd.DataFrame) -> str | None:
     return None
 
 
-def unsupported(totals: pd.DataFrame) -> str | None:
+def mean_weight_fault(totals: pd.DataFrame) -> str | None:
     """Return a reason to give no estimate if the weights clearly do not average 1, or None.
 
     They average 1 if the log shows every item that the policy would, and its propensities are

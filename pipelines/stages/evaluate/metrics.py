@@ -9,8 +9,14 @@ from pyspark.sql import functions as F
 from scipy.special import entr
 
 from pipelines.stages.evaluate.bootstrap import finite, resampled_by_slice
-from pipelines.stages.evaluate.ranking import among_own_rows
-from pipelines.stages.evaluate.slices import Found, Metrics, by_model, sliced, uniform_slice
+from pipelines.stages.evaluate.ranking import shown_rows_ranking_metrics
+from pipelines.stages.evaluate.slices import (
+    Metrics,
+    MetricsByModel,
+    by_model,
+    sliced,
+    uniform_slice,
+)
 
 # Scores are cut into bands of equal logit. Only the bands' totals come to the driver.
 BANDS_PER_LOGIT = 256
@@ -28,7 +34,9 @@ def compute(predictions: DataFrame, *slices: Column) -> Mapping[str, Metrics]:
     that is undefined, such as AUC with labels of one class, is left out.
     """
     rows = sliced(predictions, uniform_slice(), *slices)
-    return by_model(pointwise(rows) | auc(rows) | auc_by_user(rows) | among_own_rows(rows))
+    return by_model(
+        pointwise(rows) | auc(rows) | auc_by_user(rows) | shown_rows_ranking_metrics(rows)
+    )
 
 
 def log_loss() -> Column:
@@ -38,11 +46,11 @@ def log_loss() -> Column:
     return -F.log(F.greatest(of_label, F.lit(EPSILON)))
 
 
-def pointwise(rows: DataFrame) -> Found:
+def pointwise(rows: DataFrame) -> MetricsByModel:
     """Return each slice's row count, click rate, log loss, calibration and normalised entropy."""
     values = {"rows": F.lit(1), "clicks": F.col("label")}
     values |= {"expected": F.col("probability"), "loss": log_loss()}
-    metrics: Found = {}
+    metrics: MetricsByModel = {}
     for key, totals in resampled_by_slice(rows, values):
         rate, logloss = totals.clicks / totals.rows, totals.loss / totals.rows
         statistics = {
@@ -99,7 +107,7 @@ def band_placements(rows: DataFrame) -> pd.DataFrame:
     return bands[[*ranking, "band"]].assign(of_click=of_click, of_skip=of_skip).fillna(0)
 
 
-def auc(rows: DataFrame) -> Found:
+def auc(rows: DataFrame) -> MetricsByModel:
     """Return the exact AUC of each of the `RANKINGS`, for each model and slice.
 
     To first order, a resample moves the AUC by the sum of what it moves the two labels' mean
@@ -118,7 +126,7 @@ def auc(rows: DataFrame) -> Found:
         is_this_metric = F.col("metric") == name
         values[f"{name} of clicks"] = F.when(is_this_metric, F.col("label") * F.col("of_click"))
         values[f"{name} of skips"] = F.when(is_this_metric, (1 - F.col("label")) * F.col("of_skip"))
-    metrics: Found = {}
+    metrics: MetricsByModel = {}
     for key, totals in resampled_by_slice(with_placements, values):
         statistics = {}
         for name in RANKINGS:
@@ -129,7 +137,7 @@ def auc(rows: DataFrame) -> Found:
     return metrics
 
 
-def auc_by_user(rows: DataFrame) -> Found:
+def auc_by_user(rows: DataFrame) -> MetricsByModel:
     """Return the mean of the users' own AUCs: plain as `user_auc`, and weighted by rows as `gauc`.
 
     Only users who have both labels count.
@@ -144,7 +152,7 @@ def auc_by_user(rows: DataFrame) -> Found:
         "rows": pos + neg,
         "weighted": user_auc * (pos + neg),
     }
-    metrics: Found = {}
+    metrics: MetricsByModel = {}
     for key, totals in resampled_by_slice(users, values):
         statistics = {"user_auc": totals.auc / totals.users, "gauc": totals.weighted / totals.rows}
         metrics |= {(key, name): value for name, value in finite(statistics).items()}

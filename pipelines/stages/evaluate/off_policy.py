@@ -13,10 +13,10 @@ from pipelines.io.names import CONTEXT, optional
 from pipelines.stages.evaluate.bootstrap import Estimate, estimate
 from pipelines.stages.evaluate.estimators import (
     max_weight,
+    mean_weight_fault,
     off_policy,
+    small_sample_fault,
     summary,
-    too_thin,
-    unsupported,
 )
 from pipelines.stages.evaluate.slices import exact_sum
 
@@ -27,7 +27,7 @@ NO_PROPENSITIES = (
 )
 
 
-def on_lists(
+def estimate_list_lift(
     predictions: DataFrame, lists: DataFrame, key: str, fault: str | None = None
 ) -> dict[str, Estimate]:
     """Estimate the click rate of the lists by each of the `ESTIMATORS`, and its lift over the
@@ -84,7 +84,9 @@ def on_lists(
         }
     )
     totals = off_policy(weighted, max_weight(count), if_used(F.lit(1)), F.col("baseline"))
-    results = summary(totals, ESTIMATORS, note, fault or too_thin(totals) or unsupported(totals))
+    results = summary(
+        totals, ESTIMATORS, note, fault or small_sample_fault(totals) or mean_weight_fault(totals)
+    )
     # The direct estimate gets no interval: its error is the model's, which resampling cannot show.
     results["direct"] = results["direct"]._replace(low=None, high=None)
     if day_totals.top > 1:

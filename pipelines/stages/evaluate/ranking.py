@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from pipelines.stages.evaluate.bootstrap import Measured, resampled_by_slice
-from pipelines.stages.evaluate.slices import Found
+from pipelines.stages.evaluate.slices import MetricsByModel
 
 CUTOFFS = (5, 10, 20, 50)
 
@@ -33,7 +33,7 @@ def at_cutoff(k: int) -> dict[str, Column]:
     return dict(zip(names_at(k), values, strict=True))
 
 
-def means(clicks: DataFrame, cutoffs: Iterable[int], prefix: str = "") -> Found:
+def means(clicks: DataFrame, cutoffs: Iterable[int], prefix: str = "") -> MetricsByModel:
     """Return the ranking metrics at each cutoff, averaged over the users of each model and slice.
 
     `clicks` has a row for each click, with its `slice` and its `rank`. The rank is null for an item
@@ -55,7 +55,7 @@ def best_first() -> tuple[Column, Column]:
     return F.desc("score"), F.xxhash64("event_id")
 
 
-def with_own_rank(rows: DataFrame, *by: str) -> DataFrame:
+def with_rank_within_user(rows: DataFrame, *by: str) -> DataFrame:
     """Add each row's `rank` by score among its user's rows, within the groups `by`.
 
     Anonymous rows are dropped.
@@ -64,6 +64,6 @@ def with_own_rank(rows: DataFrame, *by: str) -> DataFrame:
     return rows.dropna(subset=["user_id"]).withColumn("rank", rank)
 
 
-def among_own_rows(rows: DataFrame) -> Found:
+def shown_rows_ranking_metrics(rows: DataFrame) -> MetricsByModel:
     """Return the ranking metrics when only the rows that each user was shown are ranked."""
-    return means(with_own_rank(rows, "model_id", "slice").where("label = 1"), CUTOFFS)
+    return means(with_rank_within_user(rows, "model_id", "slice").where("label = 1"), CUTOFFS)

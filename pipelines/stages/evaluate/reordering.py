@@ -29,7 +29,7 @@ LEAST_EXAMINATION = 0.005
 
 
 @dataclass(frozen=True)
-class Pages:
+class ContextSlates:
     """The slates of one context, with that context's rows of `position_stats` as `curves`.
 
     `rows` are sorted by `slate` and `position`, and have `bucket`, `label` and `score`. A row's
@@ -135,7 +135,7 @@ class Pages:
 
 
 def totals(reordered: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Add up what `Pages.reordered` gave for each context, as observed and then for each resample.
+    """Add up what `ContextSlates.reordered` gave for each context, as observed and then for each resample.
 
     The column `ips` is the estimated click rate in the new order. Each resample also draws the
     errors in the `DOUBTS` anew. The same slates get the same draws in any order, so the totals of

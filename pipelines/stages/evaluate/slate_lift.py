@@ -17,8 +17,8 @@ from pyspark.sql import functions as F
 from pipelines.io.names import CONTEXT, SHUFFLED, optional
 from pipelines.stages.evaluate.bootstrap import Estimate, bucket, unit
 from pipelines.stages.evaluate.click_model import leaving_share
-from pipelines.stages.evaluate.estimators import summary, too_thin
-from pipelines.stages.evaluate.reordering import Pages, totals
+from pipelines.stages.evaluate.estimators import small_sample_fault, summary
+from pipelines.stages.evaluate.reordering import ContextSlates, totals
 from pipelines.stages.evaluate.slices import CONTEXT_PREFIX, KINDS
 from pipelines.stages.ingest.slates import with_slates
 from pipelines.stages.stats.attention import EVIDENCE, attention
@@ -81,13 +81,13 @@ class Slates:
         return self.sample[is_ranked if is_ranked.any() else is_slate]
 
     @cached_property
-    def judged(self) -> dict[str, Pages]:
+    def judged(self) -> dict[str, ContextSlates]:
         """Return the slates of each context whose attention is known well enough, by context."""
         return {
             name: pages for name, pages in self.contexts() if examination_error(pages) <= MOST_ERROR
         }
 
-    def contexts(self) -> Iterator[tuple[str, Pages]]:
+    def contexts(self) -> Iterator[tuple[str, ContextSlates]]:
         """Yield each context's name, with its slates and its curve.
 
         Contexts with no curve of their own share that of all contexts, under an empty name.
@@ -98,7 +98,7 @@ class Slates:
         for name, rows in self.rows.groupby(context.where(context.isin(list(curves)), "")):
             if name in curves:
                 place = curves[name].position.iloc[:-1].searchsorted(rows.position)
-                yield name, Pages(rows.assign(place=place), curves[name])
+                yield name, ContextSlates(rows.assign(place=place), curves[name])
 
     def reordered(self, order: str = "score") -> dict[str, pd.DataFrame]:
         """Estimate the clicks of each judged context if its slates were sorted by column `order`.
@@ -136,7 +136,7 @@ class Slates:
             fault = self.fault or f"attention is not known well enough here. {self.advice()}"
             return dict.fromkeys(["ips", "lift"], Estimate(None, note=fault))
         sums = totals(parts)
-        return summary(sums, ["ips"], self.basis(), too_thin(sums))
+        return summary(sums, ["ips"], self.basis(), small_sample_fault(sums))
 
     def estimates_by_slice(self, contexts: Collection[str]) -> dict[str, dict[str, Estimate]]:
         """Return the estimates for all slates, for each of the `KINDS` and for each of `contexts`.
@@ -207,6 +207,6 @@ class Slates:
         return None
 
 
-def examination_error(pages: Pages) -> float:
+def examination_error(pages: ContextSlates) -> float:
     """Return the standard error of the logarithm of examination, averaged over a context's rows."""
     return float(attention(pages.curves).sampling_error[pages.rows.place].mean())

@@ -12,7 +12,7 @@ from pipelines.io.names import CONTEXT, SHUFFLED, optional
 KINDS = ("anonymous", "new_items")  # the kinds of row that get a slice of the same name
 CONTEXT_PREFIX, CONTEXT_SLICES = "context=", 20
 Metrics = dict[tuple[str, str], float]  # by slice and name
-Found = dict[tuple[tuple[str, str], str], float]  # by model and slice, and name
+MetricsByModel = dict[tuple[tuple[str, str], str], float]  # by model and slice, and name
 
 
 def exact_sum(value: Column) -> Column:
@@ -73,7 +73,7 @@ def other_slices(rows: DataFrame, contexts: Collection[str]) -> list[Column]:
     ]
 
 
-def by_model(metrics: Found) -> Mapping[str, Metrics]:
+def by_model(metrics: MetricsByModel) -> Mapping[str, Metrics]:
     """Regroup the metrics by model id, and then by slice and metric name."""
     models: dict[str, Metrics] = defaultdict(dict)
     for ((model, name), metric), value in metrics.items():

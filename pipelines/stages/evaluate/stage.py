@@ -20,7 +20,7 @@ from pipelines.stages.evaluate.bootstrap import Estimate, Estimates, with_interv
 from pipelines.stages.evaluate.catalogue import judge_lists
 from pipelines.stages.evaluate.corrected import corrected_ranking, with_seen
 from pipelines.stages.evaluate.metrics import UNBOUNDED, compute
-from pipelines.stages.evaluate.off_policy import on_lists
+from pipelines.stages.evaluate.off_policy import estimate_list_lift
 from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
 from pipelines.stages.evaluate.slices import KINDS, Metrics, main_contexts, other_slices, with_kinds
 from pipelines.stages.ingest.events import label_as_of
@@ -109,7 +109,7 @@ def estimates(
         crowding = slates.crowding()
     if lists:
         key = "user_id" if config.log.user else "event_id"
-        by_slice["lists"] = on_lists(rows_with_seen, lists, key, crowding)
+        by_slice["lists"] = estimate_list_lift(rows_with_seen, lists, key, crowding)
     return {
         (name, metric): value
         for name, results in by_slice.items()

@@ -36,7 +36,7 @@ class Served(nn.Module):
         A list field's embedding is the mean over its slots that are not padding.
         """
         model, method = self.model, self.model.method
-        ids, fields, start = model.visible(ids), [], 0
+        ids, fields, start = model.visible_ids(ids), [], 0
         for width, same_width in groupby(model.layout.widths):
             count = len(list(same_width))
             slots = ids[:, start : (start := start + count * width)].unflatten(1, (count, width))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dib_serving.encoder import Field
 from dib_serving.kinds import KINDS
 from pipelines.config import Config
-from pipelines.io.names import mentioned, slug, stored
+from pipelines.io.names import mentioned_columns, slug, stored
 from pipelines.runtime.errors import DibError, suggest
 
 MAX_FIELDS = 1000
@@ -183,7 +183,7 @@ def refuse_leaks(config: Config) -> None:
         resolve(config, name) for d in config.dimensions for name in d.log_key or d.key
     }
     for role, harm in harms.items():
-        for name in mentioned(getattr(config.log, role) or ""):
+        for name in mentioned_columns(getattr(config.log, role) or ""):
             if stored(name) in field_columns:
                 raise DibError(f"fields: {name} is part of log.{role}, so as a field {harm}")
             if stored(name) in dimension_keys:

@@ -10,14 +10,14 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.io.frames import on_days, union
 from pipelines.io.names import EVENT_COLUMNS, event_columns
-from pipelines.stages.audit.left_out import in_agreement
+from pipelines.stages.audit.left_out import group_by_left_out_days
 from pipelines.stages.features import declared, history
 from pipelines.stages.features.dimensions import ROLE_ALIASES, Lookup
-from pipelines.stages.features.joins import DimensionRows, with_columns
+from pipelines.stages.features.joins import DimensionRows, with_dimension_columns
 from pipelines.stages.ingest.floods import with_flood_marked
 
 
-class Past(NamedTuple):
+class HistoryInputs(NamedTuple):
     """What the counters and the recent clicks need besides the events."""
 
     position_stats: DataFrame | None  # None if counters are not corrected for position
@@ -55,7 +55,7 @@ def with_time_fields(
     keyed_by_time = (
         rows.lookup for rows in dimensions if set(names).intersection(rows.lookup.log_key)
     )
-    events = with_columns(
+    events = with_dimension_columns(
         events, dimensions, [name for lookup in keyed_by_time for name in lookup.columns]
     )
     time_values = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
@@ -65,7 +65,7 @@ def with_time_fields(
 def history_tables(
     events: DataFrame,
     dimensions: Sequence[DimensionRows],
-    past: Past,
+    past: HistoryInputs,
     config: Config,
     next_day: date | None = None,
 ) -> Iterator[tuple[list[str], DataFrame]]:
@@ -75,7 +75,7 @@ def history_tables(
     """
     groups = [
         (on_days(days), F.expr(on_days(skipped)))
-        for days, skipped in in_agreement(past.left_out, declared.history_days(config))
+        for days, skipped in group_by_left_out_days(past.left_out, declared.history_days(config))
     ]
     if declared.has_recent_clicks(config):
         length, recent_days = config.fields.recent_clicks, config.fields.recent_days
@@ -88,7 +88,7 @@ def history_tables(
         with_floods = with_flood_marked(events, events)
         with_expected = history.with_expected_clicks(with_floods, past.position_stats, config)
     for name, key in keys.items():
-        keyed_events = with_columns(with_expected, dimensions, key)
+        keyed_events = with_dimension_columns(with_expected, dimensions, key)
         counts = [
             history.counters(keyed_events, name, key, config, is_left_out, next_day).where(days)
             for days, is_left_out in groups

@@ -13,7 +13,7 @@ from pipelines.config import Config
 from pipelines.io.frames import union
 from pipelines.io.names import CONTEXT, optional
 from pipelines.stages.features.declared import RECENT_CLICKS, corrects_counters, counter_names
-from pipelines.stages.ingest.events import known_on
+from pipelines.stages.ingest.events import label_settled_on
 from pipelines.stages.stats.curves import with_curve
 
 # Clicks over expected clicks is shrunk towards 1 by this many imagined clicks.
@@ -31,7 +31,7 @@ def in_units(value: Column) -> Column:
 
 def is_late() -> Column:
     """Return whether an event's click came on a later day than its impression."""
-    return known_on() > F.col("event_date")
+    return label_settled_on() > F.col("event_date")
 
 
 def with_expected_clicks(
@@ -124,7 +124,7 @@ def counters(
             sum_counted(F.lit(1)).alias("_shown"),
             sum_counted(F.col("label")).alias("_clicks"),
             *(sum_counted(in_units(F.col(column))).alias(column) for column in expectations),
-            F.collect_list(F.when(is_late() & is_counted, known_on())).alias("_late"),
+            F.collect_list(F.when(is_late() & is_counted, label_settled_on())).alias("_late"),
         )
     )
     daily = with_next_day(daily, key, next_day)
@@ -159,7 +159,7 @@ def recent_clicks(
         return F.slice(F.sort_array(clicks, asc=False), 1, length)
 
     is_click = (F.col("label") == 1) & ~F.col("uniform") & ~is_left_out
-    click = F.struct("event_time", "item_id", known_on().alias("known"))
+    click = F.struct("event_time", "item_id", label_settled_on().alias("known"))
     timely, late = (
         F.collect_list(F.when(is_click & (is_late() == wants_late), click))
         for wants_late in (False, True)

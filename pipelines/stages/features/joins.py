@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.io.frames import broadcast_if_small, materialize
 from pipelines.io.sources.table import FILE, MALFORMED
-from pipelines.io.sources.values import TOO_LONG, as_text, overlong
+from pipelines.io.sources.values import TOO_LONG, as_text, first_overlong_column
 from pipelines.runtime.errors import DibError
 from pipelines.stages.features.dimensions import Lookup
 from pipelines.stages.features.values import check_values, typed, unreadable
@@ -32,7 +32,7 @@ class DimensionRows:
     requests: DataFrame | None
 
 
-def with_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
+def with_lookup_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
     """Return the columns `names`, plus every key column that is needed to look them up."""
     needed = set(names)
     for lookup in reversed(lookups):
@@ -41,11 +41,11 @@ def with_keys(names: Collection[str], lookups: Sequence[Lookup]) -> set[str]:
     return needed
 
 
-def with_columns(
+def with_dimension_columns(
     events: DataFrame, tables: Sequence[DimensionRows], names: Collection[str]
 ) -> DataFrame:
     """Join onto `events` those of the columns `names` that they lack and a dimension has."""
-    missing = with_keys(set(names) - set(events.columns), [table.lookup for table in tables])
+    missing = with_lookup_keys(set(names) - set(events.columns), [table.lookup for table in tables])
     missing -= set(events.columns)
     # Joining a large table shuffles the events, so it goes first, while they are still narrow. The
     # config's order is kept if one dimension's key comes from another.
@@ -57,7 +57,7 @@ def with_columns(
         if columns := sorted(missing.intersection(lookup.columns)):
             working = [name for name in table.rows.columns if name[0] == "_"]
             rows = broadcast_if_small(table.rows.select(*working, *columns), table.size)
-            events = events.join(rows, holds_for(events, lookup), "left").drop(*working)
+            events = events.join(rows, join_conditions(events, lookup), "left").drop(*working)
     return events
 
 
@@ -71,7 +71,7 @@ def same_key(events: DataFrame, lookup: Lookup) -> list[Column]:
     return [a == F.col(b) for a, b in zip(key_of(events, lookup), lookup.key, strict=True)]
 
 
-def holds_for(events: DataFrame, lookup: Lookup) -> list[Column]:
+def join_conditions(events: DataFrame, lookup: Lookup) -> list[Column]:
     """Return the join conditions for the row that has an event's key and holds on its day."""
     day = F.col("event_date")
     in_force = [day >= F.col("_from"), day < F.col("_until")] if lookup.is_dated else []
@@ -90,7 +90,7 @@ def load_dimension(
 
     `event_count` is an upper bound on the number of those events.
     """
-    has_repeats, requests = check_rows(lookup), None
+    has_repeats, requests = check_dimension_rows(lookup), None
     all_rows = lookup.frame.dropna(subset=lookup.key)
     rows = all_rows = all_rows.select(*lookup.key, "_from", "_at", *lookup.columns)
     if events is not None:
@@ -118,14 +118,14 @@ def load_dimension(
     return DimensionRows(lookup, rows.withColumn("_until", until).drop("_at"), size, requests)
 
 
-def check_rows(lookup: Lookup) -> bool:
+def check_dimension_rows(lookup: Lookup) -> bool:
     """Check the dimension's rows, and return whether it may have repeated rows, which are harmless.
 
     Refuse a malformed row, too long a value, an unreadable date, and two rows that have the same
     key and time but different values.
     """
     frame, key_and_time = lookup.frame, [*lookup.key, "_at"]
-    frame = frame.withColumn("_long", overlong([*lookup.key, *lookup.columns]))
+    frame = frame.withColumn("_long", first_overlong_column([*lookup.key, *lookup.columns]))
     is_bad = F.coalesce(MALFORMED, "_long").isNotNull() | F.col("_from").isNull()
     is_repeated = F.count("*") > 1
     if (

@@ -14,7 +14,7 @@ from pipelines.stages.audit.dimensions import Matches, count_matches, dimension_
 from pipelines.stages.audit.left_out import recorded_left_out
 from pipelines.stages.features import declared, fields
 from pipelines.stages.features.dimensions import Lookup, open_dimensions
-from pipelines.stages.features.joins import DimensionRows, load_dimension, with_columns
+from pipelines.stages.features.joins import DimensionRows, load_dimension, with_dimension_columns
 from pipelines.stages.features.values import check_values, typed
 from pipelines.stages.stats.items import lookback
 
@@ -44,13 +44,13 @@ def depends_on(config: Config, dimension_hashes: Sequence[int]) -> object:
     return config.fields.model_dump(exclude={"entity"}), config.dimensions, dimension_hashes
 
 
-def past_of(config: Config, inputs: Inputs) -> fields.Past:
+def history_inputs_of(config: Config, inputs: Inputs) -> fields.HistoryInputs:
     """Return the examination curves and the left-out days that counters and recent clicks need."""
     stats_records, history_days = inputs.records.get("stats", {}), declared.history_days(config)
     is_corrected = (
         reads_examination(config) and stats_records
     )  # a log's first day has no statistics
-    return fields.Past(
+    return fields.HistoryInputs(
         inputs.table("position_stats") if is_corrected else None,
         {
             day: recorded_left_out(stats_records, day, history_days, config.stats)
@@ -79,7 +79,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     return Output(
         {
             "features": build_features(
-                events, dimensions, past_of(config, inputs), config, event_count
+                events, dimensions, history_inputs_of(config, inputs), config, event_count
             )
         },
         {
@@ -107,7 +107,7 @@ def load_dimensions(
     dimensions: list[DimensionRows] = []
     for lookup in (lookup for lookup in lookups if lookup.columns):
         needed = window if set().union(*keys).intersection(lookup.columns) else target
-        keyed_events = with_columns(events, dimensions, lookup.log_key)
+        keyed_events = with_dimension_columns(events, dimensions, lookup.log_key)
         dimensions.append(load_dimension(lookup, config, scratch, keyed_events, *needed))
     return dimensions
 
@@ -115,7 +115,7 @@ def load_dimensions(
 def build_features(
     events: DataFrame,
     dimensions: Sequence[DimensionRows],
-    past: fields.Past,
+    past: fields.HistoryInputs,
     config: Config,
     row_count: int,
 ) -> DataFrame:
@@ -125,7 +125,7 @@ def build_features(
         declared.counter_keys(config),
     )
     # Rows stay narrow while they may be shuffled: the dimensions' other columns come last.
-    rows = with_columns(
+    rows = with_dimension_columns(
         events.where(on_days(past.left_out)), dimensions, set().union(*keys.values())
     )
     for key, table in fields.history_tables(events, dimensions, past, config):
@@ -135,7 +135,7 @@ def build_features(
             broadcast_if_small(table, row_count * size_factor), [*key, "event_date"], "left"
         )
     rows = fields.with_crosses(
-        with_columns(rows, dimensions, declared.source_columns(config)), config
+        with_dimension_columns(rows, dimensions, declared.source_columns(config)), config
     )
     names = (field.name for field in declared.declared_fields(config))
     return rows.select(*dict.fromkeys([*event_columns(rows), *names]))

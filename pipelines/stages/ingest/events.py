@@ -6,7 +6,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 
-def known_on() -> Column:
+def label_settled_on() -> Column:
     """Return the day on which an event's label was settled: its click's day, or else its own.
 
     The label counts as history only from the day after.
@@ -16,7 +16,7 @@ def known_on() -> Column:
 
 def label_as_of(day: date) -> Column:
     """Return the label as it stood when `day` began: a click on or after that day counts as 0."""
-    return F.when(known_on() < day, F.col("label")).otherwise(0)
+    return F.when(label_settled_on() < day, F.col("label")).otherwise(0)
 
 
 def lot(purpose: str) -> Column:

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.io.names import REQUEST, optional
-from pipelines.stages.ingest.events import known_on, lot
+from pipelines.stages.ingest.events import label_settled_on, lot
 
 USUAL_PERCENTILE, TIMES_USUAL = 0.9, 10
 LEAST_LIMIT = 100  # any user may have this many rows on a day
@@ -54,7 +54,7 @@ def flooding_users(events: DataFrame) -> DataFrame:
     `_kept_share` is the share of their rows to keep, and is 0 for a bot. Each day is judged by its
     own events only.
     """
-    is_timely_click = (F.col("label") == 1) & (known_on() == F.col("event_date"))
+    is_timely_click = (F.col("label") == 1) & (label_settled_on() == F.col("event_date"))
     senders = (
         with_sender(events)
         .groupBy("event_date", "_sender", F.col("user_id").isNotNull().alias("is_user"))

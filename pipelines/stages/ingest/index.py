@@ -20,7 +20,7 @@ from pipelines.io.frames import union
 from pipelines.io.names import stored
 from pipelines.io.sources.listing import File, list_files
 from pipelines.io.sources.reading import require_text
-from pipelines.io.sources.table import DATA_FILE, FILE, naming_files
+from pipelines.io.sources.table import DATA_FILE, FILE, explain_read_errors
 from pipelines.runtime import storage
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
@@ -120,7 +120,7 @@ class LogIndex:
         """Return one log's parts on `day`, one for each file. None asks for the undated rows."""
         return self.parts.get((side, day), [])
 
-    def needed_for(self, day: date) -> list[Part]:
+    def parts_needed_for(self, day: date) -> list[Part]:
         """Return the parts that decide the day's events.
 
         These are the day's own parts, and those of days close enough to hold an earlier delivery of
@@ -139,7 +139,7 @@ class LogIndex:
     def content(self, day: date) -> dict[str, int]:
         """Return hashes of the rows that decide the day's events, one for each log and day."""
         content: dict[str, int] = defaultdict(int)
-        for part in self.needed_for(day):
+        for part in self.parts_needed_for(day):
             content[f"{part.side} {part.day}"] += part.content
         day_parts = self.on(day)
         if (
@@ -161,7 +161,7 @@ class LogIndex:
             raise DibError(f"{files[0].url} lost its rows while it was read; run again")
         return union([parse(table, self.config.log, side, self.run_date).rows for table in tables])
 
-    def holding(self, parts: Collection[Part], side: str) -> list[File]:
+    def files_holding(self, parts: Collection[Part], side: str) -> list[File]:
         """Return the files of one log that hold any of these parts."""
         names = {part.file for part in parts if part.side == side}
         return [file for file in self.files[side] if file.name in names]
@@ -217,7 +217,7 @@ def index_log(
                 entry = Entry(stamp=file.stamp, version=VERSION)
                 index.scanned[side].append(file)
             index.entries[entry_key(side, file.name)] = entry
-        with naming_files():
+        with explain_read_errors():
             scan(spark, index, side, index.scanned[side])
     check_absent_roles(index)
     return index

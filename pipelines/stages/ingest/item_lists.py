@@ -6,9 +6,15 @@ from collections.abc import Mapping
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from pipelines.io.names import mentioned, slug
+from pipelines.io.names import mentioned_columns, slug
 from pipelines.io.sources.roles import with_role
-from pipelines.io.sources.table import Table, leaves, naming_files, text_columns, with_leaves
+from pipelines.io.sources.table import (
+    Table,
+    explain_read_errors,
+    leaves,
+    replace_nested_columns,
+    text_columns,
+)
 from pipelines.io.sources.values import flag, identifier, is_missing, number
 
 MAX_ITEMS, PEEKED_ROWS = 1000, 5
@@ -32,7 +38,7 @@ def holds_lists(table: Table, item: Column) -> bool:
     If it does not, a list on a later row is rejected.
     """
     first_rows = table.frame.select(item.alias("item")).dropna().limit(PEEKED_ROWS)
-    with naming_files():
+    with explain_read_errors():
         return any(
             re.fullmatch(r"(?s)\[([\s\d\"'{-].*|null.*)?\]", row.item)
             for row in first_rows.collect()
@@ -56,7 +62,7 @@ def one_row_per_item(table: Table, role: str) -> Table:
     frame = table.frame.withColumns({ITEMS: F.transform(items, identifier), ROW_HASH: row_hash})
     frame = frame.select("*", F.posexplode(ITEMS).alias(PLACE, ITEM))
     paths = [path for path, _ in leaves(frame.schema) if slug(".".join(path)) == slug(role)]
-    frame = frame.withColumns(with_leaves(dict.fromkeys(paths, F.col(ITEM))))
+    frame = frame.withColumns(replace_nested_columns(dict.fromkeys(paths, F.col(ITEM))))
     return Table(frame, table.files, text_columns(frame, table.files[0]), table.folder_columns)
 
 
@@ -75,7 +81,7 @@ def for_each_item(texts: Mapping[str, Column], roles: Mapping[str, str]) -> dict
         item_texts["id"] = F.concat(identifier(item_texts["id"]), F.lit("/"), F.col(PLACE))
     label = roles.get("label", "true")
     if label.lower() != "true":
-        label_reads_item = bool(mentioned(label) & mentioned(roles["item"]))
+        label_reads_item = bool(mentioned_columns(label) & mentioned_columns(roles["item"]))
         item_texts["label"] = (
             item_texts["label"] if label_reads_item else item_label(texts["label"])
         )

@@ -106,7 +106,7 @@ def refuse_bad_days(days: Sequence[Sequence[Part]], limit: float) -> None:
     sizes = [sum(part.rows for part in parts) for parts in days]
     for parts, rows in zip(days, sizes, strict=True):
         if sum(part.bad for part in parts) > allowance(rows, sum(sizes) / len(sizes), limit):
-            raise too_many(parts, rows, f"on {parts[0].day}", limit)
+            raise too_many_bad_rows_error(parts, rows, f"on {parts[0].day}", limit)
         if parts:
             refuse_bad_clicks(parts, f"on {parts[0].day}", limit)
 
@@ -138,7 +138,7 @@ def refuse_bad_clicks(parts: Sequence[Part], where: str, limit: float) -> None:
         )
 
 
-def too_many(parts: Sequence[Part], rows: int, where: str, limit: float) -> DibError:
+def too_many_bad_rows_error(parts: Sequence[Part], rows: int, where: str, limit: float) -> DibError:
     """Return the error for too many bad rows, with an example from the file that has the most."""
     worst = max(parts, key=lambda part: part.bad)
     return DibError(

@@ -12,7 +12,15 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from pipelines.io.names import CONTEXT, RANKER_SCORE, REQUEST, SHUFFLED, mentioned, optional, stored
+from pipelines.io.names import (
+    CONTEXT,
+    RANKER_SCORE,
+    REQUEST,
+    SHUFFLED,
+    mentioned_columns,
+    optional,
+    stored,
+)
 from pipelines.io.sources.listing import File
 from pipelines.io.sources.reading import open_tables
 from pipelines.io.sources.roles import with_role
@@ -83,7 +91,7 @@ def role_key(side: str, name: str) -> str:
 
 def open_log(spark: SparkSession, log: Log, side: str, files: Sequence[File]) -> list[Table]:
     """Open these files of one log as tables, expecting the columns that its roles mention."""
-    expected_columns = set().union(*map(mentioned, roles_of(log, side).values()))
+    expected_columns = set().union(*map(mentioned_columns, roles_of(log, side).values()))
     return open_tables(spark, source_of(log, side), files, expected_columns)
 
 
@@ -178,8 +186,10 @@ def parse(table: Table, log: Log, side: str, run_date: date) -> Parsed:
         },
     )
     rows = rows.withColumns(row_marks(rows, text("label"), list(columns), has_lists))
-    label_columns = {stored(name) for name in mentioned(roles.get("label", ""))} & set(columns)
-    role_columns = {stored(name) for role in roles.values() for name in mentioned(role)}
+    label_columns = {stored(name) for name in mentioned_columns(roles.get("label", ""))} & set(
+        columns
+    )
+    role_columns = {stored(name) for role in roles.values() for name in mentioned_columns(role)}
     folders = sorted(set(map(stored, table.folder_columns)) - role_columns)
     hashed_columns = [
         name for name in columns if name not in {*label_columns, *folders}

@@ -12,7 +12,7 @@ from pipelines.runtime.errors import DibError
 LEAST_ROWS = 20  # a context or a column's value is judged only with this many rows in a position
 
 
-def mixed_bases(events: DataFrame, columns: Sequence[str]) -> Iterator[str]:
+def check_position_bases(events: DataFrame, columns: Sequence[str]) -> Iterator[str]:
     """Check that no context mixes rows whose positions count from 0 with rows that count from 1.
 
     Their curves would blend, each shifted against the other. Every page has a first position, so

@@ -23,14 +23,14 @@ def rejected_rows(spark: SparkSession, index: LogIndex, parts: Collection[Part])
     """Return all bad rows, of any day, from the files in which these parts have a bad row."""
     frames = [small_frame(spark, [], SCHEMA)]
     for side in index.files:
-        if files := index.holding([part for part in parts if part.example], side):
+        if files := index.files_holding([part for part in parts if part.example], side):
             rows = index.parsed(spark, side, files).where(F.col("_reason").isNotNull())
             rows = rows.select("event_date", F.lit(side), FILE, "_reason", "_raw")
             frames.append(rows.toDF(*SCHEMA.names))
     return union(frames)
 
 
-def undated_rows_of(index: LogIndex) -> str:
+def undated_rows_condition(index: LogIndex) -> str:
     """Return the SQL condition for rejected rows with no time, from the files just scanned."""
     names = (sql_text(file.name) for files in index.scanned.values() for file in files)
     return f"event_date IS NULL AND file IN ({', '.join(names)})"

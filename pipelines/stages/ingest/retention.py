@@ -30,7 +30,7 @@ def sources_of(index: LogIndex, day: date) -> Sources:
     """Return the sources that the day's events would be built from now."""
     config = index.config
     rows: dict[str, dict[str, int]] = {}
-    for part in index.needed_for(day):
+    for part in index.parts_needed_for(day):
         if part.day and part.day >= day:
             rows.setdefault(f"{part.side} {part.day}", {})[part.file] = part.rows
     roles = [roles_of(config.log, side) for side in index.files]

@@ -8,7 +8,13 @@ from pyspark.sql import functions as F
 
 from pipelines.io.names import RANKER_SCORE, SHUFFLED
 from pipelines.io.sources.table import MALFORMED
-from pipelines.io.sources.values import TOO_LONG, identifier, is_missing, is_rounded, overlong
+from pipelines.io.sources.values import (
+    TOO_LONG,
+    first_overlong_column,
+    identifier,
+    is_missing,
+    is_rounded_id,
+)
 from pipelines.stages.ingest.item_lists import MAX_ITEMS
 
 BAD_LINE = "malformed: too many or too few values, or bad quoting"
@@ -35,7 +41,7 @@ def rules_of_rows(roles: Collection[str]) -> list[Rule]:
         return Rule(role, is_present(role) & ~is_valid.eqNullSafe(True), why, fix)
 
     def lost_digits_rule(role: str) -> Rule:
-        rounded = is_rounded(identifier(F.col(f"_{role}_text")))
+        rounded = is_rounded_id(identifier(F.col(f"_{role}_text")))
         why = f"{role.replace('key_', 'click key ')} is a float that has lost digits"
         return Rule(role, rounded, why, "save ids as text or as whole numbers")
 
@@ -107,7 +113,7 @@ def reason(rules: Sequence[Rule], columns: Sequence[str]) -> Column:
     A malformed line comes first, then too long a value in `columns`, then the first broken rule.
     """
     malformed = F.when(F.col(MALFORMED).isNotNull(), BAD_LINE)
-    too_long = F.concat(overlong(columns), F.lit(f" {TOO_LONG}"))
+    too_long = F.concat(first_overlong_column(columns), F.lit(f" {TOO_LONG}"))
     return F.coalesce(malformed, too_long, *(F.when(rule.broken, rule.why) for rule in rules))
 
 

@@ -14,7 +14,7 @@ from pipelines.engine.ledger import Row
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
 from pipelines.io.frames import materialize, on_days, union
 from pipelines.io.names import EVENT_COLUMNS, OPTIONAL_COLUMNS
-from pipelines.io.sources.table import naming_files
+from pipelines.io.sources.table import explain_read_errors
 from pipelines.runtime.console import say
 from pipelines.runtime.days import listed, span
 from pipelines.runtime.errors import DibError
@@ -24,7 +24,7 @@ from pipelines.stages.ingest.duplicates import Resolution, mark_by_content, mark
 from pipelines.stages.ingest.index import EVENTS_VERSION, LogIndex, list_log, reading_settings
 from pipelines.stages.ingest.limits import MARKS, Counts
 from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS
-from pipelines.stages.ingest.position_bases import mixed_bases
+from pipelines.stages.ingest.position_bases import check_position_bases
 from pipelines.stages.ingest.rejected import rejected_rows
 from pipelines.stages.ingest.retention import rotated_days, sources_of
 from pipelines.stages.ingest.settings import Log
@@ -46,7 +46,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     refuse_clicks_of_other_days(index)
 
     on_target_days = on_days(days)
-    with naming_files():
+    with explain_read_errors():
         rows = read_days(spark, index, days, stored_ids(inputs)).where(on_target_days)
         log_columns = [
             name for name in rows.columns if name[0] != "_" and name not in EVENT_COLUMNS
@@ -61,7 +61,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     events = rows.where("NOT _is_click AND NOT _is_duplicate").drop(*MARKS)
     if log.position:
         columns = [name for name in log_columns if name not in OPTIONAL_COLUMNS]
-        for warning in mixed_bases(events.where(on_days(checked_days)), columns):
+        for warning in check_position_bases(events.where(on_days(checked_days)), columns):
             say(warning, "warning")
 
     parts = [part for day in days for side in index.files for part in index.on(day, side)]
@@ -79,7 +79,7 @@ def read_days(
     `stored` has earlier events that a row may repeat, and that the log no longer holds.
     """
     log = index.config.log
-    needed_parts = [part for day in days for part in index.needed_for(day)]
+    needed_parts = [part for day in days for part in index.parts_needed_for(day)]
     # A day's clicks may be for earlier days' impressions, and would look unmatched without those.
     earlier_days = {other for day in days for other in span(day, -index.click_days, -1)}
     needed_parts += [part for day in earlier_days for part in index.on(day)]
@@ -88,7 +88,7 @@ def read_days(
         .where(on_days({part.day for part in needed_parts if part.day and part.side == side}))
         .where(F.col("_reason").isNull())
         for side in index.files
-        if (files := index.holding(needed_parts, side))
+        if (files := index.files_holding(needed_parts, side))
     }
     impressions = good_rows[IMPRESSIONS]
     if stored is not None:
@@ -155,7 +155,7 @@ def refuse_lost_rows(index: LogIndex, counts: Mapping[date, Counts]) -> None:
     for day, day_counts in counts.items():
         for side, rows_read in ((IMPRESSIONS, day_counts.rows), (CLICKS, day_counts.clicks)):
             if rows_read < sum(part.rows - part.bad for part in index.on(day, side)):
-                files = index.holding(index.on(day, side), side)
+                files = index.files_holding(index.on(day, side), side)
                 current_files = set(list_log(index.config)[side])
                 changed = next((file for file in files if file not in current_files), files[0])
                 raise DibError(f"{changed.url} lost rows of {day} while it was read; run again")

@@ -3,7 +3,7 @@
 from statistics import median
 
 from pipelines.stages.ingest.index import LogIndex, entry_key
-from pipelines.stages.ingest.limits import allowance, too_many
+from pipelines.stages.ingest.limits import allowance, too_many_bad_rows_error
 from pipelines.stages.ingest.parts import Part
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # this folder collects undated rows of all days
@@ -26,7 +26,7 @@ def undated_parts(index: LogIndex) -> list[Part]:
             sum(part.rows for part in changed_parts),
         )
         if sum(part.bad for part in undated) > allowance(rows, usual_day_rows, limit):
-            raise too_many(undated, rows, "that are new", limit)
+            raise too_many_bad_rows_error(undated, rows, "that are new", limit)
         for name, (part, size) in index.undated_by_data_file[side].items():
             is_new = entry_key(side, part.file) not in index.replaced
             if (
@@ -34,7 +34,7 @@ def undated_parts(index: LogIndex) -> list[Part]:
                 and NULL_PARTITION not in name
                 and part.bad > limit * max(size, usual_day_rows)
             ):
-                raise too_many([part], size, f"of {name}", limit)
+                raise too_many_bad_rows_error([part], size, f"of {name}", limit)
         all_undated += undated
     return all_undated
 

@@ -19,7 +19,7 @@ from pipelines.stages.ingest.events import label_as_of
 from pipelines.stages.recommend.candidates import read_candidates, read_popularity
 from pipelines.stages.recommend.settings import Recommend
 from pipelines.stages.stats.items import MIN_FORECAST
-from pipelines.stages.train.row_context import as_served
+from pipelines.stages.train.row_context import with_served_stats
 
 MAX_ITEMS, MAX_PAIRS = 5_000_000, 10**12
 
@@ -64,7 +64,7 @@ def audience(
 
     users = materialize(latest_fields("user_id", OTHER).drop("event_date"), scratch)
     size, users = users.count(), users.join(user_history(window, day, settings), "user_id", "left")
-    items = as_served(latest_fields("item_id", ITEM), item_stats)
+    items = with_served_stats(latest_fields("item_id", ITEM), item_stats)
     if settings.popularity:
         supplied_popularity = read_popularity(spark, settings.popularity)
         if items.join(supplied_popularity, "item_id", "left_semi").isEmpty():

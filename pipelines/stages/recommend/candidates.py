@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.io.frames import union
-from pipelines.io.names import mentioned
+from pipelines.io.names import mentioned_columns
 from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.reading import read_tables
 from pipelines.io.sources.roles import with_role
@@ -27,7 +27,7 @@ def read_roles(
     errors. A row with no role at all is skipped. Refuse a row that is malformed or lacks some
     roles, and a source with no rows.
     """
-    expected_columns = set().union(*map(mentioned, roles.values()))
+    expected_columns = set().union(*map(mentioned_columns, roles.values()))
     frames = []
     for table in read_tables(spark, source, list_files(source, where), expected_columns):
         texts = []

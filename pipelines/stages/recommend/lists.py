@@ -17,10 +17,10 @@ SCHEMA = (
 )
 USERS_PER_TASK = 4000
 # Maps each model's folder to its ranking policies, keyed by the `model_id` to give their lists.
-Wanted = Mapping[str, Mapping[str, Policy]]
+PoliciesByFolder = Mapping[str, Mapping[str, Policy]]
 
 
-def top_k(audience: Audience, policies: Wanted, k: int) -> DataFrame:
+def top_k(audience: Audience, policies: PoliciesByFolder, k: int) -> DataFrame:
     """Return each user's `k` best items for every model and policy, as rows of `SCHEMA`."""
     context = audience.users.sparkSession.sparkContext
     catalogue = context.broadcast(audience.items)

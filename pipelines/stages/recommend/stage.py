@@ -12,7 +12,7 @@ from pipelines.io.sources.listing import list_files
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
 from pipelines.stages.audit.outputs import list_faults, summarise_scores
-from pipelines.stages.audit.sampling import Audited
+from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.entities.stage import key_tables_of
 from pipelines.stages.recommend.audience import Audience, audience
 from pipelines.stages.recommend.lists import top_k
@@ -80,7 +80,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     return Output(
         {"recommendations": lists},
         {day: {"rows_in": rows_read, "rows_out": scores.rows, "model_id": model.model_id}},
-        lambda history: list_faults(Audited(config, history, day, model), scores),
+        lambda history: list_faults(AuditTarget(config, history, day, model), scores),
     )
 
 

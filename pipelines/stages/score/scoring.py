@@ -17,7 +17,7 @@ from pipelines.stages.train.field_reader import (
     with_fields,
     with_row_location,
 )
-from pipelines.stages.train.row_context import as_served, how_shown
+from pipelines.stages.train.row_context import how_shown_columns, with_served_stats
 from pipelines.stages.train.store import load_encoder, load_model
 
 
@@ -29,7 +29,7 @@ def rows_to_score(
     rows = features.select(*event_columns(features), *ROW_LOCATION)
     stats = item_stats.where(on_days([day]))
     is_small = fits_broadcast(stats, item_count)
-    rows = as_served(rows, stats, is_small)
+    rows = with_served_stats(rows, stats, is_small)
     return rows if is_small else in_file_order(rows)
 
 
@@ -60,7 +60,7 @@ def score(
     schema.add("score", "double").add("probability", "double").add("model_id", "string")
     names = schema.names
     nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in event_names)
-    shown_columns = (value.alias(name) for name, value in how_shown(features).items())
+    shown_columns = (value.alias(name) for name, value in how_shown_columns(features).items())
     inputs = features.select(
         *event_names, *ROW_LOCATION, "_clicks", "_popularity", *shown_columns, *nulls
     )

@@ -11,7 +11,7 @@ from pipelines.io.names import event_columns
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
 from pipelines.stages.audit.outputs import prediction_faults, summarise_scores
-from pipelines.stages.audit.sampling import Audited
+from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.score.scoring import rows_to_score, score
 from pipelines.stages.train.field_reader import in_file_order
 from pipelines.stages.train.registry import lost_fields, require_fields
@@ -51,7 +51,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         {"predictions": predictions},
         {day: {"rows_in": rows_read, "rows_out": scores.rows, "model_id": model.model_id}},
         lambda history: prediction_faults(
-            Audited(config, history, day, model), scores, audits_model
+            AuditTarget(config, history, day, model), scores, audits_model
         ),
     )
 

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.stages.stats.settings import Stats
-from pipelines.stages.stats.windows import looking_back
+from pipelines.stages.stats.windows import daily_counts_before
 
 MIN_FORECAST = 1e-9
 
@@ -46,7 +46,9 @@ def item_stats(
     what the system chooses to show. `events` must lack the days in `skipped`, and the periods of
     popularity step over those.
     """
-    daily = looking_back(events.where(~F.col("uniform")), ["item_id"], days, lookback(settings))
+    daily = daily_counts_before(
+        events.where(~F.col("uniform")), ["item_id"], days, lookback(settings)
+    )
     age = unskipped_age = F.col("age")
     for day in sorted(skipped):
         unskipped_age -= F.datediff("event_date", F.lit(day)).between(1, age).cast("int")

@@ -26,7 +26,7 @@ from pipelines.stages.stats.attention import EVIDENCE, examination_range
 from pipelines.stages.stats.bradley_terry import Array, covariances, refine, slope_covariance
 from pipelines.stages.stats.curves import capped
 from pipelines.stages.stats.settings import Stats
-from pipelines.stages.stats.windows import looking_back
+from pipelines.stages.stats.windows import daily_counts_before
 
 SCHEMA = pa.schema(
     {
@@ -89,7 +89,7 @@ def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFra
     `n` and `c` are the position's impressions and clicks.
     """
     cell = ["event_date", "kind", "context", "stratum", "position"]
-    daily = looking_back(stratified, cell[1:], days, window)
+    daily = daily_counts_before(stratified, cell[1:], days, window)
     cells = daily.groupBy(*cell).agg(F.sum("shown").alias("n"), F.sum("clicked").alias("c"))
     strata = cells.groupBy(*cell[:-1]).agg(
         F.collect_list(F.struct("position", "n", "c")).alias("cells"), F.sum("n").alias("size")

@@ -7,7 +7,12 @@ from pipelines.engine.ledger import total_rows
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
 from pipelines.io.frames import on_days, small_frame, union
 from pipelines.runtime.days import span
-from pipelines.stages.audit.left_out import daily_totals, in_agreement, judged, tell_left_out
+from pipelines.stages.audit.left_out import (
+    daily_totals,
+    group_by_left_out_days,
+    judged,
+    print_left_out,
+)
 from pipelines.stages.ingest.floods import with_flood_marked
 from pipelines.stages.stats import items, positions
 
@@ -37,10 +42,10 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     totals = daily_totals(events)
     left_out = {day: judged(totals, window(config, day), config) for day in inputs.days}
     latest_reasons = {d: why for day in sorted(inputs.days) for d, why in left_out[day].items()}
-    tell_left_out(latest_reasons, "statistics and counters")
+    print_left_out(latest_reasons, "statistics and counters")
 
     curves, item_stats = [], []
-    for days, skipped in in_agreement(left_out, lookback(config)):
+    for days, skipped in group_by_left_out_days(left_out, lookback(config)):
         counted_events = events.where(f"NOT {on_days(skipped)}")
         if config.log.position:
             curves += positions.position_stats(counted_events, days, config.stats)

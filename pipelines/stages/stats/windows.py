@@ -6,10 +6,10 @@ from datetime import date
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.stages.ingest.events import known_on
+from pipelines.stages.ingest.events import label_settled_on
 
 
-def looking_back(
+def daily_counts_before(
     events: DataFrame, key: Sequence[str], days: Collection[date], window: int
 ) -> DataFrame:
     """Return each key's daily counts in the `window` days before each of `days`.
@@ -18,7 +18,7 @@ def looking_back(
     were, from 1 to `window`), `shown` and `clicked`. A key and age may have several rows, to be
     summed. A click that came on or after `event_date` does not count.
     """
-    daily = events.groupBy(*key, "event_date", known_on().alias("known")).agg(
+    daily = events.groupBy(*key, "event_date", label_settled_on().alias("known")).agg(
         F.count("*").alias("shown"), F.sum("label").alias("clicked")
     )
     repeated = daily.withColumn("day", F.explode(F.array(*map(F.lit, sorted(days)))))

@@ -20,7 +20,7 @@ from pipelines.stages.train.rendezvous import RendezvousClient
 NO_TIMEOUT = timedelta(days=20)
 
 
-class Watched(Collectives):
+class ReportingCollectives(Collectives):
     """Wraps a back end, and tells the heartbeat when each exchange begins and ends."""
 
     def __init__(self, inner: Collectives, heartbeat: Heartbeat) -> None:
@@ -77,10 +77,10 @@ def connected(
         join(rendezvous, backend, heartbeat) if len(rendezvous.hosts) > 1 else Collectives()
     )
     heartbeat.begin_work()
-    yield Watched(collectives, heartbeat)
+    yield ReportingCollectives(collectives, heartbeat)
     # A failure skips the rest. If this rank disconnected, the others would seem to have failed too.
     heartbeat.move(waits_for="the others to finish")
-    rendezvous.meet("finished")
+    rendezvous.wait_for_all_ranks("finished")
     heartbeat.move()
     collectives.close()
 
@@ -96,7 +96,7 @@ def join(rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat
             f"DIB_BACKEND is horovod, but rank {rendezvous.rank} has none; see docs/install.md"
         )
     heartbeat.move(waits_for="the others to start")
-    if all(rendezvous.meet("has Horovod", has_horovod)):
+    if all(rendezvous.wait_for_all_ranks("has Horovod", has_horovod)):
         os.environ.update(
             horovod_environment(rendezvous.rank, rendezvous.hosts, rendezvous.address)
         )

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.io.frames import literal
+from pipelines.io.frames import escape_glob
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError
 
@@ -38,7 +38,7 @@ def with_row_location(table: DataFrame, days: str) -> DataFrame:
         if not (files := table.inputFiles()):  # Delta gives plain paths, not encoded URIs
             return table.withColumns({FILE: F.lit(""), ROW: F.lit(0)})
         reader = table.sparkSession.read.schema(table.schema)
-        table = reader.parquet(*map(literal, files), basePath=files[0].rsplit("/", 2)[0])
+        table = reader.parquet(*map(escape_glob, files), basePath=files[0].rsplit("/", 2)[0])
         table = table.where(days)
     metadata = F.col("_metadata")
     return table.withColumns({FILE: metadata["file_path"], ROW: metadata["row_index"]})

@@ -139,7 +139,7 @@ def wait_for_ranks(spark_job: Future[list], watch: Watch, on_news: Send) -> list
             watch.check()
             continue
         if spark_job.exception():  # Spark can know of a death first, but not whose it was
-            watch.troubled.wait(GRACE_SECONDS)
+            watch.has_failure.wait(GRACE_SECONDS)
             watch.check(is_last=True)
         return spark_job.result()
 

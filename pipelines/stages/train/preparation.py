@@ -20,12 +20,12 @@ from pipelines.stages.stats.curves import pooled, with_curve
 from pipelines.stages.train import exposure
 from pipelines.stages.train.entities import SAMPLE_ROWS, field_entities
 from pipelines.stages.train.rank import Training
-from pipelines.stages.train.row_context import as_served, as_trained, propensity_floor
-from pipelines.stages.train.shards import encoded, export
+from pipelines.stages.train.row_context import as_trained, propensity_floor, with_served_stats
+from pipelines.stages.train.shards import encoded, write_shards
 from pipelines.stages.train.split import TRAINING, VALIDATION, day_to_validate, with_split
 from pipelines.stages.train.store import load_encoder, save_part
 from pipelines.stages.train.vocabulary import fit_encoder
-from pipelines.stages.train.warm_start import grown
+from pipelines.stages.train.warm_start import with_previous_values
 from pipelines.stages.train.window import NO_UNIFORM, window_rows
 
 READ = ("features", "item_stats", "position_stats")
@@ -66,7 +66,7 @@ def prepare(
         counters=list(counters(config)),
     )
     if previous:
-        encoder = grown(encoder, load_encoder(previous), settings.max_vocabulary)
+        encoder = with_previous_values(encoder, load_encoder(previous), settings.max_vocabulary)
     save_part(folder, "encoder", *encoder.dumps())
 
     def split(every_row: DataFrame) -> DataFrame:
@@ -92,12 +92,12 @@ def prepare(
     splits = as_trained(
         splits, item_stats, list(by_day.index), day, config.stats, max_stats_rows, floor
     )
-    shard_sets = export(splits, by_split.rows.to_dict(), folder, settings.workers)
+    shard_sets = write_shards(splits, by_split.rows.to_dict(), folder, settings.workers)
 
     estimated_conformity = 0.0
     if settings.conformity is None and len(by_day) > 2:
         ranked, days = (
-            as_served(rows.where("NOT uniform"), item_stats),
+            with_served_stats(rows.where("NOT uniform"), item_stats),
             (day - by_day.index.min()).days,
         )
         on_each_day = position_stats.withColumn("event_date", F.explode(F.lit(list(by_day.index))))

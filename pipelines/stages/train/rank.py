@@ -49,7 +49,7 @@ class Training:
     previous: str | None  # the folder of the model to start from
     checkpoints: str | None = None  # a folder that outlives a killed run
 
-    def resolved(self) -> Train:
+    def resolved_settings(self) -> Train:
         """Return the settings to train with, after filling in those that depend on the data.
 
         Those are `refit`, `conformity`, and `sampled_negatives` for a log that has only clicks.
@@ -110,7 +110,13 @@ class Training:
             return StoredCheckpoints(f"{self.checkpoints}/{name}-{FORMAT}", seconds, owners)
 
         model, history = trained(
-            new_model, self.resolved(), training, validation, collectives, report, checkpoints
+            new_model,
+            self.resolved_settings(),
+            training,
+            validation,
+            collectives,
+            report,
+            checkpoints,
         )
         if saves:
             save_weights(self.folder, owners.rank, *checkpoint.dumps(model))

@@ -26,10 +26,10 @@ class Shard:
     """
 
     def __init__(self, shard_set: ShardSet, rank: int, slots: int) -> None:
-        self.export, self.rank, self.slots = shard_set, rank, slots
+        self.shard_set, self.rank, self.slots = shard_set, rank, slots
 
     def __len__(self) -> int:
-        return self.export.rows
+        return self.shard_set.rows
 
     def batches(self, size: int, seed: int, epoch: int) -> Iterator[tuple[Batch, int]]:
         """Yield this rank's part of each global batch, with the global batch's number of rows.
@@ -42,7 +42,7 @@ class Shard:
         if pieces_per_batch == 1:
             yield from pieces
             return
-        piece_count = sum(math.ceil(rows / piece_rows) for rows in self.export.chunks.values())
+        piece_count = sum(math.ceil(rows / piece_rows) for rows in self.shard_set.chunks.values())
         steps = math.ceil(piece_count / pieces_per_batch)
         for _, numbered in groupby(enumerate(pieces), lambda pair: pair[0] * steps // piece_count):
             batches, sizes = zip(*(piece for _, piece in numbered), strict=True)
@@ -54,7 +54,7 @@ class Shard:
         Yield this rank's rows of each piece, with the piece's number of rows. Refuse a file that
         gives another number of rows than was written.
         """
-        shards, rng = self.export, np.random.default_rng([seed, epoch])
+        shards, rng = self.shard_set, np.random.default_rng([seed, epoch])
         chunks = rng.permutation(sorted(shards.chunks)).tolist()
         rank_rows = {chunk: shards.rows_of(chunk, self.rank) for chunk in chunks}
         files = [shards.file(chunk, self.rank) for chunk in chunks if len(rank_rows[chunk])]

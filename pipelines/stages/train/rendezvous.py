@@ -94,7 +94,7 @@ class RendezvousClient:
             time.sleep(POLL_SECONDS)
         return value
 
-    def meet(self, name: str, value: Any = None) -> list[Any]:
+    def wait_for_all_ranks(self, name: str, value: Any = None) -> list[Any]:
         """Wait for every rank to call this with `name`, and return their values in rank order."""
         self.put(f"{name}/{self.rank}", json.dumps(value).encode())
         return [json.loads(self.get(f"{name}/{rank}")) for rank in range(len(self.hosts))]

@@ -17,7 +17,7 @@ MIDDLING_POPULARITY = 0.1  # halfway between popularity's floor and 1, on a log 
 CLIPPED_SHARE = 0.01  # at most this share of the logged propensities is clipped
 
 
-def as_served(rows: DataFrame, item_stats: DataFrame, is_small: bool = False) -> DataFrame:
+def with_served_stats(rows: DataFrame, item_stats: DataFrame, is_small: bool = False) -> DataFrame:
     """Add the item's `_clicks`, `_popularity` and `_forecast`, as known when the row's day began.
 
     If `is_small`, the statistics are broadcast, so the rows keep their order.
@@ -44,7 +44,7 @@ def join_item_stats(rows: DataFrame, stats: DataFrame) -> DataFrame:
     return rows.withColumn("_popularity", popularity).drop("_least")
 
 
-def how_shown(rows: DataFrame) -> dict[str, Column]:
+def how_shown_columns(rows: DataFrame) -> dict[str, Column]:
     """Return the batch columns that say how a row was shown, for training and scoring alike."""
     return {
         "_uniform": F.col("uniform").cast("int"),
@@ -115,7 +115,7 @@ def as_trained(
         {
             "_label": F.col("label"),
             "_propensity": propensity,
-            **how_shown(rows),
+            **how_shown_columns(rows),
             "_ranker_score": optional(rows, RANKER_SCORE),
             "_sampled": F.lit(0),
             "_key": F.xxhash64("event_date", "event_id"),

@@ -81,7 +81,7 @@ def unpacked(rows: Iterable[bytes], slots: int) -> np.ndarray:
     return np.frombuffer(bytearray().join(rows), np.int32).reshape(-1, slots)
 
 
-def export(
+def write_shards(
     splits: DataFrame, counts: dict[str, int], folder: str, ranks: int
 ) -> dict[str, ShardSet]:
     """Write rows from `encoded` as shards, and return a `ShardSet` for each value of `_split`.

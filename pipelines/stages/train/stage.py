@@ -105,7 +105,9 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     workspace.report("encoding", 0)
     training = prepare(config, inputs, workspace, previous and previous.folder(config.warehouse))
     training = replace(training, checkpoints=checkpoints)
-    if (negatives := training.resolved().sampled_negatives) > config.train.sampled_negatives:
+    if (
+        negatives := training.resolved_settings().sampled_negatives
+    ) > config.train.sampled_negatives:
         say(f"  Every row is a click, so each is set against {negatives} sampled items")
     if storage.exists(checkpoints):
         say("  Resuming from a checkpoint")
@@ -118,7 +120,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     history = run_training(workspace.spark, training, show_progress)
     best = min(history, key=lambda epoch: epoch["validation_logloss"])
     row = {
-        **asdict(training.resolved()),
+        **asdict(training.resolved_settings()),
         **best,
         "event_date": day,
         "model_id": model_id,

@@ -30,7 +30,7 @@ def can_inherit(settings: Settings, previous: str) -> bool:
     return all(getattr(earlier, name) == getattr(settings, name) for name in EMBEDDING_SETTINGS)
 
 
-def grown(encoder: Encoder, previous: Encoder, limit: int) -> Encoder:
+def with_previous_values(encoder: Encoder, previous: Encoder, limit: int) -> Encoder:
     """Return `encoder` with the values that only `previous` knows added, up to `limit` a field."""
     earlier = dict(zip(previous.fields, previous.values, strict=True))
     values = [

@@ -36,7 +36,7 @@ class Rank:
     number: int
     host: str = ""
     beat: Beat = field(default_factory=Beat)
-    heard: float = 0  # when its last beat came
+    last_beat_time: float = 0  # when its last beat came
     moved: float = 0  # when it last made progress
     dump: str = ""  # from faulthandler
     shown_news: str | None = None
@@ -45,7 +45,7 @@ class Rank:
         is_remote = self.host and not self.host.startswith("127.")
         return f"rank {self.number}" + (f" on {self.host}" if is_remote else "")
 
-    def whereabouts(self) -> str:
+    def last_known_stack(self) -> str:
         """Return the rank's last known stack as text for an error, or "" if none is known."""
         frames = "".join(format_list([(*frame, None) for frame in self.beat.stack]))
         stack = self.dump.partition("\nExtension modules")[0] or frames
@@ -56,7 +56,7 @@ class Rank:
         if not self.beat.error:
             fatal = re.search(r"Fatal Python error: (.+)", self.dump)
             cause = fatal[1] if fatal else "it was killed, perhaps for lack of memory"
-            return RankError(f"{self} died: {cause}", self.whereabouts())
+            return RankError(f"{self} died: {cause}", self.last_known_stack())
         kind, message, trace = self.beat.error
         if kind == "DibError":
             return DibError(message)
@@ -79,7 +79,7 @@ class Watch(Service):
         self.stall_seconds = stall_seconds
         self.connections: set[socket.socket] = set()
         self.ended: list[Rank] = []  # the ranks that failed or died, the earliest first
-        self.troubled = Event()  # set once any rank has failed or died
+        self.has_failure = Event()  # set once any rank has failed or died
         self.clock, self.checked = 0.0, time.monotonic()
 
     def process_request(self, request: Any, address: Any) -> None:
@@ -114,17 +114,19 @@ class Watch(Service):
         if ended := list(self.ended):
             # An error inside an exchange is most often the result of another rank's death.
             causes = [rank for rank in ended if not (rank.beat.error and rank.beat.waits_for)]
-            if causes or is_last or self.clock - ended[0].heard > GRACE_SECONDS:
+            if causes or is_last or self.clock - ended[0].last_beat_time > GRACE_SECONDS:
                 raise (causes or ended)[0].ending()
             return
         for rank in self.ranks:
-            if self.clock - (rank.heard if rank.beat.waits_for else rank.moved) > self.limit(rank):
+            if self.clock - (
+                rank.last_beat_time if rank.beat.waits_for else rank.moved
+            ) > self.limit(rank):
                 raise self.stall(rank)
-        if all(r.beat.waits_for and r.heard - r.moved > self.limit(r) for r in self.ranks):
+        if all(r.beat.waits_for and r.last_beat_time - r.moved > self.limit(r) for r in self.ranks):
             waits = "; ".join(f"{rank} for {rank.beat.waits_for}" for rank in self.ranks)
             raise RankError(
                 f"every rank has waited {self.limit(self.ranks[0]):g} s: {waits}",
-                "".join(rank.whereabouts() for rank in self.ranks),
+                "".join(rank.last_known_stack() for rank in self.ranks),
             )
 
     def limit(self, rank: Rank) -> float:
@@ -137,9 +139,11 @@ class Watch(Service):
         limit = self.limit(rank)
         if not rank.host:
             return RankError(f"{rank} did not start in {limit:g} s; has Spark a free slot for it?")
-        is_silent = self.clock - rank.heard > limit / 2
+        is_silent = self.clock - rank.last_beat_time > limit / 2
         how = ", and its process is stopped or does not answer" if is_silent else ""
-        return RankError(f"{rank} stalled: no progress for {limit:g} s{how}", rank.whereabouts())
+        return RankError(
+            f"{rank} stalled: no progress for {limit:g} s{how}", rank.last_known_stack()
+        )
 
 
 class Listener(StreamRequestHandler):
@@ -157,7 +161,7 @@ class Listener(StreamRequestHandler):
                 self.follow(rank)
         if rank and rank.beat.phase != "finished":
             watch.ended.append(rank)
-            watch.troubled.set()
+            watch.has_failure.set()
         watch.connections.discard(self.request)
 
     def follow(self, rank: Rank) -> None:
@@ -167,9 +171,9 @@ class Listener(StreamRequestHandler):
             rank.dump += dumped
             if not text:
                 continue
-            beat, rank.heard = Beat(**json.loads(text)), self.server.clock
+            beat, rank.last_beat_time = Beat(**json.loads(text)), self.server.clock
             if beat.moves != rank.beat.moves or not rank.beat.stack:
-                rank.moved = rank.heard
+                rank.moved = rank.last_beat_time
             rank.beat = beat
             if beat.error:
                 return

@@ -11,7 +11,7 @@ from pipelines.config import Config
 from pipelines.io.frames import on_days
 from pipelines.runtime.days import listed, stretches
 from pipelines.runtime.errors import DibError
-from pipelines.stages.audit.left_out import tell_left_out
+from pipelines.stages.audit.left_out import print_left_out
 from pipelines.stages.ingest.events import label_as_of
 from pipelines.stages.ingest.floods import with_flood_marked
 from pipelines.stages.train.field_reader import with_row_location
@@ -38,7 +38,7 @@ def window_rows(
     `built` are the days that `features` has, and `left_out` maps each day to skip to the reason.
     """
     window = config.train.window(day)
-    tell_left_out(left_out, "training and calibration")
+    print_left_out(left_out, "training and calibration")
     days = sorted(set(built).intersection(window) - left_out.keys())
     rows = with_row_location(features, on_days(days))
     rows = with_flood_marked(rows, rows).withColumn("label", label_as_of(day))

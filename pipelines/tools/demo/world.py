@@ -17,14 +17,16 @@ SLATE, CANDIDATES, TASTES = 10, 30, 4
 POSITIONS = np.arange(1.0, SLATE + 1)
 # Each entity's number of categorical and of numeric fields. With the two ids, they make 100.
 FIELDS = {"user": (32, 10), "item": (32, 10), "context": (12, 2)}
-TELLING = 3  # this many of an entity's fields of each kind affect relevance; the rest are noise
+INFORMATIVE_FIELDS = (
+    3  # this many of an entity's fields of each kind affect relevance; the rest are noise
+)
 # Each surface's name, the attention at its top, and how much more steeply than usual that falls.
 SURFACES = (("home", 1.0, 1.0), ("carousel", 0.6, 0.3), ("search", 0.9, 1.7))
 # Each stream has its own random generator, so drawing more from one leaves the others unchanged.
 STREAMS = ("user", "item", "context", "meaning", "promotion", "slates", "page", "shuffle")
 
 
-class Side(NamedTuple):
+class Entities(NamedTuple):
     """A batch of n simulated users, items or contexts, with their fields and hidden traits."""
 
     columns: dict[str, NDArray]
@@ -77,7 +79,7 @@ class World:
         """Return a fresh generator that depends only on the seed, the stream and the indices."""
         return np.random.default_rng([self.seed, STREAMS.index(stream), *indices])
 
-    def draw(self, entity: str, count: int, rng: np.random.Generator, hidden: float) -> Side:
+    def draw(self, entity: str, count: int, rng: np.random.Generator, hidden: float) -> Entities:
         """Draw `count` users, items or contexts, with their fields and their traits.
 
         `hidden` is the standard deviation of the part of the traits that no field but the id
@@ -90,18 +92,18 @@ class World:
         for number, name in enumerate(categorical):
             levels = 4 + 3 * number
             columns[name] = (levels * rng.random(count) ** 1.5).astype(np.int32)
-            if number < TELLING:
+            if number < INFORMATIVE_FIELDS:
                 traits += effects.normal(0, 0.3, (levels, 1 + TASTES))[columns[name]]
         for number, name in enumerate(numeric):
             columns[name] = rng.normal(size=count).round(3)
-            if number < TELLING:
+            if number < INFORMATIVE_FIELDS:
                 traits += np.tanh(columns[name])[:, None] * effects.normal(0, 0.3, 1 + TASTES)
-        return Side(columns, traits[:, 0], traits[:, 1:])
+        return Entities(columns, traits[:, 0], traits[:, 1:])
 
-    def users(self, block: int) -> Side:
+    def users(self, block: int) -> Entities:
         return self.draw("user", BLOCK_USERS, self.rng("user", block), hidden=0.3)
 
-    def items(self) -> Side:
+    def items(self) -> Entities:
         return self.draw("item", self.item_count, self.rng("item"), hidden=0.5)
 
     def user_table(self, block: int) -> pa.Table:

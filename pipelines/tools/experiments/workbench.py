@@ -25,9 +25,9 @@ from pipelines.stages.evaluate.metrics import compute
 from pipelines.stages.evaluate.slices import Metrics
 from pipelines.stages.evaluate.stage import judge
 from pipelines.stages.features.declared import unread_counters
-from pipelines.stages.ingest.events import known_on
+from pipelines.stages.ingest.events import label_settled_on
 from pipelines.stages.recommend.audience import Audience
-from pipelines.stages.recommend.lists import Wanted, top_k
+from pipelines.stages.recommend.lists import PoliciesByFolder, top_k
 from pipelines.stages.recommend.stage import audience_of
 from pipelines.stages.score.scoring import rows_to_score, score
 from pipelines.stages.train.preparation import prepare
@@ -122,14 +122,16 @@ class Workbench:
         groups = (compute(self.predictions(group)) for group in scoring_groups(folders))
         return {model: metrics for group in groups for model, metrics in group.items()}
 
-    def judge_lists(self, wanted: Wanted, day: date) -> Mapping[str, Metrics]:
+    def judge_lists(self, wanted: PoliciesByFolder, day: date) -> Mapping[str, Metrics]:
         """Make top-K lists for `day`, and return their metrics by the name of each policy.
 
         `wanted` maps each model's folder to its named policies. On a day before the workbench's,
         only the events that training may know of are counted.
         """
         config, metrics = self.config, defaultdict[str, Metrics](dict)
-        is_counted = "true" if day == self.day else is_used(config.train) & (known_on() < self.day)
+        is_counted = (
+            "true" if day == self.day else is_used(config.train) & (label_settled_on() < self.day)
+        )
         for group in scoring_groups(wanted):
             if (key := (day, export_folder(group[0]))) not in self.audiences:
                 self.audiences[key] = self._audience(day, key[1])

@@ -9,7 +9,7 @@ from scipy.stats import chi2
 from pipelines.tools.onboarding.roles import CONTEXTS
 
 # A context column has at most this many values, and a value needs this many clicks to be tested.
-MOST_VALUES, MIN_CLICKS = 30, 20
+MAX_CONTEXT_VALUES, MIN_CLICKS = 30, 20
 SIGNIFICANCE = 1e-4  # low, since a log has many columns
 MIN_SLOPE_GAP, MIN_RATE_RATIO = 0.25, 1.5  # smaller differences are not worth a context
 SLOPES = np.linspace(-1, 3, 81)
@@ -21,7 +21,7 @@ def differences(
     """Yield each column among `names` that should be in `log.context`, with the reason."""
     labelled = pd.DataFrame({"label": label, "position": position}).dropna()
     for name in names:
-        if 1 < rows[name].nunique() <= MOST_VALUES:
+        if 1 < rows[name].nunique() <= MAX_CONTEXT_VALUES:
             cells = labelled.groupby([rows[name], "position"]).label.agg(["size", "sum"])
             if len(cells) and (reason := attention_difference(name, cells)):
                 yield name, reason

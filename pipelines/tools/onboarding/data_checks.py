@@ -11,12 +11,12 @@ from pyspark.sql import functions as F
 from dib_serving.kinds import KINDS
 from pipelines.config import Config
 from pipelines.io.frames import union
-from pipelines.io.names import CONTEXT, mentioned, optional, stored
+from pipelines.io.names import CONTEXT, mentioned_columns, optional, stored
 from pipelines.io.sources.listing import File, list_files
 from pipelines.io.sources.reading import require_text
 from pipelines.io.sources.roles import with_role
 from pipelines.io.sources.table import FILE, Table
-from pipelines.io.sources.values import identifier, is_rounded
+from pipelines.io.sources.values import identifier, is_rounded_id
 from pipelines.runtime.errors import DibError
 from pipelines.stages.features.declared import column_fields
 from pipelines.stages.features.dimensions import (
@@ -25,7 +25,7 @@ from pipelines.stages.features.dimensions import (
     open_dimensions,
     read_dimension,
 )
-from pipelines.stages.features.joins import check_rows, require_a_match, same_key
+from pipelines.stages.features.joins import check_dimension_rows, require_a_match, same_key
 from pipelines.stages.features.values import check_values, typed
 from pipelines.stages.ingest.index import list_log
 from pipelines.stages.ingest.parsing import (
@@ -45,11 +45,11 @@ from pipelines.tools.onboarding.attention import differences
 from pipelines.tools.onboarding.findings import Findings
 from pipelines.tools.onboarding.init import ANY_DAY
 from pipelines.tools.onboarding.row_checks import (
-    check_left_out,
+    check_dropped_rows,
     check_positions,
     refuse_mixed_stream,
 )
-from pipelines.tools.onboarding.sample import beginnings, spread
+from pipelines.tools.onboarding.sample import first_rows_of_each, spread
 
 LOG_FILES, LOG_ROWS, DIMENSION_ROWS = 3, 20_000, 200_000
 # Clicks can be matched only against all impressions, so two logs up to this size are read whole.
@@ -83,7 +83,7 @@ def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
                 parsed[log_name] = rows
     if IMPRESSIONS in parsed:
         with findings.of("the log's rows"):
-            events = check_left_out(parsed, is_whole, config.log, findings)
+            events = check_dropped_rows(parsed, is_whole, config.log, findings)
             refuse_mixed_stream(events, config.log)
     check_fields(spark, config, columns, events, findings)
     if events and config.log.position:
@@ -108,12 +108,14 @@ def first_rows(
     """
     is_small = len(files) <= WHOLE_FILES and sum(file.size for file in files) <= WHOLE_BYTES
     if tries_whole := bool(config.log.clicks) and is_small:
-        tables = beginnings(open_log(spark, config.log, log_name, files), WHOLE_ROWS)
+        tables = first_rows_of_each(open_log(spark, config.log, log_name, files), WHOLE_ROWS)
     else:
         opened = (
             open_log(spark, config.log, log_name, [file]) for file in spread(files, LOG_FILES)
         )
-        tables = beginnings([table for file_tables in opened for table in file_tables], LOG_ROWS)
+        tables = first_rows_of_each(
+            [table for file_tables in opened for table in file_tables], LOG_ROWS
+        )
     if not tables:
         raise DibError(f"{files[0].url} has no rows")
     return tables, tries_whole and all(t.frame.count() < WHOLE_ROWS // len(tables) for t in tables)
@@ -170,7 +172,9 @@ def check_log(
 
 def check_contexts(events: DataFrame, config: Config, findings: Findings) -> None:
     """Advise adding to `log.context` each categorical field of the log that changes attention."""
-    context_columns = {stored(name) for role in config.log.context for name in mentioned(role)}
+    context_columns = {
+        stored(name) for role in config.log.context for name in mentioned_columns(role)
+    }
     fields = [name for name, kind in column_fields(config) if KINDS[kind].is_one_token]
     names = [name for name in fields if name in events.columns and name not in context_columns]
     rows = events.select("label", "position", optional(events, CONTEXT).alias(CONTEXT), *names)
@@ -209,7 +213,7 @@ def check_fields(
     for lookup in lookups:
         with findings.of(f"the rows of {lookup.settings.path}") as remarks:
             rows = lookup.frame.limit(DIMENSION_ROWS).localCheckpoint()
-            check_rows(replace(lookup, frame=rows))
+            check_dimension_rows(replace(lookup, frame=rows))
             check_values(rows, lookup.columns, config, lookup.settings.path)
             names = [*lookup.key, *categorical_among(lookup.columns, config)]
             refuse_rounded_ids(rows, names, lookup.settings.path)
@@ -231,7 +235,7 @@ def refuse_rounded_ids(rows: DataFrame, names: list[str], path: str) -> None:
     if not names:
         return
     cells = rows.select(F.posexplode(F.array(*names)).alias("column", "text"))
-    rounded = F.when(is_rounded(identifier(F.col("text"))), F.col("text"))
+    rounded = F.when(is_rounded_id(identifier(F.col("text"))), F.col("text"))
     counts = cells.groupBy("column").agg(F.count("text"), F.count(rounded), F.min(rounded))
     for number, filled, rounded_count, example in sorted(counts.collect()):
         if rounded_count > filled / 100:

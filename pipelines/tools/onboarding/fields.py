@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from pipelines.tools.onboarding.roles import is_time
-from pipelines.tools.onboarding.sample import MOSTLY, Sample
+from pipelines.tools.onboarding.sample import NEARLY_ALL, Sample
 
 
 def word_pattern(stems: str) -> re.Pattern[str]:
@@ -72,7 +72,7 @@ def why_useless(sample: Sample, name: str, kind: str) -> str | None:
         return "is a list of measurements, such as an embedding, whose values are no names"
     if texts.str.len().mean() > LONG_TEXT and kind != "multi":
         return "is free text"
-    is_unique = texts.nunique() > MOSTLY * max(texts.count(), MIN_ROWS)
+    is_unique = texts.nunique() > NEARLY_ALL * max(texts.count(), MIN_ROWS)
     numbers = sample.read(name, "number").dropna()
     is_row_number = (
         kind == "numeric" and not (numbers % 1).any() and numbers.is_monotonic_increasing
@@ -87,11 +87,11 @@ def is_vector(texts: pd.Series) -> bool:
     lists = texts.head(1000).str.strip("[]{}() ").str.split(r"[,;|\s]+")
     values = lists.explode()
     numbers = pd.to_numeric(values.str.strip("\"'"), errors="coerce")
-    is_list = texts.str.startswith("[").all() or (lists.str.len() > 2).mean() > MOSTLY
-    return is_list and numbers.notna().mean() > MOSTLY and (numbers % 1 > 0).mean() > 0.1
+    is_list = texts.str.startswith("[").all() or (lists.str.len() > 2).mean() > NEARLY_ALL
+    return is_list and numbers.notna().mean() > NEARLY_ALL and (numbers % 1 > 0).mean() > 0.1
 
 
-def unfit_in_dimension(sample: Sample, name: str, kind: str) -> str | None:
+def why_unfit_in_dimension(sample: Sample, name: str, kind: str) -> str | None:
     """Return why a dimension's column should not be a field, or None if it may be one."""
     is_number = sample.holds(name, "number") and not sample.holds(name, "flag")
     if is_number and OUTCOMES.search(sample.words(name)):
@@ -99,7 +99,7 @@ def unfit_in_dimension(sample: Sample, name: str, kind: str) -> str | None:
     return why_useless(sample, name, kind)
 
 
-def unfit_in_log(sample: Sample, name: str, kind: str, label: pd.Series | None) -> str | None:
+def why_unfit_in_log(sample: Sample, name: str, kind: str, label: pd.Series | None) -> str | None:
     """Return why a column of the log should not be a field, or None if it may be one."""
     if ROW_IDS.search(name):
         return "is named like a row id"
@@ -132,6 +132,6 @@ def describe_leak(sample: Sample, name: str, kind: str, label: pd.Series) -> str
     if auc > LEAKING_AUC:
         return f"alone, it predicts the label with an AUC of {auc:.2f}"
     unusual = label[values != values[label == 0].mode()[0]]
-    if len(unusual) >= MIN_ROWS and 1 - unusual.mean() < (1 - MOSTLY) * (1 - label.mean()):
+    if len(unusual) >= MIN_ROWS and 1 - unusual.mean() < (1 - NEARLY_ALL) * (1 - label.mean()):
         return f"where it has other than its usual value, {unusual.mean():.0%} of rows are clicks"
     return None

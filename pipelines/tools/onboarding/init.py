@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 from pyspark.sql import SparkSession
 
-from pipelines.io.names import mentioned
+from pipelines.io.names import mentioned_columns
 from pipelines.io.sources.csv_files import OPEN_QUOTE, SWALLOWED_ROWS
 from pipelines.io.sources.settings import Source
 from pipelines.runtime import s3
@@ -20,7 +20,7 @@ from pipelines.runtime.errors import DibError
 from pipelines.runtime.session import prepare, start_spark
 from pipelines.stages.features.declared import MAX_FIELDS
 from pipelines.tools.onboarding import fields
-from pipelines.tools.onboarding.attention import MOST_VALUES, differences
+from pipelines.tools.onboarding.attention import MAX_CONTEXT_VALUES, differences
 from pipelines.tools.onboarding.item_lists import one_row_per_item
 from pipelines.tools.onboarding.keys import find_key, stem
 from pipelines.tools.onboarding.roles import CONTEXTS, Roles, find_roles, header_names
@@ -90,7 +90,7 @@ def init(
     s3.connect({}, paths := [source.path for source in (log, *sources)])
     with activity("Sampling the files"):
         prepare(spark := start_spark({}, 1, paths), "UTC")
-        expected = header_names().union(*map(mentioned, [*role_flags.values(), *keys]))
+        expected = header_names().union(*map(mentioned_columns, [*role_flags.values(), *keys]))
         log, sample = draw_with_quoting(spark, log, "log", expected)
         sample = one_row_per_item(sample, role_flags)
         roles = find_roles(sample, role_flags)
@@ -147,15 +147,17 @@ def propose(
     A dimension gets a prefix if one of its columns has a name that is already in use.
     """
     proposal = Proposal(roles, fields.list_separator([log, *dimensions]))
-    role_columns = set().union(*(mentioned(roles.config.get(role, "")) for role in ROLE_NOTES))
+    role_columns = set().union(
+        *(mentioned_columns(roles.config.get(role, "")) for role in ROLE_NOTES)
+    )
     for name in (name for name in log.names if name not in role_columns):
         kind = fields.kind_of(log, name, proposal.separator)
-        proposal.take(name, kind, fields.unfit_in_log(log, name, kind, roles.label))
+        proposal.take(name, kind, fields.why_unfit_in_log(log, name, kind, roles.label))
 
     proposal.contexts = contexts(log, roles, [n for n in log.names if n in proposal.kinds])
 
     leaking = set().union(
-        *(mentioned(roles.config.get(role, "")) for role in ("label", "position"))
+        *(mentioned_columns(roles.config.get(role, "")) for role in ("label", "position"))
     )
     joinable = {name: log.read(name, "id").dropna() for name in log.names if name not in leaking}
     for number, sample in enumerate(dimensions):
@@ -173,7 +175,7 @@ def propose(
                 fields.kind_of(sample, name, proposal.separator),
                 dimension.get("prefix", "") + name,
             )
-            proposal.take(field_name, kind, fields.unfit_in_dimension(sample, name, kind))
+            proposal.take(field_name, kind, fields.why_unfit_in_dimension(sample, name, kind))
             joinable[field_name] = sample.read(name, "id").dropna()
         proposal.dimensions.append(dimension)
     return proposal
@@ -187,7 +189,7 @@ def contexts(log: Sample, roles: Roles, names: Sequence[str]) -> dict[str, str]:
     position = roles.config.get("position")
     if position not in log.names or roles.label is None:
         return {}
-    few_valued = (name for name in names if log.text[name].nunique() <= MOST_VALUES)
+    few_valued = (name for name in names if log.text[name].nunique() <= MAX_CONTEXT_VALUES)
     reasons = {name: "is named like one" for name in few_valued if CONTEXTS.search(name)}
     return reasons | dict(differences(log.text, names, roles.label, log.read(position, "number")))
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pipelines.io.names import slug
 from pipelines.tools.onboarding.roles import named
-from pipelines.tools.onboarding.sample import SAMPLE_ROWS, Sample, with_text
+from pipelines.tools.onboarding.sample import SAMPLE_ROWS, Sample, with_parsed_text
 
 PER_ITEM_ROLES = ("label", "position", "propensity", "ranker_score", "uniform")
 
@@ -45,7 +45,7 @@ def one_row_per_item(sample: Sample, role_flags: Mapping[str, str]) -> Sample:
             map(values_per_item, rows[items[0]], rows[name].map(parse_list), strict=True)
         )
     exploded = rows.explode([*items, *per_item_columns]).dropna(subset=items).head(SAMPLE_ROWS)
-    return with_text(sample, pd.DataFrame(exploded).reset_index(drop=True))
+    return with_parsed_text(sample, pd.DataFrame(exploded).reset_index(drop=True))
 
 
 def values_per_item(items: list[str], values: list[str] | None) -> list[str]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from pipelines.io.names import mentioned, slug
+from pipelines.io.names import mentioned_columns, slug
 from pipelines.io.sources.roles import IS_NAME
 from pipelines.runtime.errors import DibError, suggest
-from pipelines.tools.onboarding.sample import MOSTLY, Sample
+from pipelines.tools.onboarding.sample import NEARLY_ALL, Sample
 
 USERS = "customer visitor member viewer shopper account client reader listener person buyer player"
 ITEMS = "product video movie article ad sku song track content listing news book post offer"
@@ -125,14 +125,17 @@ def values_fit_role(sample: Sample, role: str, name: str) -> bool:
             return sample.holds(name, "flag") and sample.read(name, "flag").nunique() == 2
         case "position":
             return (
-                sample.holds(name, "number") and ((values % 1 == 0) & (values >= 0)).mean() > MOSTLY
+                sample.holds(name, "number")
+                and ((values % 1 == 0) & (values >= 0)).mean() > NEARLY_ALL
             )
         case "request":  # a request id has many values, unlike a code
             return len(sample.text) / MAX_REQUEST_ROWS < sample.text[name].nunique()
         case "ranker_score":
             return sample.holds(name, "number") and values.nunique() > 1
         case "propensity":
-            return sample.holds(name, "number") and values.between(0, 1, "right").mean() > MOSTLY
+            return (
+                sample.holds(name, "number") and values.between(0, 1, "right").mean() > NEARLY_ALL
+            )
     return bool(sample.text[name].count())
 
 
@@ -186,7 +189,7 @@ def parse_role_flag(sample: Sample, role: str, value: str) -> str:
         return ""
     if slug(value) in sample.names and IS_NAME.fullmatch(value):
         return slug(value)
-    if value.lower() != "true" and not mentioned(value).intersection(sample.names):
+    if value.lower() != "true" and not mentioned_columns(value).intersection(sample.names):
         raise DibError(f"--{role}: there is no {value!r}; {suggest(slug(value), sample.names)}")
     return value
 
@@ -233,12 +236,12 @@ def is_time(sample: Sample, name: str) -> bool:
         is_stamp = sample.text[name].str.fullmatch(stamp, na=True).all()
         return is_named and (sample.holds(name, "time") or is_stamp)
     is_dated = sample.text[name].dropna().str.match(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d\d(\d\d)?\b")
-    return sample.holds(name, "time") or (is_named and is_dated.mean() > MOSTLY)
+    return sample.holds(name, "time") or (is_named and is_dated.mean() > NEARLY_ALL)
 
 
 def find_time(sample: Sample) -> str:
     """Return the column that holds the event's time, or "" if none does. Refuse if several may."""
-    filled = [name for name in sample.names if sample.text[name].notna().mean() > MOSTLY]
+    filled = [name for name in sample.names if sample.text[name].notna().mean() > NEARLY_ALL]
     candidates = [name for name in filled if is_time(sample, name)]
     named_like_time = [name for name in filled if name.replace("_", "") in NAMES["time"][0]]
     if len(candidates := named("time", candidates) or candidates or named_like_time) > 1:
@@ -261,7 +264,7 @@ def read_times(sample: Sample, name: str, pattern: str | None) -> tuple[str, pd.
         sample.text[name].dropna(),
     )
     counts, description = parsed.count(), f"{name} has times like {next(iter(texts), '')!r:.60}"
-    if counts.max() <= MOSTLY * len(texts):
+    if counts.max() <= NEARLY_ALL * len(texts):
         raise DibError(
             f"{description}; give their Spark pattern with --time-format, as dd/MM/yyyy HH:mm, "
             "or give --time an expression, or none"

@@ -13,7 +13,7 @@ from pipelines.stages.ingest import limits
 from pipelines.stages.ingest.duplicates import resolution
 from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS
 from pipelines.stages.ingest.parts import Part, summary
-from pipelines.stages.ingest.position_bases import mixed_bases
+from pipelines.stages.ingest.position_bases import check_position_bases
 from pipelines.stages.ingest.settings import Log
 from pipelines.stages.ingest.stage import marked_rows
 from pipelines.tools.onboarding.findings import Findings
@@ -22,7 +22,7 @@ WHERE = "that were read"
 VIEW_SECONDS, MAX_SHARE_AFTER_VIEW, MIN_CLICKS = 3600, 0.9, 20
 
 
-def check_left_out(
+def check_dropped_rows(
     rows: Mapping[str, DataFrame], is_whole: bool, log: Log, findings: Findings
 ) -> DataFrame:
     """Report bad clicks, duplicates and unmatched clicks, and return the events that remain.
@@ -121,5 +121,5 @@ def check_positions(events: DataFrame, findings: Findings) -> None:
     """Refuse, or warn of, a log in which some rows count positions from 0 and others from 1."""
     event_columns = {*EVENT_COLUMNS, *OPTIONAL_COLUMNS}
     columns = [name for name in events.columns if name[0] != "_" and name not in event_columns]
-    for warning in mixed_bases(events, columns):
+    for warning in check_position_bases(events, columns):
         findings.advise("attention", warning)

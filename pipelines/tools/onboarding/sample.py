@@ -18,12 +18,12 @@ from pipelines.io.sources.listing import File, list_files
 from pipelines.io.sources.reading import open_tables
 from pipelines.io.sources.roles import with_role
 from pipelines.io.sources.settings import Source
-from pipelines.io.sources.table import MALFORMED, Table, naming_files
+from pipelines.io.sources.table import MALFORMED, Table, explain_read_errors
 from pipelines.io.sources.values import flag, identifier, is_missing, is_plausible, moment, number
 from pipelines.runtime.errors import DibError
 
 FILES, SCANNED_ROWS, SAMPLE_ROWS, LONGEST_TEXT = 8, 300_000, 20_000, 1000
-MOSTLY = 0.95  # the share of a column's values that counts as nearly all
+NEARLY_ALL = 0.95  # the share of a column's values that counts as nearly all
 
 Reading = Literal["id", "number", "flag", "time"]
 
@@ -33,7 +33,7 @@ def spread(files: Sequence[File], limit: int) -> list[File]:
     return [files[n] for n in np.unique(np.linspace(0, len(files) - 1, limit).round().astype(int))]
 
 
-def beginnings(tables: Sequence[Table], rows: int) -> list[Table]:
+def first_rows_of_each(tables: Sequence[Table], rows: int) -> list[Table]:
     """Limit each table, which is one file, to its first rows, with at most `rows` in all."""
     return [replace(table, frame=table.frame.limit(rows // len(tables))) for table in tables]
 
@@ -84,7 +84,7 @@ class Sample:
 
     def holds(self, name: str, reading: Reading) -> bool:
         """Return whether nearly all of the column's non-missing values parse as `reading`."""
-        return self.read(name, reading).count() > MOSTLY * self.text[name].count()
+        return self.read(name, reading).count() > NEARLY_ALL * self.text[name].count()
 
     def times(self, name: str, patterns: Sequence[str]) -> pd.DataFrame:
         """Parse the column with each time pattern, giving a column of epoch seconds for each."""
@@ -108,9 +108,9 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
         table.frame.where(F.col(MALFORMED).isNull()).select(
             *(F.substring(text, 1, LONGEST_TEXT).alias(name) for name, text in table.text.items())
         )
-        for table in beginnings(tables, SCANNED_ROWS)
+        for table in first_rows_of_each(tables, SCANNED_ROWS)
     ]
-    with naming_files():
+    with explain_read_errors():
         counts = [frame.count() for frame in frames]
     if not sum(counts):
         raise DibError(f"{source.path} has no rows that fit its header")
@@ -118,11 +118,13 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
     rows = union(frames).sample(fraction=share, seed=0).toArrow().to_pandas()
     spellings = {slug(name): name for table in tables for name in table.frame.columns}
     rows = rows[list(dict.fromkeys([*(name for name in spellings if name in rows), *rows]))]
-    is_whole = len(files) <= FILES and max(counts) < MOSTLY * SCANNED_ROWS / len(tables)
-    return with_text(Sample(spark, source.path, rows, pd.DataFrame(), spellings, is_whole), rows)
+    is_whole = len(files) <= FILES and max(counts) < NEARLY_ALL * SCANNED_ROWS / len(tables)
+    return with_parsed_text(
+        Sample(spark, source.path, rows, pd.DataFrame(), spellings, is_whole), rows
+    )
 
 
-def with_text(sample: Sample, rows: pd.DataFrame) -> Sample:
+def with_parsed_text(sample: Sample, rows: pd.DataFrame) -> Sample:
     """Return the sample with `rows` as its text, and each distinct value parsed in every way.
 
     Values that the pipeline treats as missing become nulls.

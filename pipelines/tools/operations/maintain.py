@@ -6,7 +6,7 @@ from datetime import date
 from pipelines.config import Config
 from pipelines.engine.recovery import notice_deaths, save_findings
 from pipelines.engine.serving import Models
-from pipelines.io.scratch import CHECKPOINTS, EXPORTS, folder_lock, own_folder
+from pipelines.io.scratch import CHECKPOINTS, EXPORTS, folder_lock_name, locked_folder
 from pipelines.io.warehouse import Warehouse
 from pipelines.runtime import storage
 from pipelines.runtime.console import activity, say
@@ -74,8 +74,8 @@ def remove_unused(warehouse: Warehouse, kind: str, hours: float) -> int:
     names = storage.names(warehouse.path(kind))
     in_use = set().union(*(lock.writes for lock in warehouse.locks.others() if lock.is_live))
     removed = 0
-    for name in (name for name in names if folder_lock(kind, name) not in in_use):
-        with own_folder(warehouse, kind, name) as folder:
+    for name in (name for name in names if folder_lock_name(kind, name) not in in_use):
+        with locked_folder(warehouse, kind, name) as folder:
             fs, path = storage.filesystem(folder)
             ages = (time.time() - fs.modified(file).timestamp() for file in fs.find(path))
             if not (hours and any(age < hours * HOUR for age in ages)):

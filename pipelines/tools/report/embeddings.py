@@ -30,7 +30,7 @@ SAMPLE_ROWS, SAMPLE_ITEMS, MAPPED_ITEMS, FEWEST_ITEMS = 10_000, 5000, 400, 10
 
 
 @dataclass(frozen=True)
-class Inside:
+class ModelSample:
     """A loaded model, with samples of the items and of the day's rows on which to inspect it."""
 
     model: Model
@@ -61,7 +61,7 @@ class Inside:
         return pd.DataFrame(self.encoder.codes(self.ids), columns=self.encoder.names())
 
 
-def look_inside(subject: Subject) -> Inside | None:
+def load_model_sample(subject: Subject) -> ModelSample | None:
     """Load the day's model, and sample items and rows for the sections that inspect it.
 
     Return None if there is no stored model, if the day has no features, or if the model uses a
@@ -88,10 +88,12 @@ def look_inside(subject: Subject) -> Inside | None:
     drawn = subject.with_seen(drawn).withColumnRenamed("seen", "_seen")
     sample = encoded(drawn, ["_seen", "uniform"], folder).toArrow()
     ids = unpacked(sample["_ids"].to_pylist(), sum(encoder.widths))
-    return Inside(load_model(folder), encoder, known_items, sample.drop("_ids").to_pandas(), ids)
+    return ModelSample(
+        load_model(folder), encoder, known_items, sample.drop("_ids").to_pandas(), ids
+    )
 
 
-def tsne(inside: Inside) -> Section | None:
+def tsne(inside: ModelSample) -> Section | None:
     """Return the section that maps the items' `z` and `r` with t-SNE, coloured by clicks.
 
     Return None if the model has no `r`, or if there are too few items.
@@ -125,7 +127,7 @@ def tsne(inside: Inside) -> Section | None:
     return Section("The unbiased part z and the biased part r", text, figure)
 
 
-def norms(inside: Inside) -> Section | None:
+def norms(inside: ModelSample) -> Section | None:
     """Return the section that plots the mean norm of the items' embeddings by their popularity."""
     if len(inside.items) < FEWEST_ITEMS or not inside.model.method.learns:
         return None
@@ -155,7 +157,7 @@ def explained(values: pd.Series, groups: pd.Series) -> float:
     return max(1 - within / freedom / values.var(), 0) if freedom > len(values) / 10 else 0.0
 
 
-def effect_through_r(inside: Inside) -> pd.Series:
+def effect_through_r(inside: ModelSample) -> pd.Series:
     """Return for each field how much its `r` moves the model's output, to first order.
 
     The output is that of the ranker's copy if the model has one, and otherwise the logit. The
@@ -172,7 +174,7 @@ def effect_through_r(inside: Inside) -> pd.Series:
     return pd.Series(moved.detach().numpy(), inside.encoder.names())
 
 
-def biased_fields(inside: Inside) -> Section | None:
+def biased_fields(inside: ModelSample) -> Section | None:
     """Return the section on which fields reveal a row's position, and which act through `r`."""
     ranked = inside.rows[~inside.rows.uniform]
     has_positions = ranked["_seen"].nunique() > 1
@@ -207,7 +209,7 @@ def biased_fields(inside: Inside) -> Section | None:
     return Section("Which fields carry the bias", " ".join(text), figure)
 
 
-def habits(inside: Inside) -> Section | None:
+def trust_and_leaving(inside: ModelSample) -> Section | None:
     """Return the section on what the model learned about trust and leaving after a click."""
     if not (attention := inside.model.attention) or not len(inside.encoder.positions):
         return None
@@ -221,7 +223,7 @@ def habits(inside: Inside) -> Section | None:
     return Section("How people look", f"{text} The score leaves this out.")
 
 
-def unknown_values(inside: Inside) -> Figure | None:
+def unknown_values(inside: ModelSample) -> Figure | None:
     """Chart the fields that are most often null or unseen in the day's rows, if any ever are."""
     codes = inside.codes
     kinds = {"Null, of the day's rows": NULL, "Too new or rare for the model": UNSEEN}

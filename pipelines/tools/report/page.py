@@ -35,8 +35,8 @@ def sections(subject: Subject) -> Iterator[Section | None]:
     yield quality.calibration(subject)
     yield training.loss_terms(subject)
     yield training.validation_against_uniform(subject)
-    if inside := embeddings.look_inside(subject):
-        yield embeddings.habits(inside)
+    if inside := embeddings.load_model_sample(subject):
+        yield embeddings.trust_and_leaving(inside)
         yield embeddings.tsne(inside)
         yield embeddings.norms(inside)
         yield embeddings.biased_fields(inside)

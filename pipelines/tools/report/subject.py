@@ -21,7 +21,12 @@ from pipelines.io.warehouse import Warehouse
 from pipelines.runtime.days import span
 from pipelines.stages.audit.left_out import left_out_days
 from pipelines.stages.evaluate.bootstrap import Estimates
-from pipelines.stages.evaluate.catalogue import ACTIVITY_GROUPS, POPULARITY_GROUPS, PREFIX, grouping
+from pipelines.stages.evaluate.catalogue import (
+    ACTIVITY_GROUPS,
+    POPULARITY_GROUPS,
+    PREFIX,
+    equal_share_groups,
+)
 from pipelines.stages.evaluate.corrected import with_seen
 from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
 from pipelines.stages.evaluate.stage import read_metrics
@@ -176,7 +181,7 @@ class Subject:
             ("user_id", activity, ACTIVITY_GROUPS, "activity"),
             ("item_id", popularity, POPULARITY_GROUPS, "popularity"),
         ):
-            group = grouping(counted, groups, kind)[0]
+            group = equal_share_groups(counted, groups, kind)[0]
             rows = rows.join(counted, key, "left").withColumn(kind, group).drop("n")
         count = total_rows(self.ledger.records["score"], self.pooled_days)
         sample = slate_sample(rows, count, "activity", "popularity")
