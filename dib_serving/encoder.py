@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from dib_model.batch import COLUMNS, NULL, PADDING, PAIR, UNSEEN, Batch, Layout
+from dib_model.batch import COLUMNS, NULL, PADDING, UNSEEN, Batch, Layout
 from dib_serving.kinds import KINDS
 
 TRANSPOSED_ROWS = 512  # so many rows are transposed at a time, to stay in the CPU's cache
@@ -77,13 +77,6 @@ class Encoder:
     def indexes(self) -> list[pd.Index]:
         """Return each field's `values` as a pandas index, for quick look-ups."""
         return [pd.Index(values) for values in self.values]
-
-    @property
-    def single_entity_fields(self) -> list[str]:
-        """Return the names of the fields that describe only the user, the item or the context."""
-        return [
-            f.name for f, entity in zip(self.fields, self.entities, strict=True) if entity != PAIR
-        ]
 
     def names(self, *entities: str) -> list[str]:
         """Return the names of the fields that describe one of `entities`, or of all by default."""

@@ -135,7 +135,7 @@ class ContextSlates:
 
 
 def totals(reordered: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Add up what `ContextSlates.reordered` gave for each context, as observed and then for each resample.
+    """Add up each context's `reordered` rows, as observed and then for each resample.
 
     The column `ips` is the estimated click rate in the new order. Each resample also draws the
     errors in the `DOUBTS` anew. The same slates get the same draws in any order, so the totals of
