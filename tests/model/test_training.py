@@ -112,7 +112,7 @@ def test_loading_runs_no_stored_code(tmp_path):
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    shutil.copy(RELEASED / "format2/model.json", tmp_path)
+    shutil.copy(RELEASED / "format4-dib/model.json", tmp_path)
     torch.save(Trap(), tmp_path / "model.safetensors")
     with pytest.raises(SafetensorError):
         load_model(str(tmp_path))

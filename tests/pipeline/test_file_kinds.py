@@ -15,7 +15,7 @@ import pytest
 from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
-from dib_serving import values as serving
+from dib_serving.kinds import KINDS
 from pipelines.io.frames import union
 from pipelines.io.sources import values
 from pipelines.io.sources.csv_header import find_header
@@ -28,6 +28,10 @@ from pipelines.runtime.session import prepare
 from tests.pipeline.test_sources import read_all
 
 LONG = 2**60 + 1
+
+
+def scorer_id(value):
+    return KINDS["categorical"].read(value, ",")
 
 
 def texts(spark, path, *names, files=None, **settings):
@@ -66,7 +70,7 @@ def test_parquet_times_and_bytes_of_every_kind(spark, tmp_path):
         ("2026-03-04 09:00:00", "2026-03-04 09:00:00", *others),
         ("2026-03-04T18:00:00.000000+09:00", "2026-03-04T18:00:00.000000+09:00", *others),
     ]
-    assert (serving.identifier("café".encode()), serving.identifier(b"\xff\x00")) == others[:2]
+    assert (scorer_id("café".encode()), scorer_id(b"\xff\x00")) == others[:2]
 
 
 def test_compressed_files_and_odd_names(spark, tmp_path):
@@ -143,9 +147,9 @@ def test_an_id_that_has_been_a_float_is_exact_or_recognised(spark):
     kept = {"1.2345678E7": "12345678", "12e45": "12e45", str(LONG): str(LONG), "1.5": "1.5"}
     rounded = dict.fromkeys(["1.15292E+18", "1.152921504606847e+18", "1.15292150460684698E18"])
     assert read_all(spark, exact, kept | rounded) == kept | rounded
-    assert {text: serving.identifier(text) for text in kept} == kept
+    assert {text: scorer_id(text) for text in kept} == kept
     with pytest.raises(ValueError, match="lost digits"):
-        serving.identifier(float(LONG))
+        scorer_id(float(LONG))
 
 
 def test_a_value_that_spells_an_expected_name_does_not_make_its_row_the_header():

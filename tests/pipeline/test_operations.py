@@ -74,6 +74,6 @@ def test_a_run_that_is_killed_before_it_records_its_work_is_recovered_from(copy,
 
     assert dib("ingest", copy, "--date", DAY) == 0
     runs = table(copy, "runs", "recorded_at").query("stage == 'ingest' and event_date == @DAY")
-    assert list(runs.status) == ["succeeded", "invalidated", "failed", "succeeded"]
+    assert list(runs.status) == ["succeeded", "invalidated", "failed", "invalidated", "succeeded"]
     assert f"process {process.pid} on " in runs.error.iloc[2]
     pd.testing.assert_frame_equal(table(copy, "events", "event_id"), expected)

@@ -5,6 +5,7 @@ Spark would apply one file's header to all files, whatever the order of their co
 
 import csv
 import io
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -46,8 +47,10 @@ def find_header(
         if columns:
             return len(row) == len(columns)
         name_count = len(set(map(slug, row)).intersection(expected))
-        # One value of a data row, such as `AD` or `video`, can spell a column's name by chance.
-        return name_count if name_count > 1 or all(is_title(other, row) for other in above) else 0
+        # A value, such as `AD` or `video`, can spell a column's name by chance. So a row that holds
+        # a number is taken for data, unless only titles are above it.
+        has_number = any(re.fullmatch(r"-?[\d.]+", cell) for cell in row)
+        return 0 if has_number and not all(is_title(other, row) for other in above) else name_count
 
     candidates = [
         (header_score(row, rows[:index]), -index, len(row), separator)
