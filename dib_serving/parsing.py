@@ -29,7 +29,7 @@ class TextOps(Protocol):
         """Test a regular expression. Any match contains `part`, which is quicker to look for."""
 
     def to_float(self, text: Any) -> Any:
-        """Read a plain number. Anything else is null, and so is NaN."""
+        """Read a number as code writes it, such as `-1.5e3`. Anything else, and NaN, is null."""
 
     def whole_digits(self, text: Any) -> Any:
         """Write out a float that is a whole number below `EXACT_BELOW`. Any other is null."""

@@ -79,7 +79,7 @@ def require_rows(plan: Plan, day: date, stages: Sequence[Stage]) -> None:
     """Refuse a day for which the log lacks the rows that the last of the stages needs."""
     if stages[-1].follows_events and day not in plan.given.log_days:
         raise DibError(f"no rows are dated {day} in {plan.config.timezone}; {coverage(plan)}")
-    if any(stage.uses_model for stage in stages) and not plan.training_day(day):
+    if any(s.uses_model or s.is_daily for s in stages) and not plan.training_day(day):
         window = plan.config.train.window_days
         fix = (
             ". To split a single day's rows by share, add --set log.time=null; to train on all of "

@@ -45,9 +45,7 @@ class Plan:
         self.training_day = cache(lambda day: training_day(day, *calendar))
         self.training_days = set(filter(None, map(self.training_day, self.days)))
         self._fingerprints: dict[tuple[Stage, date], str] = {}
-        self._settings = cache(
-            lambda stage, hashes: fingerprint(stage.version, stage.depends_on(config, hashes))
-        )
+        self._settings = cache(lambda stage, hashes: fingerprint(stage.depends_on(config, hashes)))
 
     def aim_at(self, names: Iterable[str], days: Iterable[date]) -> None:
         """Add those days of those stages to `needed`, with all that they read."""
@@ -92,11 +90,13 @@ class Plan:
             return record.fingerprint if is_same else fingerprint(record.fingerprint, basis)
         if (stage, day) not in self._fingerprints:
             settings, inputs = self.settings(stage, day), self.inputs(stage, [day])
-            self._fingerprints[stage, day] = fingerprint(stage.name, day, settings, inputs)
+            self._fingerprints[stage, day] = fingerprint(
+                stage.name, stage.version, day, settings, inputs
+            )
         return self._fingerprints[stage, day]
 
     def settings(self, stage: Stage, day: date) -> str:
-        """Return the fingerprint of the stage's version and of the settings that the day uses."""
+        """Return the fingerprint of the settings that the stage uses for the day."""
         shared = self._settings(stage, self.given.dimension_hashes(day))
         of_day = stage.depends_on_day(self.config, day)
         return fingerprint(shared, of_day) if of_day else shared
@@ -113,7 +113,7 @@ class Plan:
                 n: part for n, part in parts.items() if not self.stages[n].reads(self.config)
             }
             return record.basis | (sources if stage.follows_events else {})
-        return {"settings": self.settings(stage, day), **parts}
+        return {"settings": self.settings(stage, day), "version": str(stage.version), **parts}
 
     def model(self, day: date) -> ModelKey | None:
         """Return the model that is to serve the day."""

@@ -10,7 +10,9 @@ from pipelines import nightly
 from pipelines.config import load_config
 from pipelines.runtime.errors import DibError
 from pipelines.tools.operations.backfill import backfill
+from pipelines.tools.operations.export import export
 from pipelines.tools.operations.rollback import rollback
+from pipelines.tools.operations.status import status
 from tests.integration.watching import contents, polling, start
 from tests.pipeline.logs import DAY, click_log, table, versions, write_config
 
@@ -120,3 +122,22 @@ def test_rollbacks_across_days_are_finished_kept_and_undone(spark, tmp_path, mon
     before = versions(tmp_path)
     backfill(config, DAYS[0], DAY, "score")
     assert versions(tmp_path) == before
+
+
+def test_a_rollback_follows_an_export_for_the_next_day_and_spares_that_days_scores(spark, tmp_path):
+    click_log(600).to_csv(tmp_path / "log.csv", index=False)
+    fields = {"counter_windows": [], "recent_clicks": 0}
+    train = {"epochs": 1}
+    config = load_config(write_config(tmp_path, fields=fields, train=train, recommend={"k": 0}))
+    backfill(config, DAYS[0], DAYS[1], "score")
+    export(config, DAY)
+    assert status(config, DAY, DAY).states["export"][DAY].word == "ok"
+    nightly.run(config, DAY, "score")
+    first, second, third = table(tmp_path, "models", "event_date").model_id
+
+    rollback(config, DAYS[1])
+    served = table(tmp_path, "predictions").groupby("event_date").model_id.first()
+    assert list(served) == [first, first, third]
+    assert {folder.name for folder in (tmp_path / "warehouse/serving").iterdir()} == {first, second}
+    with pytest.raises(DibError, match="was rolled back; undo that first"):
+        rollback(config, DAY, second)

@@ -43,6 +43,12 @@ def test_status_and_a_dry_run_say_what_is_stale_and_why_and_write_nothing(copy, 
     assert found.models[DAY] == table(copy, "models").model_id[0]
 
 
+def test_entities_are_refused_for_a_day_with_no_history(copy, capsys):
+    assert dib("entities", copy, "--date", "2062-03-04") == 1
+    assert "the log covers 2026-03-01 to 2026-03-04" in capsys.readouterr().err
+    assert set(table(copy, "item_features").event_date) == {DAY}
+
+
 def test_a_published_day_stays_under_new_settings(built, capsys):
     before = versions(built)
     assert dib("run", built, "--date", DAY, "--set", "train.seed=1", "--set", "recommend.k=2") == 0

@@ -126,6 +126,17 @@ def test_a_rollback_outlasts_late_rows_and_not_new_settings():
     assert plan(facts, [3], seed=1).model(day(3)).day == day(3)
 
 
+def test_a_new_version_of_a_stage_rebuilds_it_and_lifts_no_rollback():
+    before = plan(log(range(4)), [3])
+    stages = [replace(stage, version=9) if stage.trains else stage for stage in STAGES]
+    after = Plan(stages, before.config, before.given, before.days)
+    after.aim_at(after.stages, after.days)
+    assert [name for name, days in changed(before, after).items() if days] == [
+        *("train", "score", "recommend", "evaluate", "export")
+    ]
+    assert after.slot(day(3)) == before.slot(day(3))
+
+
 def test_after_a_failed_training_a_backfill_goes_on_as_nightly_runs_would():
     whole = plan(log(range(5)), range(1, 5), warm_start=True)
     whole.forget_training(day(2))

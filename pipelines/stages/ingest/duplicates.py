@@ -50,6 +50,9 @@ def mark_by_content(rows: DataFrame, days: Mapping[date, Resolution]) -> DataFra
     `_is_repeat` is true for a row that equals an earlier one. `_is_duplicate` is true for a repeat
     whose time is too fine for it to be a second impression. An event's id does not depend on its
     label, so a corrected label restates the same event.
+
+    `rows` come from `parse`, with hashes of the whole `_row`, of its `_context` (all but the label)
+    and of its `_folders`. `_is_request_made_up` marks a list of items that names no request.
     """
     day, time = F.col("event_date"), F.unix_micros("event_time")
     fine_days = [d for d, day_resolution in days.items() if day_resolution.whole_minutes]

@@ -147,7 +147,8 @@ class Watch(Service):
 
 
 class Listener(StreamRequestHandler):
-    """Handles one connection from a rank: its heartbeat or its lifeline."""
+    """Handles one connection from a rank: its heartbeat, or its lifeline, a silent connection whose
+    closing ends the rank."""
 
     server: Watch
 

@@ -23,7 +23,7 @@ def rollback(config: Config, day: date, model_id: str | None = None) -> None:
     with preparing_to_write(config, stages, day) as state:
         plan, models, records = state.new_run().plan, state.models, state.models.ledger.records
     current, stored = serving_or_held_back(plan, models, day), stored_models(config.warehouse)
-    names = [stage.name for stage in stages if stage.uses_model]
+    names = [stage.name for stage in stages if stage.uses_model and stage.name not in ON_REQUEST]
     outputs = [(dated, model_of(r)) for name in names for dated, r in records[name].items()]
 
     withdrawn = models.withdrawn()
@@ -43,16 +43,22 @@ def rollback(config: Config, day: date, model_id: str | None = None) -> None:
     if model_id and target.day > current.day:  # `current` stood in, and keeps its other days
         days = {dated for dated in days if plan.training_day(dated) == plan.training_day(day)}
 
-    fixed = dict.fromkeys(days, target)
+    # An export may be for a later day than its model's, whose own output must not be touched.
+    exported = {
+        dated
+        for dated, export in records["export"].items()
+        if model_of(export) in replaced and (dated in days or dated > max(days))
+    }
+
+    fixed = dict.fromkeys(days | exported, target)
     given = replace(state.plan_inputs, rollbacks=models.rollbacks(), fixed_models=fixed)
     unaudited = state.config.model_copy(update={"audit": Audit(enabled=False)})
     run = replace(state, config=unaudited, plan_inputs=given).new_run()
     held_back = {dated for name, dated in run.ledger.errors if name in models.publishing_stages}
     lacking = (days - models.serving().keys()) | (days & held_back)
     for name in names:
-        run.plan.aim_at(
-            [name], (records[name].keys() & days) | (set() if name in ON_REQUEST else lacking)
-        )
+        run.plan.aim_at([name], (records[name].keys() & days) | lacking)
+    run.plan.aim_at(["export"], exported)
     build_needed(run, stages)
     say(f"{target.model_id} now serves {stretches(days)}, in place of {current.model_id}")
     if "recommend" not in names and (kept := records["recommend"].keys() & days):
@@ -79,6 +85,11 @@ def record(plan: Plan, models: Models, day: date, current: ModelKey, target: Mod
         slots = {slot for slot in slots if slot.day == own.day} or {own}
     else:
         slots.add(slot_of[current])
+    if target in models.withdrawn() and slot_of[target] not in slots:
+        raise DibError(
+            f"model {target.model_id} was rolled back; undo that first, with "
+            f"`dib rollback --date {target.day} --model {target.model_id}`"
+        )
     # A slot that gets its own latest model back needs no rollback any more.
     restored = slot_of[target] if plan.given.trained.get(target.day) == target.fingerprint else None
     models.record_rollback({slot: None if slot == restored else target for slot in slots})

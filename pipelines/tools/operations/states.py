@@ -48,9 +48,12 @@ def why_stale(run: Run, stage: Stage, day: date, built: Record) -> str:
 
     if basis["settings"] != built.basis.get("settings"):
         return f"{stage.settings_name} changed"
+    built = built._replace(basis={"version": "1"} | built.basis)  # which the release left unsaid
     for name in {**basis, **built.basis}:
         if basis.get(name) == built.basis.get(name):
             continue
+        if name == "version":
+            return "an upgrade changed how it is computed"
         if name == run.plan.trainer.name:
             return "the model to start from changed" if stage.name == name else "its model changed"
         days = [input_day for input_day in inputs.get(name, ()) if has_changed(name, input_day)]

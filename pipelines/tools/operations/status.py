@@ -1,5 +1,6 @@
 """`dib status`: shows the state of each stage on each day. It writes nothing."""
 
+from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
@@ -53,7 +54,8 @@ def status(config: Config, first: date | None, last: date | None) -> Status:
         days_between(first, last)
     stages = [stage for stage in STAGES if stage.applies(config)]
     # Each day is judged as a run of that day alone would judge it.
-    run = load_state(config, stages, last or date.max).new_run()
+    loaded = load_state(config, stages, last or date.max)
+    run = loaded.new_run()
     attempted = {(row["stage"], row["event_date"]) for row in run.ledger.rows if row["event_date"]}
     known_days = {*run.plan.given.log_days, *(day for _, day in attempted)}
     if not known_days:
@@ -63,13 +65,22 @@ def status(config: Config, first: date | None, last: date | None) -> Status:
     else:
         days = sorted(day for day in known_days if day <= (last or date.max))[-DEFAULT_DAYS:]
 
+    # An export takes the model in service, whatever its own day would train.
+    in_service = {day: model for day in days if (model := run.models.in_service(day))}
+    plan_inputs = replace(loaded.plan_inputs, fixed_models=in_service)
+    on_request = replace(loaded, plan_inputs=plan_inputs).new_run()
+
     states: dict[str, dict[date, DayState]] = {}
     for stage in stages:
         is_nightly = stage.name not in ON_REQUEST
         shown = (
             d for d in days if d in known_days and (is_nightly or (stage.name, d) in attempted)
         )
-        by_day = {day: state for day in shown if (state := state_of(run, stage, day))}
+        by_day = {
+            day: state
+            for day in shown
+            if (state := state_of(run if is_nightly else on_request, stage, day))
+        }
         if by_day or is_nightly:
             states[stage.name] = by_day
     for lock in run.warehouse.locks.others():
