@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dib_model.backbones.base import Factors, describes_entity
 from dib_model.backbones.mf import Mf
-from dib_model.batch import PAIR, Batch, Layout, LogTotals
+from dib_model.batch import ITEM_ID, PAIR, USER_ID, Batch, Layout, LogTotals
 from dib_model.methods.base import cross_entropy
 from dib_model.settings import Settings
 
@@ -21,6 +21,9 @@ TERM = "ranker(r)"
 SAMPLED_SHARE = 0.25  # the share of rows that get a sampled item for g to tell from the shown one
 EXPOSURE_WEIGHT = 2.0  # the weight of that loss, relative to the squared error of the order
 WEIGHT_SPREAD = 2.0  # the standard deviation of the normal prior on w
+# With more fields than this, each field's strength in g starts smaller and changes more slowly. All
+# their embeddings move the same way at once, so g would overshoot and then hardly learn.
+FIELDS_AT_FULL_STRENGTH = 30
 
 
 class RankerCopy(nn.Module):
@@ -35,6 +38,9 @@ class RankerCopy(nn.Module):
         # before, so they would explain exposure without saying why.
         self.factorisation.membership *= ~describes_entity(layout, PAIR)
         self.factorisation.membership[:, list(layout.counters)] = 0
+        self.strength_scale = min(FIELDS_AT_FULL_STRENGTH / len(layout.entities), 1)
+        is_id = describes_entity(layout, USER_ID, ITEM_ID)
+        self.factorisation.strength.data[~is_id] *= self.strength_scale
         self.register_buffer("standing", torch.zeros(layout.contexts, layout.positions))
         self.register_buffer("has_random_rows", torch.zeros(()))
         self.mean_vectors = nn.Parameter(torch.zeros(2, self.dim))  # a user's, and an item's

@@ -68,9 +68,12 @@ class Stepper:
         layers = list(model.backbone.parameters())
         exposure = list(model.attention.parameters()) if model.attention else []
         if model.ranker:
-            layers += model.ranker.factorisation.parameters()
+            layers += [*model.ranker.factorisation.product, *model.ranker.factorisation.bias]
             exposure += model.ranker.parameters(recurse=False)
         groups: list[dict] = [{"params": layers, "weight_decay": settings.dense_prior / epoch_rows}]
+        if model.ranker:
+            rate = settings.learning_rate * model.ranker.strength_scale
+            groups.append(groups[0] | {"params": [model.ranker.factorisation.strength], "lr": rate})
         if exposure:
             rate = settings.learning_rate * EXPOSURE_SPEEDUP
             groups.append({"params": exposure, "lr": rate, "weight_decay": 1 / epoch_rows})

@@ -9,11 +9,6 @@ from dib_model.backbones.base import Backbone, Factors, Pass, describes_entity, 
 from dib_model.batch import ITEM, ITEM_ID, USER_ID, Layout
 from dib_model.settings import Settings
 
-# The most that the fields other than the ids weigh together, at the start. In the first steps all
-# their embeddings move the same way. A larger sum overshoots, which fills Adagrad's accumulators,
-# and then the factorisation hardly learns.
-TOTAL_STRENGTH = 5.5
-
 
 class Mf(Backbone):
     has_factors = True
@@ -25,7 +20,7 @@ class Mf(Backbone):
         self.register_buffer(
             "membership", torch.stack([~is_item, is_item]).float(), persistent=False
         )
-        feature_strength = min(len(layout.entities) ** -0.5, TOTAL_STRENGTH / len(layout.entities))
+        feature_strength = len(layout.entities) ** -0.5
         self.strength = nn.Parameter(
             torch.where(describes_entity(layout, USER_ID, ITEM_ID), 1, feature_strength)
         )
