@@ -1,6 +1,7 @@
 """`./pixiw run bench`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """DIB training on DCN-V2 from Parquet, against TorchRec with FBGEMM, compiled."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / ".pixi/peers-torch"))  # FBGEMM needs it
     from benchmarks.train import measure
 
     show(measure(fields, rank or None, steps, rounds), as_json)
