@@ -10,6 +10,7 @@ from pipelines.engine.ledger import total_rows
 from pipelines.runtime.days import stretches
 from pipelines.stages.evaluate.auc_gain import auc_gain, paired_scores
 from pipelines.stages.evaluate.bootstrap import Estimate, estimate
+from pipelines.stages.evaluate.estimators import POOR_OVERLAP
 from pipelines.stages.evaluate.reordering import totals
 from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
 from pipelines.tools.experiments.summary import verdict
@@ -74,7 +75,12 @@ def sentence(text: str | None) -> str:
 def in_clicks(what: str, lift: Estimate, basis: str) -> Finding:
     if lift.value is None or lift.low is None:
         reason = lift.note if lift.value is None else "there are too few users to go by"
-        return Finding(what, "unknown", sentence((reason or "").partition(". To settle")[0]))
+        reason = (reason or "").partition(". To settle")[0]
+        if reason.startswith(POOR_OVERLAP):
+            return Finding(
+                what, "unknown", "The log has too few rows like these.", sentence(reason)
+            )
+        return Finding(what, "unknown", sentence(reason))
     result = f"{lift.value:+.1%} clicks, probably between {lift.low:+.1%} and {lift.high:+.1%}."
     return Finding(what, lift.verdict, result, f"{basis} {sentence(lift.note)}")
 
@@ -88,7 +94,8 @@ def in_auc(what: str, gain: Estimate, basis: str) -> Finding:
 
 def own_order(subject: Subject) -> Iterator[Finding]:
     if slates := subject.slates:
-        basis = f"From {stretches(subject.pooled_days)}, each day by the model that served it."
+        each = ", each day by the model that served it" * (len(subject.pooled_days) > 1)
+        basis = f"From {stretches(subject.pooled_days)}{each}."
         lift = slates.estimates()["lift"]
         yield in_clicks("The same items, in the model's order", lift, basis)
 
