@@ -160,3 +160,35 @@ def test_lists_for_a_day_with_no_log(spark, tmp_path, monkeypatch, capsys):
     assert "Scoring 6.0e+02 pairs" in capsys.readouterr().err
     folder = table(tmp_path, "models").query("method == 'dib'").path.item()
     assert load_model(folder).settings.sampled_negatives == 4  # since every row is a click
+
+
+def test_the_read_out_takes_an_arm_from_the_log_and_a_typo_leaves_no_trace(copy, capsys):
+    before = versions(copy)
+    assert dib("abtest", copy, "--arm", "devise") == 1
+    assert "did you mean 'device'" in capsys.readouterr().err
+    assert dib("abtest", copy, "--arm", "Device", "--control", "phone", "--from", DAY) == 0
+    rates = table(copy, "events").query("event_date == @DAY").groupby("device").label.mean()
+    told = capsys.readouterr().out
+    assert f"from phone: {rates.tablet / rates.phone - 1:+.1%}" in told
+    assert "30 users are in more than one arm" in told
+    assert versions(copy) == before
+
+
+def test_uniform_rows_of_a_log_with_no_time_are_split_between_the_days(spark, tmp_path):
+    click_log(1000).to_csv(tmp_path / "log.csv", index=False)
+    roles = {"time": None, "uniform": "random", "uniform_test_share": 0.7}
+    nightly.run(make_config(tmp_path, roles), DAY, "ingest")
+    events = table(tmp_path, "events")
+    is_test = events.event_date == DAY
+    assert events.uniform[is_test].all()
+    assert is_test[events.uniform].mean() == pytest.approx(0.7, abs=0.1)
+
+
+def test_a_training_that_diverges_gets_one_line_and_leaves_no_model(copy, capsys):
+    before = versions(copy)
+    assert (
+        dib("backfill", copy, "--from", DAY, "--to", DAY, "--set", "train.learning_rate=1e30") == 1
+    )
+    assert "not finite" in capsys.readouterr().err.splitlines()[-1]
+    assert versions(copy) | {"runs": 0} == before | {"runs": 0}
+    assert len(list((copy / "warehouse/model_files").iterdir())) == 1

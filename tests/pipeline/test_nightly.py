@@ -8,14 +8,13 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from pipelines import nightly
 from pipelines.io.names import EVENT_COLUMNS
 from pipelines.io.warehouse import FORMAT_KEY, Warehouse
 from pipelines.runtime.errors import DibError
 from pipelines.stages import SUMMARIES
 from pipelines.stages.train.device import task_device
 from pipelines.stages.train.store import load_part
-from tests.pipeline.logs import DAY, click_log, make_config, table, versions
+from tests.pipeline.logs import DAY, table, versions
 from tests.pipeline.whole import dib
 
 
@@ -88,7 +87,6 @@ def failing(built, tmp_path_factory):
         (["--set", "train.workers=3"], "train.workers is 3, but Spark (local[2]) has 2"),
         (["--date", "2026-03-09"], "the log covers 2026-03-01 to 2026-03-04"),
         (["--date", "2026-03-01"], "nothing to train on"),
-        (["--set", "train.learning_rate=1e30"], "not finite"),
         (["--set", "recommend.popularity={path: log.csv, item: a, value: b}"], "has no effect"),
     ],
 )
@@ -99,16 +97,6 @@ def test_a_failure_gets_one_line_and_harms_no_table(failing, capsys, arguments, 
     assert last.startswith("error: ") and message in last
     assert versions(failing) | {"runs": 0} == before | {"runs": 0}
     assert sorted((failing / "warehouse/model_files").iterdir()) == model_files
-
-
-def test_uniform_rows_of_a_log_with_no_time_are_split_between_the_days(spark, tmp_path):
-    click_log(1000).to_csv(tmp_path / "log.csv", index=False)
-    roles = {"time": None, "uniform": "random", "uniform_test_share": 0.7}
-    nightly.run(make_config(tmp_path, roles), DAY, "ingest")
-    events = table(tmp_path, "events")
-    is_test = events.event_date == DAY
-    assert events.uniform[is_test].all()
-    assert is_test[events.uniform].mean() == pytest.approx(0.7, abs=0.1)
 
 
 def test_newer_formats_are_refused_by_name(spark, tmp_path):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from pipelines.engine.ledger import FAILED, Ledger
 from pipelines.io.warehouse import Warehouse
-from tests.pipeline.logs import DAY, table, versions
+from tests.pipeline.logs import DAY, table
 from tests.pipeline.whole import dib
 
 
@@ -25,15 +25,3 @@ def test_the_page_stands_alone_and_the_logs_text_stays_text(spark, copy, capsys)
     titles = re.findall("<h2>(.*)</h2>", page)
     assert {"Calibration", "Loss terms by epoch", "The popularity dial"} <= set(titles)
     assert not {"Tuning sensitivity", "Metrics over days", "Methods compared"} & set(titles)
-
-
-def test_the_read_out_takes_an_arm_from_the_log_and_a_typo_leaves_no_trace(copy, capsys):
-    before = versions(copy)
-    assert dib("abtest", copy, "--arm", "devise") == 1
-    assert "did you mean 'device'" in capsys.readouterr().err
-    assert dib("abtest", copy, "--arm", "Device", "--control", "phone", "--from", DAY) == 0
-    rates = table(copy, "events").query("event_date == @DAY").groupby("device").label.mean()
-    told = capsys.readouterr().out
-    assert f"from phone: {rates.tablet / rates.phone - 1:+.1%}" in told
-    assert "30 users are in more than one arm" in told
-    assert versions(copy) == before
