@@ -130,6 +130,20 @@ def history(rows: Rows = 5000, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def continuing(
+    rows: Annotated[int, typer.Option(min=10_000, help="Of a simulated window.")] = 1_000_000,
+    seed: Annotated[int, typer.Option(min=0)] = 1,
+    nights: Annotated[int, typer.Option(min=2)] = 14,
+    data: Data = DATA,
+    as_json: AsJson = False,
+) -> None:
+    """How well continued models rank, beside models that are trained on their whole window."""
+    from benchmarks.continuing import measure
+
+    show(measure(rows, seed, nights, data), as_json)
+
+
+@app.command()
 def serving(candidates: Annotated[int, typer.Option(min=1)] = 500, as_json: AsJson = False) -> None:
     """The scorer's latency for one request."""
     from benchmarks.serving import measure

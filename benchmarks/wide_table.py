@@ -30,7 +30,7 @@ def scratch_warehouse() -> Iterator[Warehouse]:
     spark = start_spark({}, workers=1)
     prepare(spark, "UTC")
     with tempfile.TemporaryDirectory() as folder:
-        yield Warehouse(spark, folder)
+        yield Warehouse(lambda: spark, folder)
 
 
 def field_entities(count: int) -> dict[Field, str]:

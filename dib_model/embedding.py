@@ -64,6 +64,8 @@ class EmbeddingTable(nn.Module):
         self.layout, self.owners = layout, owners or Collectives()
         self.has_lists = max(layout.widths) > 1
         self.inherited = torch.zeros(0, dtype=torch.int64)  # the rows that another model trained
+        # Adagrad's accumulators as training left them, from which later training can go on.
+        self.squares: Tensor | None = None
         widths = torch.tensor(layout.widths)
         self.register_buffer("weight", weight)
         field_of_slot, list_widths = torch.repeat_interleave(widths), widths[widths > 1]
@@ -262,6 +264,8 @@ class RowAdagrad:
         self.means = (self.parts / self.parts.sum(1, keepdim=True)).T
         self.squares = table.weight.new_zeros(len(table.weight), len(dims))
         self.squares[table.inherited] = TRACE_OF_USE
+        if table.squares is not None:
+            self.squares.copy_(table.squares)
         self.paid_until = table.weight.new_zeros(len(table.weight))
 
     def step(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:

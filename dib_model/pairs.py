@@ -47,9 +47,7 @@ class Pairs:
             return torch.stack(
                 [self.some(user.expand(len(item_numbers), -1), item_numbers) for user in users]
             )
-        user_factors = self._factors_of(
-            model.blocks(model.without_pair_fields(users)), ~self.is_item
-        )
+        user_factors = self._user_factors(users)
         logit = torch.addmm(
             user_factors.linear[:, None] + item_factors.linear,
             user_factors.left,
@@ -58,6 +56,21 @@ class Pairs:
         logit.addmm_(user_factors.right, item_factors.left.T)
         if user_factors.hidden.shape[1]:
             self._add_tower(logit, user_factors.hidden, item_factors.hidden)
+        return logit
+
+    @torch.no_grad()
+    def among(self, users: Tensor, items: Tensor) -> Tensor:
+        """Return the logits [users, options] of each user with their own `items` [users, options],
+        which are indexes in `self.items`."""
+        if self.factors is None:
+            return self.some(users.repeat_interleave(items.shape[1], 0), items.flatten()).view_as(
+                items
+            )
+        user, item = self._user_factors(users), Factors(*(part[items] for part in self.factors))
+        products = item.right @ user.left[..., None] + item.left @ user.right[..., None]
+        logit = user.linear[:, None] + item.linear + products.squeeze(-1)
+        if user.hidden.shape[1]:
+            logit += self.model.backbone.from_hidden(user.hidden[:, None] + item.hidden)
         return logit
 
     def some(self, users: Tensor, items: Tensor) -> Tensor:
@@ -88,6 +101,10 @@ class Pairs:
                 for layer, floor in zip(layers, tile_floors, strict=True):
                     x = torch.maximum(x, floor) @ layer.weight.T
                 tile += x.squeeze(-1)
+
+    def _user_factors(self, users: Tensor) -> Factors:
+        blocks = self.model.blocks(self.model.without_pair_fields(users))
+        return self._factors_of(blocks, ~self.is_item)
 
     def _factors(self, items: Batch) -> Factors:
         """Return the items' factors, with the method's offset and all constants added to

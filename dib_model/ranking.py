@@ -36,6 +36,11 @@ def adjusted(score: Tensor, forecast: Tensor, weight: float) -> Tensor:
     return score * forecast**weight
 
 
+def considered(policy: Policy, k: int) -> int:
+    """Return how many of the best options a list of `k` is chosen from."""
+    return max(SHORTLIST, 5 * k) if policy.reranker == "xquad" else k
+
+
 def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
     """Choose each user's top `k` options, after the popularity adjustment and any re-ranker.
 
@@ -46,10 +51,9 @@ def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
     if policy.reranker == "compensation":
         value = compensated(score, options, policy.reranker_weight)
     value = value.masked_fill(~options.allowed, -torch.inf)
-    count = max(SHORTLIST, 5 * k) if policy.reranker == "xquad" else k
     # The bits of a float that is not negative sort as it does. Ties go to the earlier option.
     order = value.float().view(torch.int32).long().mul_(2**32).sub_(torch.arange(value.shape[1]))
-    chosen = order.topk(min(count, value.shape[1])).indices
+    chosen = order.topk(min(considered(policy, k), value.shape[1])).indices
     if policy.reranker == "xquad":
         is_head = options.is_head.expand_as(score).gather(1, chosen)
         order = xquad(

@@ -41,7 +41,8 @@ class Settings(BackboneSettings, MethodSettings):
 
     batch_size: int | None = bounded(None, ge=1, le=2**20)
     """A step takes this many rows over all ranks. The default gives 50 to 100 steps an epoch, from
-    16 up to 2,048 rows, and is 4,096 from 819,200 training rows."""
+    16 up to 2,048 rows. It is 4,096 from 819,200 training rows, and from 16 million it grows with
+    them, to give 2,000 to 4,000 steps."""
 
     epochs: int = bounded(10, ge=1)
     """Training runs for at most this many epochs."""
@@ -84,7 +85,9 @@ def stored_settings(description: dict[str, Any]) -> Settings:
 
     Format 4, which has no `ranker_dim`, has other names for two of the methods.
     """
-    stored = description["settings"]
+    stored: dict = {
+        k: tuple(v) if type(v) is list else v for k, v in description["settings"].items()
+    }
     renamed = {} if "ranker_dim" in stored else {"dib": "dib_published", "plain": "pointwise"}
     return Settings(**stored | {"method": renamed.get(stored["method"], stored["method"])})
 

@@ -79,13 +79,17 @@ class TrainState:
             self.best.clear()  # first, or the table would be held a fourth time
             for name, tensor in self.average.model.state_dict().items():
                 self.best[name] = tensor.to("cpu", copy=True)
+        self.history.append(self.finished_epoch(rows, result))
+        self.steps = self.rows = self.light_rows = 0
+        self.sums.zero_()
+
+    def finished_epoch(self, rows: int, result: Validation) -> Epoch:
+        """Return the record of the pass that has just ended."""
         # The served term comes first and the norm last. Every step takes those two.
         counts = [self.rows, *[self.light_rows] * (len(self.sums) - 2), self.rows]
         terms = zip(self.stepper.weights, self.sums.tolist(), counts, strict=True)
         means = {name: term_sum / count for name, term_sum, count in terms if count}
-        self.history.append(Epoch(rows, means, result.logloss, result.auc))
-        self.steps = self.rows = self.light_rows = 0
-        self.sums.zero_()
+        return Epoch(rows, means, result.logloss, result.auc)
 
     def dumps(self) -> bytes:
         """Return the state as safetensors bytes, with this rank's shard of the table."""

@@ -68,9 +68,8 @@ def planned(state: State, stages: Sequence[Stage], days: Sequence[date]) -> Run:
     wanted = {stage.name for stage in stages[:-1]} - set(ON_REQUEST) | {stages[-1].name}
     # An early stage also builds what the day's scores will need of it.
     run.plan.aim_at({"train", "score", *wanted}, days)
-    if any(
-        stage.uses_model for stage in stages
-    ):  # between trainings, audits still look at the day before
+    # Between trainings, audits still look at the day before.
+    if any(stage.uses_model for stage in stages):
         run.plan.aim_at(["features"], (day - timedelta(1) for day in days))
     return run
 

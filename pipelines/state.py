@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from importlib import import_module
 
 from pyspark.sql import SparkSession
@@ -23,12 +24,12 @@ from pipelines.runtime.errors import DibError, describe
 from pipelines.stages import SUMMARIES
 from pipelines.stages.features.contents import Contents, index_dimensions
 from pipelines.stages.features.declared import check_ignored, declared_fields
-from pipelines.stages.features.dimensions import open_dimensions
 from pipelines.stages.ingest.index import LogIndex, index_log, list_log
 from pipelines.stages.ingest.parts import Part
 from pipelines.stages.ingest.rejected import rejected_rows, undated_outcome, undated_rows_condition
 from pipelines.stages.ingest.retention import event_days
 from pipelines.stages.ingest.undated import undated_parts
+from pipelines.stages.train.continuing import with_default_cadence
 from pipelines.stages.train.launcher import check_slots
 
 STAGES: list[Stage] = [import_module(f"pipelines.stages.{name}.stage").STAGE for name in SUMMARIES]
@@ -36,7 +37,7 @@ STAGES: list[Stage] = [import_module(f"pipelines.stages.{name}.stage").STAGE for
 
 @dataclass(frozen=True)
 class State:
-    config: Config  # with `log.position` filled in, if the order of a list of items stands for it
+    config: Config  # with the defaults that depend on the log filled in
     models: Models
     index: LogIndex
     plan_inputs: PlanInputs
@@ -67,14 +68,19 @@ class State:
         self.dimensions.save()
 
 
-def open_models(config: Config) -> Models:
-    """Start Spark if it is not running, and read the warehouse's `runs`."""
+def open_models(config: Config, starts_spark: bool = True) -> Models:
+    """Read the warehouse's `runs`. Without `starts_spark`, Spark starts only when it is used."""
     publishing = [stage.name for stage in STAGES if stage.publishes]
-    return Models(Ledger(open_warehouse(config)), "train", publishing)
+    return Models(Ledger(open_warehouse(config, starts_spark)), "train", publishing)
 
 
 def load_state(
-    config: Config, stages: Sequence[Stage], day: date, force: bool = False, trains: bool = False
+    config: Config,
+    stages: Sequence[Stage],
+    day: date,
+    force: bool = False,
+    trains: bool = False,
+    starts_spark: bool = True,
 ) -> State:
     """Find what there is, for running `stages` up to `day`, and write nothing.
 
@@ -89,22 +95,24 @@ def load_state(
         stage.depends_on(config, ())
     files = list_log(config)
     with activity("Reading the log"):
-        models = open_models(config)
-        ledger, spark = models.ledger, models.ledger.warehouse.spark
+        models = open_models(config, starts_spark)
+        ledger, warehouse = models.ledger, models.ledger.warehouse
         if trains:
-            check_slots(spark, config.train.workers)
-        index = index_log(spark, config, day, files, ledger.warehouse.exists("rejected"))
-        undated = undated_parts(index)
-        lookups = open_dimensions(spark, config, index.columns) if index.columns else []
-        dimensions = index_dimensions(config, lookups)
+            check_slots(warehouse.spark, config.train.workers)
+        index = index_log(lambda: warehouse.spark, config, day, files, warehouse.exists("rejected"))
+        undated, dimensions = undated_parts(index), Contents()
+        if index.columns:
+            dimensions = index_dimensions(lambda: warehouse.spark, config, index.columns)
         notice_deletions(ledger, STAGES)
         log_days, rotated = event_days(index, ledger.records["ingest"], force)
     if index.implied_position and not config.log.position:
         log = config.log.model_copy(update={"position": index.implied_position})
         config = config.model_copy(update={"log": log})
-    given = PlanInputs(
-        log_days, rotated, dimensions.on, models.latest_trained(), models.rollbacks()
-    )
+    rows_by_day = {day: record.rows for day, record in ledger.records["ingest"].items()}
+    rows_by_day |= {day: sum(part.rows for part in index.on(day)) for day in index.days}
+    config = with_default_cadence(config, rows_by_day)
+    hashes = partial(dimensions.on, {} if force else dict(ledger.records["features"]))
+    given = PlanInputs(log_days, rotated, hashes, models.latest_trained(), models.rollbacks())
     return State(config, models, index, given, dimensions, undated, notice_deaths(ledger))
 
 

@@ -4,6 +4,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
+# Tiny data never repays compiling or planning again. The tests on a cluster keep Spark's defaults.
+QUICK_SPARK = {
+    "driver.extraJavaOptions": QUICK_JAVA,
+    "sql.shuffle.partitions": "1",
+    "sql.adaptive.enabled": "false",
+    "sql.codegen.wholeStage": "false",
+}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -20,9 +29,7 @@ def pytest_collection_modifyitems(items):
 def shared_spark():
     from pipelines.runtime.session import start_spark
 
-    # Tiny data never repays the optimising compiler.
-    quick = {"driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}
-    return start_spark({"master": "local[2]", "sql.shuffle.partitions": "2", **quick}, workers=2)
+    return start_spark({"master": "local[2]", **QUICK_SPARK}, workers=2)
 
 
 @pytest.fixture

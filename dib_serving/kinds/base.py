@@ -88,7 +88,7 @@ class Kind(ABC):
         out[0] = (offset + codes).astype(np.int32).take(places)
 
     def merged(self, known: NDArray, earlier: NDArray, limit: int) -> NDArray:
-        """For a warm start, add the earlier model's values, up to `limit` in all."""
+        """Add another vocabulary's values to the `known` ones, up to `limit` in all."""
         return np.union1d(known, np.setdiff1d(earlier, known)[: limit - len(known)])
 
     def earlier_places(self, known: NDArray, earlier: pd.Index) -> NDArray:

@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 from pydantic import field_validator
 
 from pipelines.runtime.errors import suggest
-from pipelines.runtime.settings import Location, Options, Section
+from pipelines.runtime.settings import Days, Location, Options, Section
 from pipelines.stages.audit.settings import Audit
 from pipelines.stages.features.settings import Dimension, Fields
 from pipelines.stages.ingest.settings import Log
@@ -22,6 +22,10 @@ class Config(Section):
 
     timezone: str = "UTC"
     """Days begin at midnight in this time zone, and times without an offset are read in it."""
+
+    keep_days: Days | None = None
+    """`dib maintain` deletes the days, models and exports that are older than this many days,
+    except what the kept days were built from. By default nothing is deleted."""
 
     log: Log
     """This section says where the click log is and what its columns mean."""

@@ -7,17 +7,19 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pydantic_core import to_json
-from pyspark.sql import functions as F
 
 from pipelines.io.frames import small_frame
 from pipelines.io.warehouse import Warehouse
+from pipelines.runtime import storage
 
 SUCCEEDED, FAILED = "succeeded", "failed"
 INVALIDATED = "invalidated"  # the day is about to be replaced, so it can no longer be trusted
 DROPPED = "dropped"  # the day's rows are gone
 
-JSON_COLUMNS = ("sources", "basis", "left_out", "filled", "tables")
+JSON_COLUMNS = ("sources", "basis", "left_out", "filled", "tables", "dimensions")
 SCHEMA = pa.schema(
     {"run_id": pa.string(), "recorded_at": pa.timestamp("us", "UTC"), "stage": pa.string()}
     | {"event_date": pa.date32(), "status": pa.string(), "seconds": pa.float64()}
@@ -25,6 +27,7 @@ SCHEMA = pa.schema(
     | dict.fromkeys(["clicks_in", "clicks_rejected", "clicks_unmatched"], pa.int64())
     | dict.fromkeys(["error", "fingerprint", "model_id", *JSON_COLUMNS], pa.string())
 )
+COPY = "_log_index/runs.parquet"  # a cache of `runs`, which can be read without Spark
 Row = dict[str, Any]  # values by column of `runs`, with JSON decoded
 
 
@@ -57,14 +60,15 @@ class Ledger:
         self.records: dict[str, dict[date, Record]] = defaultdict(dict)  # by stage and day
         self.errors: dict[tuple[str, date], str] = {}  # where the latest attempt failed
         self.pending: list[Row] = []  # rows that count already, and that `flush` will write
+        self.stored = SCHEMA.empty_table()  # the rows of `runs` at `version`, as they are stored
         self.version, self.latest = -1, datetime.fromtimestamp(0, UTC)
         self.refresh()
 
     def refresh(self) -> None:
         """Take in what other runs have recorded since this one last looked."""
         if (version := self.warehouse.version("runs")) != self.version:
-            new = self.warehouse.read("runs").where(F.col("recorded_at") > self.latest)
-            for row in new.toArrow().sort_by("recorded_at").to_pylist():
+            self.stored = self._read(version).sort_by("recorded_at")
+            for row in self.stored.filter(pc.field("recorded_at") > self.latest).to_pylist():
                 self._replay(row)
             self.version = version
 
@@ -94,8 +98,24 @@ class Ledger:
             rows = [row | stamp | encoded_json(row) for row in rows]
             self.warehouse.append("runs", small_frame(self.warehouse.spark, rows, SCHEMA))
             self.version = self.warehouse.version("runs")
+            self._save_copy(pa.Table.from_pylist(rows, SCHEMA))
         for row in rows:
             self._replay(row)
+
+    def _read(self, version: int) -> pa.Table:
+        """Return the rows of `runs`: from the copy if that is of this version, or else by Spark."""
+        if storage.exists(location := self.warehouse.path(COPY)):
+            copy = pq.ParquetFile(pa.py_buffer(storage.read(location))).read()
+            if copy.schema.metadata[b"stamp"].decode() == self.warehouse.stamp("runs", version):
+                return copy
+        rows = self.warehouse.read("runs", version).toArrow()
+        return pa.Table.from_pylist(rows.to_pylist(), SCHEMA)
+
+    def _save_copy(self, appended: pa.Table) -> None:
+        self.stored, content = pa.concat_tables([self.stored, appended]), pa.BufferOutputStream()
+        stamp = {"stamp": self.warehouse.stamp("runs", self.version)}
+        pq.write_table(self.stored.replace_schema_metadata(stamp), content)
+        storage.write(self.warehouse.path(COPY), content.getvalue().to_pybytes())
 
     def _replay(self, row: Row) -> None:
         row = row | {name: json.loads(row.get(name) or "{}") for name in JSON_COLUMNS}

@@ -19,7 +19,7 @@ class PlanInputs:
 
     log_days: Mapping[date, str]  # the fingerprint of each day of the log
     rotated_days: Collection[date] = ()  # stored days that the log can no longer give
-    dimension_hashes: Callable[[date], tuple[int, ...]] = lambda day: ()
+    dimension_hashes: Callable[[date], Mapping[str, int]] = lambda day: {}
     trained: Mapping[date, str] = field(default_factory=dict)  # each day's latest model
     rollbacks: Mapping[Slot, ModelKey] = field(default_factory=dict)
     # Published output that is to stay as it was served, by stage and day.
@@ -97,7 +97,7 @@ class Plan:
 
     def settings(self, stage: Stage, day: date) -> str:
         """Return the fingerprint of the settings that the stage uses for the day."""
-        shared = self._settings(stage, self.given.dimension_hashes(day))
+        shared = self._settings(stage, tuple(self.given.dimension_hashes(day).values()))
         of_day = stage.depends_on_day(self.config, day)
         return fingerprint(shared, of_day) if of_day else shared
 

@@ -12,7 +12,6 @@ from pipelines.engine.ledger import Ledger
 from pipelines.engine.plan import Plan
 from pipelines.engine.serving import ModelKey, Models
 from pipelines.engine.stage import History, Inputs, Stage
-from pipelines.io.frames import on_days
 from pipelines.io.warehouse import Warehouse
 
 
@@ -67,14 +66,14 @@ class Run:
 
         @cache
         def table(name: str) -> DataFrame:
-            return self.warehouse.read(name).where(on_days(days_of_table[name]))
+            return self.warehouse.read_days(name, days_of_table[name])
 
         model = next(map(ModelKey._make, read.get(self.plan.trainer.name, {}).items()), None)
         return Inputs(days, table, self.warehouse.version, records, self.source, model, published)
 
     def history(self) -> History:
         return History(
-            table=cache(self.warehouse.read),
+            table=self.warehouse.read_days,
             records=self.ledger.records,
             failed=self.ledger.errors,
             is_current=self.is_current,

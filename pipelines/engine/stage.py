@@ -51,7 +51,7 @@ class Workspace:
 class History:
     """What an audit may compare new output with: all that the warehouse holds, read-only."""
 
-    table: Callable[[str], DataFrame]
+    table: Callable[[str, Collection[date]], DataFrame]  # opens some days of a table
     records: Mapping[str, Mapping[date, Record]]
     failed: Collection[tuple[str, date]]  # the stages and days whose latest attempt failed
     is_current: Callable[[str, date], bool]  # whether a stage's day is built and up to date

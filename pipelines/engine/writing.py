@@ -87,6 +87,7 @@ def rows_for_ledger(run: Run, stage: Stage, days: Collection[date], output: Outp
             "status": SUCCEEDED,
             "fingerprint": run.plan.fingerprint(stage, day),
             "basis": run.plan.basis(stage, day),
+            "dimensions": run.plan.given.dimension_hashes(day),
             "tables": sorted(output.tables.keys() - stage.writes),
             "rows_out": counts.get(day),
         }

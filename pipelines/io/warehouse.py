@@ -1,20 +1,23 @@
-"""The one module that reads and writes the warehouse's Delta tables."""
+"""Reads and writes the warehouse's Delta tables."""
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from datetime import date
+from functools import cached_property
 
 from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from pipelines.config import Config
+from pipelines.io.delta_files import commit_file, is_plain, read_files
 from pipelines.io.frames import on_days
 from pipelines.io.locks import Locks
 from pipelines.runtime import s3, secrets, storage
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.fingerprint import fingerprint
 from pipelines.runtime.session import prepare, start_spark
 
 # The format's version is kept in the metadata of each table's `event_date` column, so that it is
@@ -33,9 +36,15 @@ retry_conflicts = retry(
 class Warehouse:
     """The folder that holds dib's Delta tables, with the Spark session and this run's locks."""
 
-    def __init__(self, spark: SparkSession, root: str) -> None:
-        self.spark, self.root = spark, root
+    def __init__(self, get_spark: Callable[[], SparkSession], root: str) -> None:
+        """`get_spark` is called once, when Spark is first needed."""
+        self.get_spark, self.root = get_spark, root
         self.locks = Locks(self.path("_claims"))
+        self._is_plain: dict[str, bool] = {}  # by table
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return self.get_spark()
 
     def path(self, *parts: str) -> str:
         return "/".join([self.root, *parts])
@@ -52,6 +61,10 @@ class Warehouse:
         """Return the version of the table's latest commit, or -1 if there is no such table."""
         commits = (n.removesuffix(".json") for n in storage.names(self.path(table, "_delta_log")))
         return max((int(name) for name in commits if name.isdigit()), default=-1)
+
+    def stamp(self, table: str, version: int) -> str:
+        """Return a text that no other commit has, even of a table that was deleted and remade."""
+        return fingerprint(FORMAT, storage.read(commit_file(self.path(table), version)).decode())
 
     def writing(self, table: str) -> AbstractContextManager[object]:
         """Return a context manager that holds the table's write lock.
@@ -81,9 +94,22 @@ class Warehouse:
             )
         return frame
 
+    def read_days(
+        self, table: str, days: Collection[date], version: int | None = None
+    ) -> DataFrame:
+        """Read these days of a table that is partitioned by day. Queries on it are planned faster
+        than those on `read`."""
+        frame = self.read(table, version)
+        if table not in self._is_plain:
+            self._is_plain[table] = is_plain(frame, self.path(table))
+        if not self._is_plain[table]:
+            return frame.where(on_days(days))
+        folders = {f"event_date={day}" for day in days}
+        return read_files(frame, [f for f in frame.inputFiles() if f.split("/")[-2] in folders])
+
     def count_by_day(self, table: str, days: Collection[date]) -> dict[date, int]:
         """Return the number of rows on each of the days, with 0 for a day that has none."""
-        counts = self.read(table).where(on_days(days)).groupBy("event_date").count().collect()
+        counts = self.read_days(table, days).groupBy("event_date").count().collect()
         return dict.fromkeys(days, 0) | dict(map(tuple, counts))
 
     def replace(self, table: str, frame: DataFrame, where: str) -> None:
@@ -105,6 +131,11 @@ class Warehouse:
     def replace_all(self, table: str, frame: DataFrame) -> None:
         """Replace every row, and the schema."""
         self._save(table, frame, "overwrite", "event_date", overwriteSchema="true")
+
+    @retry_conflicts
+    def delete(self, table: str, where: str) -> None:
+        with self.writing(table):
+            self._delta(table).delete(where)
 
     @retry_conflicts
     def compact(self, table: str) -> None:
@@ -138,10 +169,20 @@ class Warehouse:
             stamped.write.save(self.path(table), "delta", mode, partition, **options)
 
 
-def open_warehouse(config: Config) -> Warehouse:
-    """Start Spark if it is not running, and apply the settings that results depend on."""
+def open_warehouse(config: Config, starts_spark: bool = True) -> Warehouse:
+    """Start Spark if it is not running, and apply the settings that results depend on.
+
+    Without `starts_spark`, that is put off until the warehouse's `spark` is used.
+    """
+
+    def get_spark() -> SparkSession:
+        spark = start_spark(config.spark, config.train.workers, config.locations)
+        secrets.remember(dict(spark.sparkContext.getConf().getAll()))
+        prepare(spark, config.timezone)
+        return spark
+
     s3.connect(config.spark, [config.warehouse])
-    spark = start_spark(config.spark, config.train.workers, config.locations)
-    secrets.remember(dict(spark.sparkContext.getConf().getAll()))
-    prepare(spark, config.timezone)
-    return Warehouse(spark, config.warehouse)
+    warehouse = Warehouse(get_spark, config.warehouse)
+    if starts_spark:
+        warehouse.spark = get_spark()
+    return warehouse

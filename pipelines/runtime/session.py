@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +15,8 @@ from pyspark.sql import SparkSession
 from pipelines.runtime import s3
 from pipelines.runtime.console import SPARK_LOG
 from pipelines.runtime.errors import DibError
-from pipelines.runtime.jars import delta_package, package_jars, s3_package
+from pipelines.runtime.fingerprint import fingerprint
+from pipelines.runtime.jars import CACHE, delta_package, package_jars, s3_package
 
 # Results depend on these. A value that does not parse must become null, to be rejected by row.
 REQUIRED = {
@@ -41,6 +43,9 @@ DEFAULTS = {
     "spark.sql.constraintPropagation.enabled": "false",
     # The JVM never compiles a longer method, and wide rows make long ones.
     "spark.sql.codegen.hugeMethodLimit": "8000",
+    # Every sort and hash table starts with a page. At the default 64 MB, the garbage collector
+    # spends a sixth of a small run copying pages that are nearly empty.
+    "spark.buffer.pageSize": "4m",
     "spark.sql.codegen.cache.maxEntries": "1000",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     # A Python worker holds one row group of `features` at a time.
@@ -56,22 +61,21 @@ TIME_ZONE = "spark.sql.session.timeZone"
 QUERY_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
 JAVA_OPTIONS = (
     "-XX:+UseParallelGC -Xms2g -XX:+UseTransparentHugePages -XX:ReservedCodeCacheSize=512m",
-    "-Xlog:disable -Xlog:all=warning:stderr",  # by default its warnings are on standard output
+    "-XX:MetaspaceSize=512m",  # or loading Spark's classes sets off full collections
+    "-Xlog:disable -Xlog:all=warning,cds*=off:stderr",  # by default warnings go to standard output
     # These thresholds are ten times Java's defaults. Optimising the query planner's code would take
     # up a core, and never pay that back.
     "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000",
     "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=400000",
 )
-LAUNCH_DEFAULTS = {
-    "spark.driver.memory": "4g",
-    "spark.driver.defaultJavaOptions": " ".join(JAVA_OPTIONS),
-}
 LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.python.daemon.module": "pipelines.worker_daemon",
     "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+    # Spark would list over 32 files with a task for each.
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),
 }
 
 
@@ -91,7 +95,11 @@ def start_spark(
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         check_java()
         slots = max(len(os.sched_getaffinity(0)), workers)
-        launch = {"spark.master": f"local[{slots}]"} | LAUNCH_DEFAULTS | from_config
+        launch = {
+            "spark.master": f"local[{slots}]",
+            "spark.driver.memory": "4g",
+            "spark.driver.defaultJavaOptions": " ".join([*JAVA_OPTIONS, class_archive_options()]),
+        } | from_config
         # These go on the JVM's command line, where anyone could read Hadoop's credentials.
         public = [item for item in launch.items() if not item[0].startswith("spark.hadoop.")]
         with stderr_to_log():
@@ -114,6 +122,15 @@ def start_spark(
         spark.sparkContext.environment.update(s3.variables())
     spark.sparkContext.setLogLevel(conf.get("spark.log.level", "WARN"))
     return spark
+
+
+def class_archive_options() -> str:
+    """Return the Java options that keep Spark's parsed classes in the user's cache.
+
+    The JVM writes the archive when it first ends, and again if Java or Spark's jars have changed.
+    """
+    archive = CACHE / f"classes-{fingerprint(sys.prefix)}.jsa"
+    return f"-XX:+AutoCreateSharedArchive {shlex.quote(f'-XX:SharedArchiveFile={archive}')}"
 
 
 def is_one_process(master: str) -> bool:

@@ -17,6 +17,7 @@ import pyspark
 import pytest
 from tenacity import retry, stop_after_delay, wait_fixed
 
+from tests.conftest import QUICK_JAVA
 from tests.pipeline.logs import DAY
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -25,7 +26,6 @@ TINY = {
     "train": {"epochs": 2},
     "recommend": {"exclude": "none"},
 }
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
 patiently = retry(stop=stop_after_delay(180), wait=wait_fixed(0.5), reraise=True)
 
 

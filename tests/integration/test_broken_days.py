@@ -78,7 +78,7 @@ def test_left_out_days_count_nowhere(spark, tmp_path, capsys):
     warehouse = nightly.run(config, logs.DAY, "train").warehouse
     told = capsys.readouterr().err
     assert f"warning: {silent} is left out of training and calibration: its click rate is 0" in told
-    assert list(left_out_days(warehouse.read("events"), config, [first, silent, by_hand])) == [
+    assert list(left_out_days(warehouse.read_days, config, [first, silent, by_hand])) == [
         silent,
         by_hand,
     ]

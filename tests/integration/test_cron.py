@@ -4,15 +4,15 @@ import os
 import re
 from datetime import UTC, datetime, timedelta
 
-from tests.integration.conftest import CHECKOUT, QUICK_JAVA, TINY, run
+from tests.conftest import QUICK_SPARK
+from tests.integration.conftest import CHECKOUT, TINY, run
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 
 def test_the_nightly_lines_build_yesterday_and_the_lists_of_today(tmp_path):
     folder, today = tmp_path / "it's a folder", datetime.now(UTC).date()
     yesterday = today - timedelta(1)
-    quick = {"driver.extraJavaOptions": QUICK_JAVA, "sql.shuffle.partitions": 2}
-    config = write_config(folder, {"position": "slot"}, **TINY, spark=quick)
+    config = write_config(folder, {"position": "slot"}, **TINY, spark=QUICK_SPARK)
     log = click_log(600)
     log.assign(time=log.time + (yesterday - DAY)).to_csv(folder / "log.csv", index=False)
 

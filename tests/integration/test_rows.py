@@ -97,7 +97,9 @@ def test_a_log_of_lists_gets_slates_and_a_curve_with_no_position_named(spark, tm
     assert (config["log"]["item"], config["log"]["label"]) == ("items", "clicks")
     assert dib("check", tmp_path) == 0
     assert dib("run", tmp_path, "--date", DAY, "--set", "train.epochs=1") == 0
-    slates = with_slates(Warehouse(spark, f"{tmp_path}/warehouse").read("events")).toPandas()
+    slates = with_slates(
+        Warehouse(lambda: spark, f"{tmp_path}/warehouse").read("events")
+    ).toPandas()
     assert list(slates.groupby(["_visitor", "_slate"]).size()) == [4] * len(rows)
     curve = table(tmp_path, "position_stats", "position").query("event_date == @DAY")
     assert list(curve.position) == [1, 2, 3, 4]
@@ -271,7 +273,7 @@ def test_init_leaves_out_embeddings_and_proposes_line_breaks_and_hour_stamps(tmp
 
 
 def test_fields_under_a_path_with_escapes_and_after_column_mapping(spark, tmp_path):
-    warehouse = Warehouse(spark, f"{tmp_path}/team%2Fa %20")
+    warehouse = Warehouse(lambda: spark, f"{tmp_path}/team%2Fa %20")
     rows = spark.sql(f"SELECT DATE'{DAY}' AS event_date, 'e' AS event_id, 'x' AS old")
 
     def fields(name):

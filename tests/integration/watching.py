@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from deltalake import DeltaTable
 
 from pipelines.state import STAGES
-from tests.integration.conftest import QUICK_JAVA
+from tests.conftest import QUICK_SPARK
 
 TABLES = [table for stage in STAGES for table in stage.writes]
 # These name the warehouse's folder, or count its commits.
@@ -63,12 +63,15 @@ def polling(warehouse):
 
 def start(*arguments, log):
     """`dib` in a process of its own, with JSON lines going to the file `log`."""
+    quick = [
+        part for key, value in QUICK_SPARK.items() for part in ("--set", f"spark.{key}={value}")
+    ]
     command = [sys.executable, "-c", "from pipelines.cli import main; main()", *map(str, arguments)]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PYSPARK_GATEWAY")}
     environment |= {"DIB_LOG_FORMAT": "json", "SPARK_LOCAL_IP": "127.0.0.1"}
     with log.open("w") as file:
         return subprocess.Popen(
-            [*command, "--set", f"spark.driver.extraJavaOptions={QUICK_JAVA}"],
+            [*command, *quick],
             env=environment,
             stderr=file,
         )

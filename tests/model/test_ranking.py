@@ -28,7 +28,12 @@ def test_all_pairs_score_as_their_rows_would(method, shape):
         value.normal_(std=0.2)
     model.table.weight[0] = 0
     users, items = random_batch(11, seed=1).ids, random_batch(600, seed=2)
-    for user, found in zip(users, Pairs(model, items).all(users), strict=True):
+    pairs, chosen = Pairs(model, items), torch.randint(600, (11, 30))
+    every = pairs.all(users)
+    torch.testing.assert_close(
+        pairs.among(users, chosen), every.gather(1, chosen), atol=1e-4, rtol=1e-4
+    )
+    for user, found in zip(users, every, strict=True):
         ids = items.ids.clone()
         ids[:, [0, 2]] = user[[0, 2]]
         expected = model.relevance(replace(items, ids=ids))

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import SafetensorError
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.in_memory import InMemory
 from dib_model import checkpoint
@@ -20,7 +20,7 @@ from dib_model.loop import logits_and_labels
 from dib_model.model import Model
 from dib_model.settings import Settings
 from dib_model.step import DivergedError, Stepper
-from dib_model.validation import auc, platt, validate
+from dib_model.validation import auc, counted, platt, validate
 from pipelines.stages.train.store import load_model
 from tests.model.cases import LAYOUT, random_batch, trained
 
@@ -134,6 +134,19 @@ def test_calibration_equals_logistic_regression(scale):
     oracle = LogisticRegression(C=1e9, tol=1e-9).fit(logit[:, None].double(), label)
     expected = [oracle.coef_.item(), oracle.intercept_.item()]
     assert platt(logit, label).tolist() == pytest.approx(expected, rel=0.01)
+
+
+def test_counts_of_rounded_logits_give_the_metrics_of_the_rows():
+    torch.manual_seed(0)
+    logit = torch.randn(400_000, dtype=torch.float64) / 3 - 3
+    label = (torch.rand(400_000) < logit.sigmoid()).double()
+    parts = torch.stack([logit, label, torch.ones_like(label)], 1).split(150_000)
+    counts = counted(torch.cat([counted(part) for part in parts]))
+    assert len(counts) < 50_000 and counts[:, 2].sum() == 400_000
+    found = validate(*counts.T)
+    chance = (found.calibration[0] * logit + found.calibration[1]).sigmoid()
+    assert found.auc == pytest.approx(roc_auc_score(label, logit), abs=1e-6)
+    assert found.logloss == pytest.approx(log_loss(label, chance), abs=1e-6)
 
 
 def test_calibration_on_logits_that_are_all_alike_ignores_the_logit():

@@ -105,7 +105,7 @@ def test_newer_formats_are_refused_by_name(spark, tmp_path):
     )
     frame.write.format("delta").save(str(tmp_path / "events"))
     with pytest.raises(DibError, match="table events has format 99"):
-        Warehouse(spark, str(tmp_path)).append("events", frame)
+        Warehouse(lambda: spark, str(tmp_path)).append("events", frame)
     (tmp_path / "model.json").write_text('{"format": 99}')
     with pytest.raises(DibError, match="has format 99"):
         load_part(str(tmp_path), "model")

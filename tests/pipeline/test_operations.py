@@ -1,5 +1,8 @@
 """Status, published days and recovery, on copies of one built warehouse."""
 
+import os
+import subprocess
+import sys
 import time
 from datetime import timedelta
 
@@ -9,8 +12,10 @@ import pytest
 
 from dib import Project
 from pipelines.config import load_config
+from pipelines.engine.ledger import COPY, FAILED, Ledger
 from pipelines.engine.lock_names import day_locks
 from pipelines.io.locks import Locks
+from pipelines.io.warehouse import Warehouse
 from pipelines.runtime.errors import DibError
 from pipelines.tools.operations.status import status
 from tests.integration.watching import start
@@ -41,6 +46,22 @@ def test_status_and_a_dry_run_say_what_is_stale_and_why_and_write_nothing(copy, 
     assert words == ["missing", "running", "stale"]
     assert found.states["recommend"][DAY].why.startswith("the `recommend` settings")
     assert found.models[DAY] == table(copy, "models").model_id[0]
+
+
+def test_status_needs_no_spark_while_the_log_is_as_the_last_run_saw_it(built):
+    command = [f"{sys.prefix}/bin/dib", "status", "--conf", built / "dib.yaml"]
+    output = subprocess.check_output(command, env=os.environ | {"JAVA_HOME": "/nowhere"}, text=True)
+    assert output.splitlines()[-2].count(" ok ") == 7
+
+
+def test_the_copy_of_runs_is_passed_over_once_the_table_has_moved_on(spark, copy):
+    warehouse = Warehouse(lambda: spark, str(copy / "warehouse"))
+    stale_copy = (copy / "warehouse" / COPY).read_bytes()
+    Ledger(warehouse).mark("score", [DAY], FAILED, error="later")
+    from_copy = Ledger(warehouse)
+    (copy / "warehouse" / COPY).write_bytes(stale_copy)
+    assert Ledger(warehouse).rows == from_copy.rows
+    assert from_copy.errors == {("score", DAY): "later"}
 
 
 def test_entities_are_refused_for_a_day_with_no_history(copy, capsys):

@@ -15,6 +15,7 @@ from pipelines.engine.plan import Plan, PlanInputs
 from pipelines.runtime.days import stretches
 from pipelines.stages.train.warm_start import source_rows, with_previous_values
 from pipelines.state import STAGES
+from pipelines.tools.operations.expiry import first_days_kept
 from tests.pipeline.logs import ROLES
 
 MONDAY = date(2026, 3, 2)
@@ -55,6 +56,21 @@ def test_a_backfill_plans_what_nightly_runs_would_have(numbers, every_days, warm
             assert all(built[name].get(d, own) == own for d, own in days.items())
             built[name] |= days
     assert plan(log(numbers), numbers, **train).needed == built
+
+
+@given(st.integers(1, 7), st.booleans())
+def test_expiry_leaves_the_kept_days_as_up_to_date_as_they_were(every_days, warm_start):
+    train, kept = {"every_days": every_days, "warm_start": warm_start}, range(30, 34)
+    trained = plan(log(range(34)), range(34), **train).needed["train"]
+    before = plan(replace(log(range(34)), trained=trained), kept, **train)
+    first = first_days_kept(STAGES, before.config, day(30))
+    assert first["ingest"] > day(10)
+    assert all(min(days, default=date.max) >= first[name] for name, days in before.needed.items())
+    left = replace(
+        log(n for n in range(34) if day(n) >= first["ingest"]),
+        trained={d: model for d, model in trained.items() if d >= first["train"]},
+    )
+    assert plan(left, kept, **train).needed == before.needed
 
 
 def test_late_rows_reach_their_day_and_what_reads_it():

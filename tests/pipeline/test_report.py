@@ -10,7 +10,7 @@ from tests.pipeline.whole import dib
 def test_the_page_stands_alone_and_the_logs_text_stays_text(spark, copy, capsys):
     assert dib("report", copy, "--date", "2026-03-03") == 1
     assert "there are scores for 2026-03-04" in capsys.readouterr().err
-    ledger = Ledger(Warehouse(spark, str(copy / "warehouse")))
+    ledger = Ledger(Warehouse(lambda: spark, str(copy / "warehouse")))
     ledger.mark("ingest", [DAY], FAILED, error="<script>{{ 7 * 7 }}</script>")
     assert dib("report", copy, "--date", DAY) == 0
     page = Path(capsys.readouterr().out.strip()).read_text()

@@ -24,7 +24,7 @@ def backfilled(shared_spark, tmp_path_factory):
         folder,
         {"label": None, "clicks": {"path": "clicks.csv"}},
         fields={"counter_windows": [], "recent_clicks": 0},
-        train={"epochs": 1},
+        train={"epochs": 1, "full_every_days": 7},
         recommend={"k": 0},
     )
     assert dib("backfill", folder, "--from", YESTERDAY, "--to", DAY, "--until", "score") == 0
@@ -38,6 +38,15 @@ def test_a_backfill_scores_each_day_with_its_own_model_and_a_second_writes_nothi
     before = versions(backfilled)
     assert dib("backfill", backfilled, "--from", YESTERDAY, "--to", DAY, "--until", "score") == 0
     assert versions(backfilled) == before
+
+
+def test_the_second_night_continues_the_first_on_the_rows_that_it_had_not_learned(backfilled):
+    first, second = table(backfilled, "models", "event_date").itertuples()
+    assert (first.continued, second.continued, second.started_from) == (False, True, first.model_id)
+    # A row waits until its click has had a minute to come, and then it is learned once.
+    last_click = CLICKS.time[CLICKS.time.dt.date < DAY].max()
+    settled = (LOG.time <= last_click - pd.Timedelta(minutes=1)).sum()
+    assert first.training_rows + first.validation_rows + second.training_rows == settled
 
 
 def test_a_search_writes_its_best_trial_into_a_config(backfilled):

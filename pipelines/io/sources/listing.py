@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -31,21 +31,27 @@ class File:
     format: str
     stamp: str  # changes when the content does
     partitions: tuple[str, ...] = ()  # the names in its `name=value` folders
+    # Of a Delta table, only these data files are read. They are named as `File.name` names a file.
+    data_files: frozenset[str] | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
         """Return the path without its scheme and host, as the table `rejected` shows it."""
-        return re.sub(SCHEME_AND_HOST, "", self.url)
-
-    @property
-    def version(self) -> int:
-        """Return the version that a Delta table had when it was listed."""
-        return int(re.findall(DELTA_COMMIT, self.stamp)[-1])
+        return without_host(self.url)
 
     @property
     def size(self) -> int:
         """Return the file's size in bytes. A Delta table's size is not known, and counts as 0."""
         return 0 if self.format == "delta" else int(self.stamp.partition("/")[0])
+
+
+def without_host(url: str) -> str:
+    return re.sub(SCHEME_AND_HOST, "", url)
+
+
+def delta_version(stamp: str) -> int:
+    """Return the version that a Delta table had when it got this stamp."""
+    return int(re.findall(DELTA_COMMIT, stamp)[-1])
 
 
 def list_files(source: Source, key: str) -> list[File]:

@@ -1,7 +1,7 @@
 """Whether the dimensions still describe the log's events.
 
-A change to an undated dimension rebuilds the earlier days as well, so comparing a day with those
-would show nothing. Each day is therefore compared with what `runs` recorded of its own last build.
+Each day is compared with what `runs` recorded of its own last build, or else of the latest day
+before it. Days that are built together share one undated dimension, so they cannot be compared.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -140,17 +140,23 @@ def unmatched_keys(
 def lost_values(
     config: Config, days: Mapping[date, Matches], built: Mapping[date, Record]
 ) -> Iterator[str]:
-    """Yield a reason for each column that has lost values since the same days were last built.
+    """Yield a reason for each column that has lost values since the days in `built` were built.
 
     A column fails if it is null for far more of the events, or has one value where it had several.
-    `built` has the records of the days' last build.
+    A day is compared with the latest of those days up to itself.
     """
     ignored = {resolve(config, name) for name in config.audit.ignored_fields}
+    sound = built.keys() - config.log.exclude_days
+    earlier = {
+        day: built[latest].details["filled"]
+        for day in days
+        if (latest := max((other for other in sound if other <= day), default=None))
+    }
     for name in sorted({name for matches in days.values() for name in matches.filled} - ignored):
         pairs = [
-            (matches.events, Filled(*built[day].details["filled"][name]), matches.filled[name])
+            (matches.events, Filled(*earlier[day][name]), matches.filled[name])
             for day, matches in days.items()
-            if day in built and name in built[day].details["filled"] and name in matches.filled
+            if name in earlier.get(day, ()) and name in matches.filled
         ]
         if (events := sum(count for count, _, _ in pairs)) < ENOUGH_ROWS:
             continue
@@ -160,8 +166,8 @@ def lost_values(
         has_one = all(now.values <= 1 for _, _, now in pairs)
         if before - after > config.audit.max_null_rise:
             yield (
-                f"{name} is now null for {1 - after:.0%} of the events of days on which it was "
+                f"{name} is now null for {1 - after:.0%} of the events, and it was "
                 f"null for {1 - before:.0%} (audit.max_null_rise)"
             )
         elif had_several and has_one and before > config.audit.max_null_rise:
-            yield f"{name} now has one value on days on which it had several (audit.max_null_rise)"
+            yield f"{name} now has one value, and it had several (audit.max_null_rise)"

@@ -79,7 +79,7 @@ def bucket_shares(audited: AuditTarget, days: Sequence[date]) -> dict[Field, NDA
     watched = {*IDS, *(field.name for field in column_fields(config))}
     watched -= {resolve(config, name) for name in config.audit.ignored_fields}
     field_indexes = [n for n, field in enumerate(encoder.fields) if field.name in watched]
-    rows = with_row_location(audited.history.table("features"), on_days(days))
+    rows = with_row_location(audited.history.table("features", days), on_days(days))
     sample = encoded(
         rows.where(audited.is_sampled(days, SAMPLE_ROWS)), ["event_date"], folder
     ).toArrow()
@@ -107,7 +107,7 @@ def novelty(audited: AuditTarget, field: Field, day: date, last: date) -> float:
     cut_off = last - timedelta(max((day - audited.model.day).days, 0))
     before = [d for d in audited.days_before(day, audited.config.train.window_days) if d < cut_off]
     value = F.get(field.name, 0) if KINDS[field.kind].is_list else F.col(field.name)
-    rows = audited.history.table("features").where(on_days([*before, last]))
+    rows = audited.history.table("features", [*before, last])
     counts = rows.groupBy(value.alias("value")).agg(
         F.count_if(F.col("event_date") == last).alias("now"),
         F.count_if(F.col("event_date") != last).alias("before"),

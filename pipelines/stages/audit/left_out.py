@@ -4,7 +4,7 @@ The statistics stage judges the days of its window and records its verdicts in `
 later stages look them up.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date, timedelta
 
 from pyspark.sql import DataFrame
@@ -12,7 +12,6 @@ from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.engine.ledger import Record
-from pipelines.io.frames import on_days
 from pipelines.io.names import CONTEXT, optional
 from pipelines.runtime.console import say
 from pipelines.runtime.days import span
@@ -26,16 +25,19 @@ BY_HAND = "it is in log.exclude_days"
 MAX_CONTEXTS = 256  # contexts are hashed into this many buckets, to limit what the driver gets
 
 
-def left_out_days(events: DataFrame, config: Config, days: Collection[date]) -> dict[date, str]:
+def left_out_days(
+    read_days: Callable[[str, Collection[date]], DataFrame], config: Config, days: Collection[date]
+) -> dict[date, str]:
     """Return the days among `days` that are left out, each with its reason.
 
     They are judged from the table `events`, as the night after the last of them would judge them.
+    `read_days` opens some days of a table.
     """
     reasons = dict.fromkeys(config.log.exclude_days, BY_HAND)
     if days:
         as_of = max(days) + timedelta(1)
         window = span(as_of, -max(lookback(config.stats), (as_of - min(days)).days), -1)
-        events = events.where(on_days(window))
+        events = read_days("events", window)
         totals = daily_totals(with_flood_marked(events, events).where("NOT _is_flood"))
         reasons |= judged(totals, window, config)
     return {day: reasons[day] for day in sorted(days) if day in reasons}

@@ -7,7 +7,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.engine.ledger import total_rows
-from pipelines.io.frames import on_days
 from pipelines.stages.audit.inputs import input_faults
 from pipelines.stages.audit.labels import ENOUGH_ROWS
 from pipelines.stages.audit.quality import quality_faults
@@ -59,7 +58,7 @@ def list_faults(audited: AuditTarget, scores: Scores) -> Iterator[str]:
     day, history = audited.day, audited.history
     yield from score_faults(audited, scores, "recommend")
     if last := max((other for other in history.records["recommend"] if other <= day), default=None):
-        users = history.table("recommendations").where(f"{on_days([last])} AND rank = 1").count()
+        users = history.table("recommendations", [last]).where("rank = 1").count()
         yield from too_few(audited, "users with a list", scores.lists, users, f"{last} has")
         length = min(
             history.records["recommend"][last].rows / max(users, 1), audited.config.recommend.k

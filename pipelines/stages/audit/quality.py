@@ -12,7 +12,6 @@ from pyspark.sql import functions as F
 
 from pipelines.engine.ledger import total_rows
 from pipelines.engine.serving import ModelKey, stored_models
-from pipelines.io.frames import on_days
 from pipelines.stages.audit.left_out import left_out_days
 from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.evaluate.metrics import log_loss
@@ -37,7 +36,7 @@ def quality_faults(audited: AuditTarget, day: date, stage: str) -> Iterator[str]
     if rival not in stored_models(audited.config.warehouse):
         return
     fault = worse_log_loss(audited, day, model, rival)
-    if fault and left_out_days(audited.history.table("events"), audited.config, [day]):
+    if fault and left_out_days(audited.history.table, audited.config, [day]):
         sound = [other for other in audited.days_before(day) if audited.is_full(other)]
         fault = worse_log_loss(audited, sound[-1], model, rival) if sound else None
     if fault:
@@ -46,9 +45,9 @@ def quality_faults(audited: AuditTarget, day: date, stage: str) -> Iterator[str]
 
 def worse_log_loss(audited: AuditTarget, day: date, model: ModelKey, rival: ModelKey) -> str | None:
     """Return the audit's reason if `model` is clearly worse than `rival` on the day."""
-    every_row = audited.history.table("features").where(on_days([day]))
+    every_row = audited.history.table("features", [day])
     item_count = total_rows(audited.history.records["stats"], [day])
-    rows = rows_to_score(every_row, audited.history.table("item_stats"), day, item_count)
+    rows = rows_to_score(every_row, audited.history.table("item_stats", [day]), day, item_count)
     rows = rows.where(audited.is_sampled([day], SAMPLE_ROWS))
     rows = with_flood_marked(rows, every_row).where("NOT _is_flood")
     rival_losses = losses(audited, rows, rival).select("event_id", F.col("loss").alias("rival"))

@@ -6,8 +6,8 @@ A `side` says which log a file belongs to: `IMPRESSIONS` or `CLICKS`.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cached_property
 
@@ -26,23 +26,12 @@ from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.duplicates import resolution
+from pipelines.stages.ingest.entries import VERSION, Entry, carried_over
 from pipelines.stages.ingest.item_lists import FIRST_POSITION
 from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse, source_of
-from pipelines.stages.ingest.parts import Part, merged, summary
+from pipelines.stages.ingest.parts import Part, merged_by_day, summary
 
 EVENTS_VERSION = 1  # the stage's version. From 2 on, it is part of each day's fingerprint
-VERSION = 2  # raise it when a scan records more, so that cached files are scanned again
-
-
-class Entry(BaseModel):
-    """What a scan found in one file of the log."""
-
-    stamp: str  # the file's stamp when it was scanned. Another stamp means that it has changed
-    version: int = 1
-    has_lists: bool = False  # whether a row holds a list of items instead of one item
-    columns: list[str] = []
-    absent: dict[str, str] = {}  # the optional roles that it lacks, each with a message
-    parts: list[Part] = []
 
 
 class Cache(BaseModel):
@@ -162,9 +151,19 @@ class LogIndex:
         return union([parse(table, self.config.log, side, self.run_date).rows for table in tables])
 
     def files_holding(self, parts: Collection[Part], side: str) -> list[File]:
-        """Return the files of one log that hold any of these parts."""
+        """Return the files of one log that hold any of these parts.
+
+        A Delta table is limited to the data files that have rows of the parts' days.
+        """
         names = {part.file for part in parts if part.side == side}
-        return [file for file in self.files[side] if file.name in names]
+        days = {part.day for part in parts if part.side == side}
+
+        def narrowed(file: File) -> File:
+            data_files = self.entry(side, file.name).data_files
+            holding = (n for n, held in data_files.items() if any(p.day in days for p in held))
+            return replace(file, data_files=frozenset(holding)) if data_files else file
+
+        return [narrowed(file) for file in self.files[side] if file.name in names]
 
     def save(self) -> None:
         """Write the cache, if any file was scanned."""
@@ -195,13 +194,16 @@ def list_log(config: Config) -> dict[str, list[File]]:
 
 
 def index_log(
-    spark: SparkSession,
+    get_spark: Callable[[], SparkSession],
     config: Config,
     run_date: date,
     files: dict[str, list[File]],
     has_rejected_table: bool,
 ) -> LogIndex:
-    """Return the index of `files`, scanning those that are new or changed. Nothing is written."""
+    """Return the index of `files`, scanning those that are new or changed.
+
+    Nothing is written, and Spark is asked for only if there is something to scan.
+    """
     location = cache_location(config, run_date)
     # A file's undated rows go to `rejected` only when it is scanned. If that table is missing, the
     # cache is therefore ignored, and every file is scanned again.
@@ -214,11 +216,18 @@ def index_log(
             if entry is None or (entry.stamp, entry.version) != (file.stamp, VERSION):
                 if entry:
                     index.replaced[entry_key(side, file.name)] = entry
-                entry = Entry(stamp=file.stamp, version=VERSION)
+                # A log with no time is split by comparing all its rows, so it is read whole.
+                if file.format == "delta" and config.log.time:
+                    entry, file = carried_over(
+                        get_spark(), source_of(config.log, side), file, entry
+                    )
+                else:
+                    entry = Entry(stamp=file.stamp, version=VERSION)
                 index.scanned[side].append(file)
             index.entries[entry_key(side, file.name)] = entry
-        with explain_read_errors():
-            scan(spark, index, side, index.scanned[side])
+        if index.scanned[side]:
+            with explain_read_errors():
+                scan(get_spark(), index, side, index.scanned[side])
     check_absent_roles(index)
     return index
 
@@ -243,7 +252,7 @@ def check_absent_roles(index: LogIndex) -> None:
 def scan(spark: SparkSession, index: LogIndex, side: str, files: Sequence[File]) -> None:
     """Fill in the index's entries for these files, in one pass over their rows."""
     log = index.config.log
-    by_day: dict[tuple[str, date | None], list[Part]] = defaultdict(list)
+    by_file: dict[str, list[Part]] = defaultdict(list)
     by_data_file: dict[str, list[Part]] = defaultdict(list)
     garbled_files = set()
     for table in open_log(spark, log, side, files):
@@ -251,22 +260,28 @@ def scan(spark: SparkSession, index: LogIndex, side: str, files: Sequence[File])
         for file in table.files:
             entry = index.entry(side, file.name)
             entry.columns, entry.absent = list(map(stored, table.text)), absent
-            entry.has_lists = has_lists
+            entry.has_lists |= has_lists
         groups = rows.groupBy(
             F.col(FILE).alias("file"), F.col("event_date").alias("day"), DATA_FILE
         )
         for row in groups.agg(*summary(), F.bool_or("_is_garbled").alias("garbled")).collect():
             part = Part(side=side, **row.asDict())
-            by_day[part.file, part.day].append(part)
+            by_file[part.file].append(part)
             by_data_file[row[DATA_FILE]].append(part)
             if row.garbled:
                 garbled_files.add(part.file)
+    if stray := by_data_file.keys() - {n for f in files for n in f.data_files or by_data_file}:
+        raise DibError(f"{min(stray)} was read, but is not among its Delta table's files")
     # Valid text may hold the replacement character too, so only decoding such a file can tell.
     require_text(
         spark, source_of(log, side), [file for file in files if file.name in garbled_files]
     )
-    for (name, _), parts in by_day.items():
-        index.entry(side, name).parts.append(merged(parts))
+    for file in files:
+        entry = index.entry(side, file.name)
+        if file.data_files is not None:
+            entry.data_files |= {name: by_data_file[name] for name in file.data_files}
+        held = entry.data_files.values() or [by_file[file.name]]
+        entry.parts = merged_by_day(part for parts in held for part in parts)
     index.undated_by_data_file[side] = {
         name: (part, sum(other.rows for other in parts))
         for name, parts in by_data_file.items()

@@ -1,7 +1,7 @@
 """The summary that one pass over a log's file gives of each day in it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import date
 
 from pydantic import BaseModel
@@ -51,6 +51,14 @@ def summary() -> list[Column]:
         "finer": F.map_from_arrays(F.lit(list(UNITS)), F.array(*finer)),
     }
     return [value.alias(name) for name, value in aggregates.items()]
+
+
+def merged_by_day(parts: Iterable[Part]) -> list[Part]:
+    """Add up the parts of one file into one for each day."""
+    by_day = defaultdict(list)
+    for part in parts:
+        by_day[part.day].append(part)
+    return [merged(day_parts) for day_parts in by_day.values()]
 
 
 def merged(parts: Sequence[Part]) -> Part:

@@ -27,7 +27,7 @@ def undated_parts(index: LogIndex) -> list[Part]:
         )
         if sum(part.bad for part in undated) > allowance(rows, usual_day_rows, limit):
             raise too_many_bad_rows_error(undated, rows, "that are new", limit)
-        for name, (part, size) in index.undated_by_data_file[side].items():
+        for name, (part, size) in index.undated_by_data_file.get(side, {}).items():
             is_new = entry_key(side, part.file) not in index.replaced
             if (
                 is_new
@@ -42,7 +42,7 @@ def undated_parts(index: LogIndex) -> list[Part]:
 def new_parts(index: LogIndex, side: str, file: str) -> list[Part]:
     """Return the file's parts for the days that have changed, and a part for its new undated rows.
 
-    A Delta table, or a file that is appended to, is scanned whole although most of it is old. The
+    The parts of a Delta table, or of a file that is appended to, count its old rows too. The
     undated rows that it had before are therefore subtracted.
     """
     old_entry = index.replaced.get(entry_key(side, file))

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 import pyarrow as pa
+from pyspark import Broadcast
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -21,7 +23,7 @@ from pipelines.stages.recommend.settings import Recommend
 from pipelines.stages.stats.items import MIN_FORECAST
 from pipelines.stages.train.row_context import with_served_stats
 
-MAX_ITEMS, MAX_PAIRS = 5_000_000, 10**12
+MAX_ITEMS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Audience:
     # Has `item_id`, its hash `_item`, the item's fields, `_clicks`, `_popularity` and `_forecast`.
     items: pa.Table
     size: int  # the number of users
+
+    @cached_property
+    def catalogue(self) -> Broadcast[pa.Table]:
+        """Return `items`, as they are sent to the executors once."""
+        return self.users.sparkSession.sparkContext.broadcast(self.items)
 
 
 def audience(
@@ -48,8 +55,7 @@ def audience(
     """Return the users and the items of the events in `window`, or else those of the candidates.
 
     Each takes the log's columns from its latest event, and its other fields from the day's entity
-    tables, which `entity_table` opens by name. Refuse more than `MAX_ITEMS` items, or more than
-    `MAX_PAIRS` pairs to score.
+    tables, which `entity_table` opens by name. Refuse more than `MAX_ITEMS` items.
     """
     spark, config, settings = window.sparkSession, layout.config, layout.config.recommend
     candidates = read_candidates(spark, settings.candidates) if settings.candidates else None
@@ -86,11 +92,6 @@ def audience(
     if candidates and "user_id" in candidates.columns:
         lists = candidates.groupBy("user_id").agg(item_hashes(F.lit(True)).alias("_offered"))
         users = users.join(lists, "user_id", "inner")
-    elif (pairs := size * len(catalogue)) > MAX_PAIRS:
-        raise DibError(
-            f"top-K would score {pairs:.1e} pairs, and the limit is {MAX_PAIRS:.0e}; "
-            "set recommend.candidates, or turn it off with recommend.k: 0"
-        )
     return Audience(users, catalogue, size)
 
 

@@ -8,33 +8,75 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from dib_model.settings import Policy
+from pipelines.runtime import storage
 from pipelines.stages.recommend.audience import Audience
+from pipelines.stages.recommend.settings import Recommend
 
 SCHEMA = (
     "model_id string, user_id string, rank int, item_id string, score double, adjusted_score double"
 )
 USERS_PER_TASK = 4000
+# Below these sizes, scoring every pair is quick or retrieval gains little.
+LEAST_PAIRS, LEAST_ITEMS = 2 * 10**8, 5000
+SAMPLED_USERS = 512  # these fit the retriever and measure its recall
 # Maps each model's folder to its ranking policies, keyed by the `model_id` to give their lists.
 PoliciesByFolder = Mapping[str, Mapping[str, Policy]]
 
 
-def top_k(audience: Audience, policies: PoliciesByFolder, k: int) -> DataFrame:
-    """Return each user's `k` best items for every model and policy, as rows of `SCHEMA`."""
-    context = audience.users.sparkSession.sparkContext
-    catalogue = context.broadcast(audience.items)
+def top_k(
+    audience: Audience, policies: PoliciesByFolder, k: int, retriever_file: str | None = None
+) -> DataFrame:
+    """Return each user's `k` best items for every model and policy, as rows of `SCHEMA`.
+
+    A file from `write_retriever` limits each user to the items that are retrieved for them.
+    """
+    catalogue = audience.catalogue
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        from pipelines.stages.recommend.ranker import Ranker
+        from pipelines.stages.recommend.ranker import load_retriever, rankers_of
 
-        rankers = {folder: Ranker(folder, catalogue.value) for folder in policies}
+        retriever = load_retriever(retriever_file) if retriever_file else None
         for users in batches:
-            for folder, ranker in rankers.items():
-                yield from ranker.lists(users, policies[folder], k)
+            for folder, ranker in rankers_of(catalogue, *policies).items():
+                yield from ranker.lists(users, policies[folder], k, retriever)
 
     # A user takes few bytes but much work, so Spark's default partitions would be too few. Also,
     # a score's last bit depends on which users are scored together, so the partitions must not
     # depend on the cluster's size.
     users = audience.users.repartition(1 + audience.size // USERS_PER_TASK, "user_id")
     return users.sortWithinPartitions("user_id").mapInArrow(rank, SCHEMA)
+
+
+def is_worth_retrieving(audience: Audience, settings: Recommend) -> bool:
+    """Return whether lists should be made from retrieved items, and not from all.
+
+    The re-ranker `compensation` needs every item's score.
+    """
+    users, items = audience.size, len(audience.items)
+    is_large = users * items >= LEAST_PAIRS and users >= 4 * SAMPLED_USERS and items >= LEAST_ITEMS
+    is_allowed = settings.min_recall < 1 and settings.reranker != "compensation"
+    return is_large and is_allowed and "_offered" not in audience.users.columns
+
+
+def write_retriever(
+    audience: Audience, folder: str, settings: Recommend, file: str
+) -> float | None:
+    """Fit a retriever to the model in `folder`, in one task, and write it to `file`.
+
+    Return its recall, or None if it cannot reach `min_recall` and nothing was written.
+    """
+    catalogue = audience.catalogue
+
+    def fit(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        from pipelines.stages.recommend.ranker import rankers_of
+
+        ranker, users = rankers_of(catalogue, folder)[folder], pa.concat_batches(list(batches))
+        if found := ranker.retriever(users, settings, settings.k, settings.min_recall):
+            storage.write(file, found[0].dumps())
+            yield pa.record_batch({"recall": [found[1]]})
+
+    sample = audience.users.orderBy(F.xxhash64("user_id"), "user_id").limit(SAMPLED_USERS)
+    return next((row.recall for row in sample.mapInArrow(fit, "recall double").collect()), None)

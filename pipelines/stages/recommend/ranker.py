@@ -2,20 +2,38 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache, partial
 
+import faiss
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from pyspark import Broadcast
 from torch import Tensor
 
 from dib_model.pairs import Pairs
-from dib_model.ranking import Options, best, short_head
+from dib_model.ranking import Options, best, considered, short_head
 from dib_model.settings import Policy
+from pipelines.runtime import storage
+from pipelines.stages.recommend.retrieval import Retriever
 from pipelines.stages.train.store import load_encoder, load_model
 
 SCORES_AT_ONCE = 2**21
+RETRIEVED_AT_ONCE = 64  # users
+ANCHOR_USERS = 256
+
+
+@lru_cache(maxsize=1)
+def rankers_of(catalogue: Broadcast[pa.Table], *folders: str) -> dict[str, Ranker]:
+    """Return a ranker for each model. It is cached, so a worker encodes the catalogue once."""
+    return {folder: Ranker(folder, catalogue.value) for folder in folders}
+
+
+@lru_cache(maxsize=1)
+def load_retriever(location: str) -> Retriever:
+    return Retriever.loads(storage.read(location))
 
 
 class Ranker:
@@ -23,6 +41,7 @@ class Ranker:
 
     def __init__(self, folder: str, catalogue: pa.Table) -> None:
         torch.set_num_threads(1)
+        faiss.omp_set_num_threads(1)
         self.encoder, self.model = load_encoder(folder), load_model(folder)
         self.pairs = Pairs(self.model, self.encoder.batch(catalogue))
         self.names, self.index = catalogue["item_id"].combine_chunks(), pd.Index(catalogue["_item"])
@@ -30,23 +49,33 @@ class Ranker:
         self.is_head = short_head(self.pairs.items.clicks)
 
     def lists(
-        self, users: pa.RecordBatch, policies: Mapping[str, Policy], k: int
+        self,
+        users: pa.RecordBatch,
+        policies: Mapping[str, Policy],
+        k: int,
+        retriever: Retriever | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Yield each user's `k` best items under each policy, whose key becomes the `model_id`.
 
-        Users are scored a few at a time, to bound the memory that their scores take.
+        A `retriever` is made for one policy, and limits each user to the items that it finds. Users
+        are scored a few at a time, to bound the memory that their scores take.
         """
-        users_at_once = max(SCORES_AT_ONCE // len(self.names), 1)
+        policies = {model_id: self._resolved(policy) for model_id, policy in policies.items()}
+        users_at_once = RETRIEVED_AT_ONCE if retriever else SCORES_AT_ONCE // len(self.names)
         if "_offered" in users.column_names:
-            users_at_once = max(
-                SCORES_AT_ONCE // 16 // pc.max(pc.list_value_length(users["_offered"])).as_py(), 1
-            )
-        for start in range(0, len(users), users_at_once):
-            user_slice = users.slice(start, users_at_once)
-            items, options = self._options(user_slice)
+            longest = pc.max(pc.list_value_length(users["_offered"])).as_py()
+            users_at_once = SCORES_AT_ONCE // 16 // longest
+        every_id = torch.from_numpy(self.encoder.ids(users))
+        for start in range(0, len(users), users_at_once := max(users_at_once, 1)):
+            user_slice, ids = users.slice(start, users_at_once), every_id[start:][:users_at_once]
+            shortlists = None
+            if retriever:
+                (policy,) = policies.values()
+                excluded = pc.max(pc.list_value_length(user_slice["_excluded"])).as_py() or 0
+                count = considered(policy, k) + excluded
+                shortlists = retriever.shortlists(partial(self._values, policy), ids, count)
+            items, options = self._options(user_slice, ids, shortlists)
             for model_id, policy in policies.items():
-                if policy.popularity_weight is None:
-                    policy = replace(policy, popularity_weight=self.model.method.popularity_weight)
                 chosen, adjusted = best(options, policy, k)
                 user, place = kept = options.allowed.gather(1, chosen).nonzero(as_tuple=True)
                 columns = {
@@ -59,22 +88,70 @@ class Ranker:
                 }
                 yield pa.record_batch(columns)
 
-    def _options(self, users: pa.RecordBatch) -> tuple[Tensor, Options]:
-        """Score the items that each user could be recommended: their candidates, or all items.
+    def retriever(
+        self, sample: pa.RecordBatch, policy: Policy, k: int, min_recall: float
+    ) -> tuple[Retriever, float] | None:
+        """Return the fastest retriever that finds enough of the exact lists, with its recall.
 
-        Return each option's index in the catalogue [users, options], and the `Options` to rank.
+        The first `ANCHOR_USERS` of the sample fit it, and the other users measure its recall. To
+        allow for their sampling error, it may miss only half of what `min_recall` allows. Return
+        None if no retriever does so and is faster than scoring every item.
         """
-        ids, item_count = torch.from_numpy(self.encoder.ids(users)), len(self.names)
-        excluded = self._entries(users["_excluded"])
+
+        def listed(retriever: Retriever | None) -> set[tuple[str, str]]:
+            rows = pa.concat_batches(self.lists(sample[ANCHOR_USERS:], {"": policy}, k, retriever))
+            return set(zip(rows["user_id"].to_pylist(), rows["item_id"].to_pylist(), strict=True))
+
+        anchor_users, exact = (
+            torch.from_numpy(self.encoder.ids(sample[:ANCHOR_USERS])),
+            listed(None),
+        )
+        values = partial(self._values, self._resolved(policy))
+        retriever = Retriever.fitted(values, anchor_users, len(self.names))
+        while exact and not retriever.is_exhaustive:
+            if (recall := len(listed(retriever) & exact) / len(exact)) >= (1 + min_recall) / 2:
+                return retriever, recall
+            retriever = replace(retriever, effort=2 * retriever.effort)
+        return None
+
+    def _resolved(self, policy: Policy) -> Policy:
+        """Fill in the method's own `popularity_weight`, if the policy has none."""
+        if policy.popularity_weight is None:
+            return replace(policy, popularity_weight=self.model.method.popularity_weight)
+        return policy
+
+    def _values(self, policy: Policy, users: Tensor, items: Tensor | None) -> Tensor:
+        """Return values that order items as their adjusted scores do, on a logit's scale."""
+        logit = self.pairs.all(users) if items is None else self.pairs.among(users, items)
+        if not policy.popularity_weight:
+            return logit
+        forecast = self.forecast if items is None else self.forecast[items]
+        log_score = self.model.method.score(logit).clamp(min=1e-30).log()
+        return log_score + policy.popularity_weight * forecast.log()
+
+    def _options(
+        self, users: pa.RecordBatch, ids: Tensor, shortlists: Tensor | None
+    ) -> tuple[Tensor, Options]:
+        """Score each user's candidates, or else their shortlist, or else all items.
+
+        `ids` are the users as encoded. Return each option's index in the catalogue [users,
+        options], and the `Options` to rank.
+        """
+        item_count, excluded = len(self.names), self._entries(users["_excluded"])
+
+        def is_allowed(user: Tensor, item: Tensor) -> Tensor:
+            return ~torch.isin(user * item_count + item, excluded[0] * item_count + excluded[1])
+
         if "_offered" in users.column_names:
             user, item = self._entries(users["_offered"])
             cell = user, torch.arange(len(user)) - torch.searchsorted(user, user)
             items = item.new_zeros(len(users), int(cell[1].max()) + 1).index_put_(cell, item)
             logit = torch.zeros(items.shape).index_put_(cell, self.pairs.some(ids[user], item))
-            is_allowed = ~torch.isin(
-                user * item_count + item, excluded[0] * item_count + excluded[1]
-            )
-            allowed = torch.zeros(items.shape, dtype=torch.bool).index_put_(cell, is_allowed)
+            allowed = torch.zeros(items.shape, dtype=torch.bool)
+            allowed[cell] = is_allowed(user, item)
+        elif shortlists is not None:
+            items, logit = shortlists, self.pairs.among(ids, shortlists)
+            allowed = is_allowed(torch.arange(len(users))[:, None], items)
         else:
             items, logit = torch.arange(item_count)[None], self.pairs.all(ids)
             allowed = torch.ones(logit.shape, dtype=torch.bool)

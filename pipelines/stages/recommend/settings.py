@@ -42,6 +42,10 @@ class Recommend(Policy):
     """A list leaves out the items that the user `clicked` in the training window, or those that the
     user was `shown` in it. With `none`, it leaves out nothing."""
 
+    min_recall: float = bounded(0.95, ge=0.5, le=1)
+    """For a large catalogue, items are retrieved before they are scored. The lists then hold at
+    least this share of the exact lists' items. A value of 1 scores every item."""
+
     candidates: Candidates | None = None
     """If set, only this table's items are recommended, instead of the training window's."""
 

@@ -15,7 +15,7 @@ from pipelines.stages.audit.outputs import list_faults, summarise_scores
 from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.entities.stage import key_tables_of
 from pipelines.stages.recommend.audience import Audience, audience
-from pipelines.stages.recommend.lists import top_k
+from pipelines.stages.recommend.lists import is_worth_retrieving, top_k, write_retriever
 from pipelines.stages.train.registry import require_fields
 from pipelines.stages.train.store import load_encoder
 
@@ -62,10 +62,15 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     """Make the day's lists with the model that serves it. Refuse a day that has no list at all."""
     settings, day, model = config.recommend, inputs.day, require_fields(config, inputs.model)
     day_audience = audience_of(config, inputs, workspace, folder := model.folder(config.warehouse))
-    pairs = day_audience.size * len(day_audience.items)
-    if pairs > MANY_PAIRS and "_offered" not in day_audience.users.columns:
+    retriever, pairs = None, day_audience.size * len(day_audience.items)
+    if is_worth_retrieving(day_audience, settings):
+        file = f"{workspace.scratch}/retriever.safetensors"
+        if recall := write_retriever(day_audience, folder, settings, file):
+            retriever = file
+            say(f"  Retrieval finds {recall:.1%} of the exact lists of a sample of users")
+    if not retriever and pairs > MANY_PAIRS and "_offered" not in day_audience.users.columns:
         say(f"  Scoring {pairs:.1e} pairs; recommend.candidates makes that fewer")
-    lists = top_k(day_audience, {folder: {model.model_id: settings}}, settings.k)
+    lists = top_k(day_audience, {folder: {model.model_id: settings}}, settings.k, retriever)
     lists = materialize(lists.select(F.lit(day).alias("event_date"), "*"), workspace.scratch)
     scores, rows_read = (
         summarise_scores(lists, "adjusted_score"),

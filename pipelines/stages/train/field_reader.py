@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.io.frames import escape_glob
+from pipelines.io.delta_files import read_files
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError
 
@@ -35,11 +35,7 @@ def with_row_location(table: DataFrame, days: str) -> DataFrame:
     table = table.where(days)
     # Delta numbers rows only where it may mark some as deleted. Elsewhere its files are the table.
     if "row_index" not in table.select("_metadata.*").columns:
-        if not (files := table.inputFiles()):  # Delta gives plain paths, not encoded URIs
-            return table.withColumns({FILE: F.lit(""), ROW: F.lit(0)})
-        reader = table.sparkSession.read.schema(table.schema)
-        table = reader.parquet(*map(escape_glob, files), basePath=files[0].rsplit("/", 2)[0])
-        table = table.where(days)
+        table = read_files(table, table.inputFiles()).where(days)
     metadata = F.col("_metadata")
     return table.withColumns({FILE: metadata["file_path"], ROW: metadata["row_index"]})
 

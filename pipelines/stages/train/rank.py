@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from dib_model.batch import LogTotals
 from dib_model.settings import Settings
+from pipelines.stages.train.continuing import Predecessor, take_over
 from pipelines.stages.train.device import task_device
 from pipelines.stages.train.launcher import Send
 from pipelines.stages.train.settings import Train
@@ -46,7 +47,10 @@ class Training:
     conformity: float  # the estimate, which is used unless the settings give a value
     validation_day: date | None  # None if a share of the rows validates
     table_versions: dict[str, int]
-    previous: str | None  # the folder of the model to start from
+    previous: str | None  # the folder of the model for a warm start
+    continued: Predecessor | None = (
+        None  # then `validation` has its new rows, and nothing else trains
+    )
     checkpoints: str | None = None  # a folder that outlives a killed run
 
     def resolved_settings(self) -> Train:
@@ -55,6 +59,11 @@ class Training:
         Those are `refit`, `conformity`, and `sampled_negatives` for a log that has only clicks.
         """
         settings = self.settings
+        if self.continued:
+            earlier = self.continued.settings
+            return replace(
+                settings, conformity=earlier.conformity, sampled_negatives=earlier.sampled_negatives
+            )
         if settings.uniform_validation_share:  # those rows only choose the model
             settings = replace(settings, refit=False)
         if settings.conformity is None or not settings.debiases:
@@ -68,7 +77,7 @@ class Training:
         """Train on this rank, save the weights in `folder`, and return each epoch's record."""
         from dib_model import checkpoint
         from dib_model.collectives import Collectives
-        from dib_model.loop import Progress
+        from dib_model.loop import Progress, continue_training
         from dib_model.model import Model
         from dib_model.refit import trained
         from dib_model.train_state import Checkpoints
@@ -85,7 +94,10 @@ class Training:
 
         def new_model(settings: Settings) -> Model:
             model = Model(settings, layout, owners=owners)
-            model.start_from(self.totals)
+            if self.continued:
+                take_over(model, encoder, self.continued.folder)
+            else:
+                model.start_from(self.totals)
             model.method.mean_inverse_propensity = self.training.weight / self.training.rows
             if self.previous:
                 inherit(model, encoder, self.previous)
@@ -109,15 +121,14 @@ class Training:
             seconds = self.settings.checkpoint_seconds if saves else math.inf
             return StoredCheckpoints(f"{self.checkpoints}/{name}-{FORMAT}", seconds, owners)
 
-        model, history = trained(
-            new_model,
-            self.resolved_settings(),
-            training,
-            validation,
-            collectives,
-            report,
-            checkpoints,
-        )
+        settings = self.resolved_settings()
+        if self.continued:
+            model, window_rows = new_model(settings), self.continued.window_rows
+            history = continue_training(model, validation, window_rows, collectives, report)
+        else:
+            model, history = trained(
+                new_model, settings, training, validation, collectives, report, checkpoints
+            )
         if saves:
             save_weights(self.folder, owners.rank, *checkpoint.dumps(model))
         return [asdict(epoch) for epoch in history]

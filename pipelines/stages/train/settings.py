@@ -9,7 +9,10 @@ from dib_model.settings import Settings
 from pipelines.runtime.days import MAX_DAYS, span
 
 # These keys say when and how training is run. A model's id leaves them out.
-OPERATING = ("every_days", "warm_start", "checkpoint_seconds", "stall_seconds", "shard_table")
+OPERATING = (
+    *("every_days", "full_every_days", "warm_start"),
+    *("checkpoint_seconds", "stall_seconds", "shard_table"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +66,14 @@ class Train(Settings):
     every_days: int = bounded(1, ge=1, le=366)
     """A new model is trained once in this many days."""
 
+    full_every_days: int | None = bounded(None, ge=1, le=366)
+    """A model is trained on its whole window once in this many days. Between those, the last model
+    is continued on the new rows. If null, it is 7 for the method `dib` on a window of a million
+    rows or more, and otherwise 1."""
+
     warm_start: bool = False
-    """If true, training starts from the previous model's weights and vocabulary."""
+    """If true, training on the whole window starts from the previous model's weights and
+    vocabulary."""
 
     checkpoint_seconds: float = bounded(300.0, ge=0)
     """A checkpoint is saved after every this many seconds of training."""
@@ -81,6 +90,15 @@ class Train(Settings):
             raise ValueError("the two shares of the uniform rows add up to more than 1")
         if self.method == "cause" and self.uniform_training_share == 0:
             raise ValueError("method cause learns from uniform rows; raise uniform_training_share")
+
+    @property
+    def may_continue(self) -> bool:
+        """Whether some days' models continue the last one.
+
+        Continuing is a refit on the new rows, so settings that rule out a refit rule it out too.
+        """
+        has_refit = bool(self.refit) and not self.uniform_validation_share
+        return has_refit and (self.full_every_days or 1) > self.every_days
 
     def window(self, day: date) -> list[date]:
         """Return the days that the model of `day` trains on."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from pipelines.config import Config
+from pipelines.engine.ledger import total_rows
 from pipelines.engine.serving import ModelKey
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
 from pipelines.io.frames import of_model, small_frame
@@ -16,12 +17,15 @@ from pipelines.runtime.console import say
 from pipelines.runtime.errors import DivergenceError, describe
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.runtime.secrets import redact_urls
+from pipelines.stages.audit.left_out import print_left_out
 from pipelines.stages.features.declared import declared_entities
+from pipelines.stages.train.continuing import Predecessor, predecessor
 from pipelines.stages.train.launcher import Send, run_ranks
-from pipelines.stages.train.preparation import prepare
+from pipelines.stages.train.preparation import left_out_of_window, prepare
 from pipelines.stages.train.rank import Training
 from pipelines.stages.train.store import FORMAT, model_files
 from pipelines.stages.train.warm_start import can_inherit
+from pipelines.stages.train.window import NothingToLearnError
 
 MODELS = pa.schema(
     {
@@ -40,6 +44,7 @@ MODELS = pa.schema(
         "conformity": pa.float64(),
         "history": pa.string(),
         "started_from": pa.string(),
+        "continued": pa.bool_(),
     }
 )
 # Reader options and Spark settings can hold credentials.
@@ -54,14 +59,37 @@ UNRECORDED = {
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
     back = -config.train.window_days
-    previous = {"train": (-1, -1)} if config.train.warm_start else {}
+    previous = {"train": (-1, -1)} if config.train.warm_start or config.train.may_continue else {}
     return {"ingest": (back, -1), "features": (back, -1), "stats": (back, 0), **previous}
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
-    """Return the settings that a model depends on: the recipe and any declared entities."""
-    entities = declared_entities(config)
-    return config.train.recipe | ({"entity": sorted(entities.items())} if entities else {})
+    """Return the settings that a model depends on: the recipe, any declared entities and, if it may
+    continue another, how it starts."""
+    train, entities = config.train, declared_entities(config)
+    start = {"start": (train.full_every_days, train.warm_start)} if train.may_continue else {}
+    return train.recipe | ({"entity": sorted(entities.items())} if entities else {}) | start
+
+
+def prepared(config: Config, inputs: Inputs, workspace: Workspace) -> Training:
+    """Prepare to continue the previous model if that is allowed, or else to train on the window."""
+    previous, left_out = inputs.model, left_out_of_window(config, inputs)
+    print_left_out(left_out, "training and calibration")
+    if previous and config.train.may_continue:
+        features = inputs.records["features"]
+        window_rows = total_rows(features, features.keys() - left_out.keys())
+        continued = predecessor(config, inputs.day, previous, left_out, window_rows)
+        if isinstance(continued, Predecessor):
+            try:
+                return prepare(config, inputs, workspace, continued=continued)
+            except NothingToLearnError:
+                continued = "the new rows alone are too few"
+        say(f"  Training on the whole window: {continued}")
+    if previous and config.train.warm_start:
+        if can_inherit(config.train, folder := previous.folder(config.warehouse)):
+            return prepare(config, inputs, workspace, folder)
+        say(f"  Starting afresh: {previous.model_id} has another backbone, method or size")
+    return prepare(config, inputs, workspace)
 
 
 def run_training(spark: SparkSession, training: Training, on_news: Send) -> list[dict]:
@@ -99,12 +127,10 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     checkpoints = workspace.checkpoints(
         f"{day}-{fingerprint(recipe, input_fingerprints, previous)}"
     )
-    if previous and not can_inherit(config.train, previous.folder(config.warehouse)):
-        say(f"  Starting afresh: {previous.model_id} has another backbone, method or size")
-        previous = None
     workspace.report("encoding", 0)
-    training = prepare(config, inputs, workspace, previous and previous.folder(config.warehouse))
-    training = replace(training, checkpoints=checkpoints)
+    training = replace(prepared(config, inputs, workspace), checkpoints=checkpoints)
+    if previous and training.continued:
+        say(f"  Continuing {previous.model_id} on {training.validation.rows:,} new rows")
     if (
         negatives := training.resolved_settings().sampled_negatives
     ) > config.train.sampled_negatives:
@@ -114,7 +140,8 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 
     def show_progress(news: dict) -> None:
         best = f", best validation log loss {news['logloss']:.4f}" if news["logloss"] else ""
-        doing = f"epoch {news['epoch']}" if news["epoch"] else "one pass over the validation rows"
+        refit = f"one pass over the {'new' if training.continued else 'validation'} rows"
+        doing = f"epoch {news['epoch']}" if news["epoch"] else refit
         workspace.report(doing + best, news["share"])
 
     history = run_training(workspace.spark, training, show_progress)
@@ -131,7 +158,10 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         "training_rows": training.training.rows,
         "validation_rows": training.validation.rows,
         "history": json.dumps(history, ensure_ascii=False),
-        "started_from": previous and previous.model_id,
+        "started_from": previous.model_id
+        if previous and (training.previous or training.continued)
+        else None,
+        "continued": bool(training.continued),
     }
     return Output(
         {"models": small_frame(workspace.spark, [row], MODELS)},

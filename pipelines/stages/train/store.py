@@ -1,19 +1,29 @@
 """Save and load a model's folder: its encoder and its weights, each as JSON and safetensors."""
 
+import fcntl
 import json
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from pyspark import SparkFiles, TaskContext
 
 from dib_serving.encoder import Encoder
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.fingerprint import fingerprint
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from dib_model.embedding import Shards
     from dib_model.model import Model
 
 FORMAT = 5
 ENCODER_FILES = ("encoder.safetensors", "encoder.json")
+LINEAGE_FILE = "lineage.json"
+SHARED_FROM_ROWS = 500_000  # of the table, which then takes about 40 MB
 
 
 def save_part(folder: str, name: str, description: str, arrays: bytes) -> None:
@@ -55,7 +65,10 @@ def load_weights(folder: str) -> Shards[bytes]:
 def model_files(draft: str, folder: str) -> dict[str, str]:
     """Map each file that a model has in `folder` to its draft. `model.json` comes last, since it
     marks the model as whole."""
-    drafts = [*(f"{draft}/{name}" for name in ENCODER_FILES), *weights_files(draft)]
+    drafts = [
+        *(f"{draft}/{name}" for name in (*ENCODER_FILES, LINEAGE_FILE)),
+        *weights_files(draft),
+    ]
     return {folder + file.removeprefix(draft): file for file in [*drafts, f"{draft}/model.json"]}
 
 
@@ -87,6 +100,27 @@ def load_encoder(folder: str) -> Encoder:
 
 @lru_cache(maxsize=1)
 def load_model(folder: str, device: str = "cpu") -> Model:
+    """Load the model in `folder`. All Python workers of an executor share a large one's table."""
     from dib_model import checkpoint
 
-    return checkpoint.loads(load_description(folder, "model"), load_weights(folder)).to(device)
+    description = load_description(folder, "model")
+    read = partial(checkpoint.whole_state, description, load_weights(folder))
+    is_large = checkpoint.layout_of(description).offsets[-1] >= SHARED_FROM_ROWS
+    state = mapped(fingerprint(folder), read) if is_large and TaskContext.get() else read()
+    return checkpoint.model_with(description, state).to(device)
+
+
+def mapped(name: str, read: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Return the tensors from `read`, mapped into memory from one file on the executor's disk.
+
+    The first worker writes the file, and Spark removes it when the application ends.
+    """
+    from safetensors.torch import load_file, save_file
+
+    path = Path(SparkFiles.getRootDirectory(), f"dib-{name}.safetensors")
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            save_file(read(), draft := path.with_suffix(".draft"))
+            draft.rename(path)
+    return load_file(path)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,10 +35,8 @@ def fit_encoder(
     encode to their entities, and `positions` are those that the attention curve has.
     """
     fields = list(entities)
-    text_fields = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
-    frequent = frequent_values(rows, count, text_fields, settings)
-    field_numbers, hashes = np.asarray(frequent["field"]), np.asarray(frequent["hash"])
-    values: dict[int, NDArray] = {n: np.sort(hashes[field_numbers == n]) for n in text_fields}
+    values = vocabularies(rows, count, fields, settings)
+    text_fields = {n: fields[n] for n in values}
 
     max_lengths = {
         n: F.max(F.size(field.name))
@@ -67,6 +66,27 @@ def fit_encoder(
     if encoder.layout.offsets[-1] >= 2**31:
         raise DibError("the vocabularies hold over 2^31 values; lower train.max_vocabulary")
     return encoder
+
+
+def extended_encoder(rows: DataFrame, count: int, encoder: Encoder, settings: Train) -> Encoder:
+    """Add the values that are frequent in `rows` to the encoder's vocabularies, as far as they have
+    room. Nothing else changes."""
+    values = list(encoder.values)
+    for n, frequent in vocabularies(rows, count, encoder.fields, settings).items():
+        values[n] = KINDS[encoder.fields[n].kind].merged(
+            values[n], frequent, settings.max_vocabulary
+        )
+    return replace(encoder, values=values)
+
+
+def vocabularies(
+    rows: DataFrame, count: int, fields: Sequence[Field], settings: Train
+) -> dict[int, NDArray]:
+    """Return the sorted hashes of the frequent values of each field that has no bins, by number."""
+    text_fields = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
+    frequent = frequent_values(rows, count, text_fields, settings)
+    field_numbers, hashes = np.asarray(frequent["field"]), np.asarray(frequent["hash"])
+    return {n: np.sort(hashes[field_numbers == n]) for n in text_fields}
 
 
 def frequent_values(

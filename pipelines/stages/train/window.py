@@ -11,9 +11,9 @@ from pipelines.config import Config
 from pipelines.io.frames import on_days
 from pipelines.runtime.days import listed, stretches
 from pipelines.runtime.errors import DibError
-from pipelines.stages.audit.left_out import print_left_out
 from pipelines.stages.ingest.events import label_as_of
 from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.train.continuing import Lineage
 from pipelines.stages.train.field_reader import with_row_location
 from pipelines.stages.train.split import is_used
 
@@ -22,12 +22,17 @@ ARRIVED_SHARE = 0.95  # a row is settled once this share of clicks would have co
 SETTLED_SHARE = 0.9  # a day may validate and calibrate if this share of its rows is settled
 
 
+class NothingToLearnError(DibError):
+    """The rows lack what training needs."""
+
+
 def window_rows(
     features: DataFrame,
     day: date,
     built: Collection[date],
     left_out: Mapping[date, str],
     config: Config,
+    learned: Lineage | None = None,
 ) -> tuple[DataFrame, pd.DataFrame]:
     """Return the training window's rows, and a table of totals by day.
 
@@ -36,16 +41,20 @@ def window_rows(
     `is_settled` if nearly all its clicks have had time to arrive.
 
     `built` are the days that `features` has, and `left_out` maps each day to skip to the reason.
+    If a model is continued, only the rows later than those that it has `learned` are used.
     """
     window = config.train.window(day)
-    print_left_out(left_out, "training and calibration")
     days = sorted(set(built).intersection(window) - left_out.keys())
-    rows = with_row_location(features, on_days(days))
-    rows = with_flood_marked(rows, rows).withColumn("label", label_as_of(day))
-    is_wanted = is_used(config.train) & ~F.col("_is_flood")
-    has_waited = F.lit(True)
+    labelled = with_row_location(features, on_days(days)).withColumn("_label", label_as_of(day))
+    rows = labelled.where(F.col("event_date") >= max(learned.days)) if learned else labelled
+    rows = with_flood_marked(rows, rows).withColumn("label", F.col("_label"))
+    is_wanted, has_waited = is_used(config.train) & ~F.col("_is_flood"), F.lit(True)
     if config.log.clicks and days:
-        has_waited = is_settled(rows.where(is_wanted), days)
+        # The new days alone would not show how slow a click can be.
+        every_day = labelled.withColumn("label", F.col("_label"))
+        has_waited = is_settled(every_day if learned else rows.where(is_wanted), days)
+    if learned:
+        is_wanted &= F.unix_micros("event_time") > learned.last_time
     rows = rows.withColumn("_is_used", is_wanted & has_waited)
 
     used = F.col("_is_used")
@@ -56,6 +65,7 @@ def window_rows(
             F.count_if(used).alias("rows"),
             F.count_if(used & (F.col("label") == 1)).alias("clicks"),
             F.count_if(used & F.col("uniform")).alias("uniform"),
+            F.max(F.when(used, F.unix_micros("event_time"))).alias("last_time"),
             (F.count_if(used) >= SETTLED_SHARE * F.count("*")).alias("is_settled"),
         )
     )
@@ -63,9 +73,13 @@ def window_rows(
     check_labels(by_day, window, left_out, config)
     if not by_day.uniform.any():
         if config.train.uniform_training_share:
-            raise DibError(f"train.uniform_training_share leaves no row to train on{NO_UNIFORM}")
+            raise NothingToLearnError(
+                f"train.uniform_training_share leaves no row to train on{NO_UNIFORM}"
+            )
         if config.train.method == "cause":
-            raise DibError(f"method cause learns from uniform rows, and there are none{NO_UNIFORM}")
+            raise NothingToLearnError(
+                f"method cause learns from uniform rows, and there are none{NO_UNIFORM}"
+            )
     return rows, by_day
 
 
@@ -105,4 +119,4 @@ def check_labels(
         reason = f"{stretches(left_out)} is left out; of {last}, {left_out[last]}; check {setting}"
     else:
         reason = "all are uniform; check log.uniform"
-    raise DibError(f"nothing to learn from {where}: {reason}")
+    raise NothingToLearnError(f"nothing to learn from {where}: {reason}")

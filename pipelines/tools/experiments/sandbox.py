@@ -15,7 +15,6 @@ from pipelines.engine.lock_names import day_locks
 from pipelines.engine.run import Run
 from pipelines.engine.runner import build_needed, days_to_build
 from pipelines.engine.stage import Stage
-from pipelines.io.frames import on_days
 from pipelines.io.scratch import scratch_folder
 from pipelines.io.warehouse import Warehouse
 
@@ -34,7 +33,7 @@ class Sandbox(Warehouse):
         self.lender, self.event_days = lender, event_days
         self.borrowed = {table: lender.version(table) for table in borrowed}
         self.events_version = lender.version("events")
-        super().__init__(lender.spark, root)
+        super().__init__(lambda: lender.spark, root)
 
     def path(self, *parts: str) -> str:
         return self.lender.path(*parts) if parts[0] in self.borrowed else super().path(*parts)
@@ -42,19 +41,19 @@ class Sandbox(Warehouse):
     def version(self, table: str) -> int:
         return self.borrowed[table] if table in self.borrowed else super().version(table)
 
-    def read(self, table: str, version: int | None = None) -> DataFrame:
+    def read_days(
+        self, table: str, days: Collection[date], version: int | None = None
+    ) -> DataFrame:
         """Read a borrowed table at its pinned version, and any other table from the sandbox.
 
         The sandbox's `events` are combined with the lender's events of `event_days`.
         """
         if table in self.borrowed:
-            return self.lender.read(table, self.borrowed[table])
-        rows = super().read(table, version)
-        if table != "events" or not self.event_days:
+            return self.lender.read_days(table, days, self.borrowed[table])
+        rows = super().read_days(table, days, version)
+        if table != "events" or not (borrowed_days := set(days).intersection(self.event_days)):
             return rows
-        borrowed_events = self.lender.read(table, self.events_version).where(
-            on_days(self.event_days)
-        )
+        borrowed_events = self.lender.read_days(table, borrowed_days, self.events_version)
         return rows.unionByName(borrowed_events, allowMissingColumns=True)
 
     def writing(self, table: str) -> AbstractContextManager[object]:

@@ -20,6 +20,7 @@ from pipelines.io.scratch import scratch_folder
 from pipelines.io.warehouse import Warehouse
 from pipelines.runtime import storage
 from pipelines.runtime.console import activity
+from pipelines.runtime.errors import DibError
 from pipelines.stages.entities import stage as entities
 from pipelines.stages.evaluate.metrics import compute
 from pipelines.stages.evaluate.slices import Metrics
@@ -39,6 +40,7 @@ from pipelines.stages.train.store import model_files, weights_files
 from pipelines.state import load_state
 from pipelines.tools.experiments.sandbox import built_in_sandbox
 
+MAX_PAIRS = 10**12
 MAX_GROUP_BYTES = 2**28  # the most model weights that one scoring task loads at once
 
 
@@ -154,7 +156,14 @@ class Workbench:
         tables = entities.build(self.config, inputs, self.workspace).tables
         stored = {name: materialize(rows, scratch) for name, rows in tables.items()}
         inputs = replace(inputs, table=lambda name: stored.get(name) or self.inputs.table(name))
-        return audience_of(self.config, inputs, self.workspace, folder)
+        audience = audience_of(self.config, inputs, self.workspace, folder)
+        pairs = audience.size * len(audience.items)
+        if pairs > MAX_PAIRS and "_offered" not in audience.users.columns:
+            raise DibError(
+                f"an experiment's exact lists would score {pairs:.1e} pairs, and the limit is "
+                f"{MAX_PAIRS:.0e}; set recommend.candidates, or recommend.k: 0"
+            )
+        return audience
 
     def _train(self, settings: Train) -> float:
         """Train a model into the export's folder, and return its best validation log loss."""
@@ -190,7 +199,7 @@ def workbench(config: Config, day: date) -> Iterator[Workbench]:
     Its models are trained for the day itself and from scratch, whatever the config's training
     calendar and warm start say. Its temporary files are removed when the block ends.
     """
-    afresh = replace(config.train, every_days=1, warm_start=False)
+    afresh = replace(config.train, every_days=1, full_every_days=1, warm_start=False)
     config = config.model_copy(update={"train": afresh})
     stages = nightly.leading_to("features", config)
     run = nightly.planned(load_state(config, stages, day, trains=True), stages, [day])

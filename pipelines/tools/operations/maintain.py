@@ -14,6 +14,7 @@ from pipelines.runtime.errors import DibError
 from pipelines.stages.entities.key_tables import SUFFIX
 from pipelines.stages.train.preparation import READ
 from pipelines.state import STAGES, open_models
+from pipelines.tools.operations.expiry import expire
 
 TABLES = (*(table for stage in STAGES for table in stage.writes), "runs", "trials", "comparisons")
 HOUR = 3600
@@ -21,7 +22,8 @@ WEEK_HOURS = 168  # Delta forgets a replaced file after this long, so no vacuum 
 
 
 def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
-    """Record runs that died, remove unused scratch folders, and compact and vacuum the tables.
+    """Record runs that died, apply `keep_days`, remove unused scratch folders, and compact and
+    vacuum the tables.
 
     Replaced versions of tables, and a killed run's checkpoints, stay for `keep_hours`. Versions
     that a live run or the model in service has read stay too.
@@ -31,6 +33,7 @@ def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
     if not warehouse.exists("runs"):
         raise DibError(f"{config.warehouse} has no tables")
     save_findings(models.ledger, notice_deaths(models.ledger))
+    expire(config, models)
     exports = remove_unused(warehouse, EXPORTS, hours=0)
     checkpoints = remove_unused(warehouse, CHECKPOINTS, keep_hours)
     say(f"Removed {exports} exports and {checkpoints} checkpoints")

@@ -54,7 +54,7 @@ def status(config: Config, first: date | None, last: date | None) -> Status:
         days_between(first, last)
     stages = [stage for stage in STAGES if stage.applies(config)]
     # Each day is judged as a run of that day alone would judge it.
-    loaded = load_state(config, stages, last or date.max)
+    loaded = load_state(config, stages, last or date.max, starts_spark=False)
     run = loaded.new_run()
     attempted = {(row["stage"], row["event_date"]) for row in run.ledger.rows if row["event_date"]}
     known_days = {*run.plan.given.log_days, *(day for _, day in attempted)}

@@ -80,7 +80,9 @@ def load_model_sample(subject: Subject) -> ModelSample | None:
     known_items = items.to_pandas().assign(row=rows)
     known_items = known_items[known_items.row >= encoder.layout.offsets[item_field] + RESERVED_ROWS]
 
-    features = with_row_location(warehouse.read("features"), on_days([subject.day]))
+    features = with_row_location(
+        warehouse.read_days("features", [subject.day]), on_days([subject.day])
+    )
     drawn = features.where(lot("report") < SAMPLE_ROWS / count).select(
         *event_columns(features), *ROW_LOCATION
     )

@@ -58,7 +58,7 @@ class Subject:
 
     def daily(self, table: str) -> DataFrame:
         """Return the day's rows of a table."""
-        return self.warehouse.read(table).where(on_days([self.day]))
+        return self.warehouse.read_days(table, [self.day])
 
     def small(self, table: str, days: int = 1) -> pd.DataFrame:
         """Collect a small table's last `days` days, up to and including the report's, into pandas.
@@ -67,7 +67,7 @@ class Subject:
         """
         if not self.warehouse.exists(table):
             return pd.DataFrame()
-        rows = self.warehouse.read(table).where(on_days(span(self.day, 1 - days, 0)))
+        rows = self.warehouse.read_days(table, span(self.day, 1 - days, 0))
         return rows.toArrow().to_pandas()
 
     @cached_property
@@ -160,9 +160,7 @@ class Subject:
             for day in span(self.day, 1 - DAYS_POOLED, 0)
             if day in served and served[day].model_id in alike and served[day].day <= day
         ]
-        return sorted(
-            set(days) - left_out_days(self.warehouse.read("events"), self.config, days).keys()
-        )
+        return sorted(set(days) - left_out_days(self.warehouse.read_days, self.config, days).keys())
 
     @cached_property
     def slates(self) -> Slates | None:
@@ -176,7 +174,7 @@ class Subject:
         events = self.warehouse.read("events").where(window).dropna(subset=["user_id"])
         activity = events.groupBy("user_id").agg(F.count("*").alias("n"))
         popularity = self.daily("item_stats").select("item_id", F.col("clicks").alias("n"))
-        rows = self.warehouse.read("predictions").where(on_days(self.pooled_days))
+        rows = self.warehouse.read_days("predictions", self.pooled_days)
         for key, counted, groups, kind in (
             ("user_id", activity, ACTIVITY_GROUPS, "activity"),
             ("item_id", popularity, POPULARITY_GROUPS, "popularity"),

@@ -1,0 +1,70 @@
+"""Reads chosen data files of a Delta table, and finds the files that later commits have touched.
+
+Delta's reader cannot be limited to some files, and it runs a Spark job over the table's log each
+time that a query is planned. Where a table's rows are just those of its Parquet files, reading the
+files directly avoids both.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+from delta.tables import DeltaTable
+from pyspark.sql import DataFrame
+
+from pipelines.io.frames import column, escape_glob
+from pipelines.runtime import storage
+
+# These table features change nothing about how a data file is read. Others may, such as deletion
+# vectors and column mapping.
+HARMLESS_FEATURES = {
+    *("appendOnly", "invariants", "checkConstraints", "generatedColumns", "changeDataFeed"),
+    *("timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "inCommitTimestamp"),
+    *("domainMetadata", "rowTracking", "clustering"),
+}
+
+
+def is_plain(table: DataFrame, url: str) -> bool:
+    """Return whether the Delta table at `url`, opened as `table`, can be read as plain Parquet.
+
+    Its files must then also lie under one root, in folders that name their partition values.
+    """
+    (detail,) = DeltaTable.forPath(table.sparkSession, url).detail().collect()
+    prefixes = [f"{name}=" for name in reversed(detail.partitionColumns)]
+    folders = [PurePosixPath(file).parents for file in table.inputFiles()]
+    return (
+        set(detail.tableFeatures) <= HARMLESS_FEATURES
+        and all(f[n].name.startswith(prefix) for f in folders for n, prefix in enumerate(prefixes))
+        and len({parents[len(prefixes)] for parents in folders}) <= 1
+    )
+
+
+def read_files(table: DataFrame, files: Sequence[str], **options: str) -> DataFrame:
+    """Return the rows in some of the `inputFiles()` of a plain table, with the table's columns."""
+    reader = table.sparkSession.read.schema(table.schema).options(**options)
+    if files:
+        root, partitions = files[0].rpartition("/")[0], tuple(f"{n}=" for n in table.columns)
+        while root.rpartition("/")[2].startswith(partitions):
+            root = root.rpartition("/")[0]
+        reader = reader.option("basePath", root)
+    rows = reader.parquet(*map(escape_glob, files))  # this puts the partition columns last
+    return rows.select(*map(column, table.columns))
+
+
+def commit_file(url: str, version: int) -> str:
+    return f"{url}/_delta_log/{version:020}.json"
+
+
+def names_added(url: str, after: int, until: int) -> set[str] | None:
+    """Return the names of the data files that the commits in (`after`, `until`] have added.
+
+    A file is added again when its deletion vector changes. Return None if Delta has already cleaned
+    up one of the commits.
+    """
+    try:
+        commits = (storage.read(commit_file(url, n)) for n in range(after + 1, until + 1))
+        actions = (json.loads(line) for commit in commits for line in commit.splitlines())
+        return {unquote(a["add"]["path"].rpartition("/")[2]) for a in actions if a.get("add")}
+    except FileNotFoundError:
+        return None
