@@ -122,6 +122,18 @@ def scale(
 
 
 @app.command()
+def night(
+    rows: Annotated[int, typer.Option(min=30_000, help="Of 30 days.")] = 2_000_000,
+    fields: Annotated[int, typer.Option(min=5)] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """A first run against the next night, with a Delta log and a table of users that grow."""
+    from benchmarks.night import measure
+
+    show(measure(rows, fields), as_json)
+
+
+@app.command()
 def history(rows: Rows = 5000, as_json: AsJson = False) -> None:
     """A nightly run of so many rows after 120 days of history, against one after 8 days."""
     from benchmarks.scale import measure_history
@@ -131,7 +143,7 @@ def history(rows: Rows = 5000, as_json: AsJson = False) -> None:
 
 @app.command()
 def continuing(
-    rows: Annotated[int, typer.Option(min=10_000, help="Of a simulated window.")] = 1_000_000,
+    rows: Annotated[int, typer.Option(min=10_000, help="Of a simulated window.")] = 400_000,
     seed: Annotated[int, typer.Option(min=0)] = 1,
     nights: Annotated[int, typer.Option(min=2)] = 14,
     data: Data = DATA,

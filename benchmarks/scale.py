@@ -25,7 +25,7 @@ def measure(sizes: Sequence[int], fields: int) -> dict[str, float]:
     results: dict[str, float] = {}
     for rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            config = write_log(Path(folder), rows, fields, DAYS)
+            config = write_log(Path(folder), rows, fields, DAYS, users=2 * rows)
             found = timed("run", "--conf", config, "--date", LAST_DAY)
         results |= {f"{rows}_rows_{name}": value for name, value in found.items()}
     first, last = (results[f"{rows}_rows_seconds"] for rows in (sizes[0], sizes[-1]))
@@ -39,7 +39,9 @@ def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]
     results: dict[str, float] = {}
     for days in lengths:
         with tempfile.TemporaryDirectory() as folder:
-            config = write_log(Path(folder), rows_a_day * days, 10, days)
+            config = write_log(
+                Path(folder), rows_a_day * days, 10, days, users=2 * rows_a_day * days
+            )
             given = ["--conf", config, *(part for one in windows for part in ("--set", one))]
             last = {file: file.with_name(f".{file.name}") for file in config.parent.glob("log/0-*")}
             for file, hidden in last.items():

@@ -89,7 +89,8 @@ def stored_settings(description: dict[str, Any]) -> Settings:
         k: tuple(v) if type(v) is list else v for k, v in description["settings"].items()
     }
     renamed = {} if "ranker_dim" in stored else {"dib": "dib_published", "plain": "pointwise"}
-    return Settings(**stored | {"method": renamed.get(stored["method"], stored["method"])})
+    stored["method"] = renamed.get(stored["method"], stored["method"])
+    return Settings(**stored)
 
 
 @dataclass(frozen=True, kw_only=True)

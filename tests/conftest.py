@@ -1,11 +1,16 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+# Two test processes share the cores, and threads that wait for each other would crawl.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
-# Tiny data never repays compiling or planning again. The tests on a cluster keep Spark's defaults.
+# Tiny data never repays compiling or planning again. The tests of a cluster and of pip keep
+# Spark's defaults.
 QUICK_SPARK = {
     "driver.extraJavaOptions": QUICK_JAVA,
     "sql.shuffle.partitions": "1",
@@ -19,10 +24,18 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Give one process all the tests that need Spark, so that they share a session."""
-    for item in items:
-        if "shared_spark" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("spark"))
+    """Group the tests that share a costly fixture, and start the longest groups first."""
+
+    def group(item):
+        if item.path.parent.name == "integration":
+            return "packed" if "archive" in item.fixturenames else item.path.stem
+        return "spark" if "shared_spark" in item.fixturenames else None
+
+    for item in filter(group, items):
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(
+        key=lambda item: group(item) not in ("spark", "packed", "test_drill", "test_install")
+    )
 
 
 @pytest.fixture(scope="session")

@@ -97,15 +97,14 @@ class Warehouse:
     def read_days(
         self, table: str, days: Collection[date], version: int | None = None
     ) -> DataFrame:
-        """Read these days of a table that is partitioned by day. Queries on it are planned faster
-        than those on `read`."""
+        """Read these days of a table. Queries on them are planned faster than those on `read`."""
         frame = self.read(table, version)
         if table not in self._is_plain:
             self._is_plain[table] = is_plain(frame, self.path(table))
-        if not self._is_plain[table]:
-            return frame.where(on_days(days))
-        folders = {f"event_date={day}" for day in days}
-        return read_files(frame, [f for f in frame.inputFiles() if f.split("/")[-2] in folders])
+        if self._is_plain[table]:
+            wanted = {table, *(f"event_date={day}" for day in days)}  # `runs` has no partitions
+            frame = read_files(frame, [f for f in frame.inputFiles() if f.split("/")[-2] in wanted])
+        return frame.where(on_days(days))
 
     def count_by_day(self, table: str, days: Collection[date]) -> dict[date, int]:
         """Return the number of rows on each of the days, with 0 for a day that has none."""

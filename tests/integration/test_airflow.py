@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.conftest import QUICK_SPARK
 from tests.integration.conftest import CHECKOUT, TINY, run, service
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
@@ -89,7 +90,7 @@ def test_recommending_can_be_left_out(programs, airflow):
 
 def test_the_dag_builds_its_day_and_the_lists_of_the_next(airflow, unpacked, tmp_path):
     folder = tmp_path / "it's a folder"
-    config = write_config(folder, {"position": "slot"}, **TINY)
+    config = write_config(folder, {"position": "slot"}, **TINY, spark=QUICK_SPARK)
     click_log(600).to_csv(folder / "log.csv", index=False)
     airflow |= {"DIB_HOME": str(unpacked), "DIB_CONF": str(config), "DIB_FIRST_DAY": "2026-03-02"}
 

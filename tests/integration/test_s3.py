@@ -14,6 +14,7 @@ from deltalake import DeltaTable
 from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.settings import Source
 from pipelines.runtime import jars, storage
+from tests.conftest import QUICK_SPARK
 from tests.integration.conftest import (
     QUICK_JAVA,
     TINY,
@@ -136,7 +137,7 @@ def test_a_cluster_gets_the_keys_of_the_driver(endpoint, bucket, cluster, tmp_pa
     source = {"path": f"s3a://{bucket}/log/*.csv", "position": "slot"}
     warehouse = f"s3a://{bucket}/warehouse"
     sections = TINY | {"train": {"epochs": 2, "workers": 2, "checkpoint_seconds": 0.5}}
-    sections["warehouse"] = warehouse
+    sections |= {"warehouse": warehouse, "spark": QUICK_SPARK}
     trust = [f"-Djavax.net.ssl.trustStore={path}" for path in jars.TRUST_STORES if path.exists()]
 
     seen = cluster.submit(

@@ -51,7 +51,7 @@ def test_status_and_a_dry_run_say_what_is_stale_and_why_and_write_nothing(copy, 
 def test_status_needs_no_spark_while_the_log_is_as_the_last_run_saw_it(built):
     command = [f"{sys.prefix}/bin/dib", "status", "--conf", built / "dib.yaml"]
     output = subprocess.check_output(command, env=os.environ | {"JAVA_HOME": "/nowhere"}, text=True)
-    assert output.splitlines()[-2].count(" ok ") == 7
+    assert output.splitlines()[-2].count(" ok ") == 8
 
 
 def test_the_copy_of_runs_is_passed_over_once_the_table_has_moved_on(spark, copy):

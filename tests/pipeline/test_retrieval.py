@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
     values = [np.sort(hashed(ids)[0]) for ids in (USERS, ITEMS)]
     encoder = Encoder(fields, values, [1, 1], np.zeros(0, np.int64), [USER_ID, ITEM_ID])
     model, folder = Model(Settings(), encoder.layout), str(tmp_path_factory.mktemp("model"))
-    model.table.weight[1:, :4].normal_(generator=torch.Generator().manual_seed(0))
+    model.table.weight[1:, :4].normal_(std=0.6, generator=torch.Generator().manual_seed(0))
     store.save_part(folder, "encoder", *encoder.dumps())
     store.save_part(folder, "model", *checkpoint.dumps(model))
     return folder
@@ -70,6 +70,6 @@ def test_workers_share_one_mapped_copy_of_a_large_table(shared_spark, folder):
         (file,) = [name for (a, b), name in ranges if int(a, 16) <= table.data_ptr() < int(b, 16)]
         return file, table.sum().item()
 
-    (result,) = set(shared_spark.sparkContext.parallelize([0, 1], 2).map(mapped_from).collect())
-    assert result[0].endswith(".safetensors")
+    result, other = shared_spark.sparkContext.parallelize([0, 1], 2).map(mapped_from).collect()
+    assert result[0] == other[0] and result[0].endswith(".safetensors")
     assert result[1] == pytest.approx(store.load_model(folder).table.weight.sum().item(), rel=1e-4)

@@ -17,9 +17,11 @@ def remote_files(fs: AbstractFileSystem, path: str, is_glob: bool) -> dict[str, 
     """
     matches = fs.glob(path, detail=True) if is_glob else {path: fs.info(path)}
     entries: dict[str, Info] = {}
+    # Other file systems are walked folder by folder, and would skip one that cannot be listed.
+    strict = {} if fs.async_impl else {"on_error": "raise"}
     for match, info in matches.items():
         is_folder = info["type"] == "directory"
-        entries |= fs.find(match, detail=True, on_error="raise") if is_folder else {match: info}
+        entries |= fs.find(match, detail=True, **strict) if is_folder else {match: info}
     return {name: info for name, info in entries.items() if info["type"] != "directory"}
 
 

@@ -53,7 +53,7 @@ def leaving_share(rows: pd.DataFrame) -> Uncertain:
     is_unbroken = clicks_above(rows) == 0
     band = np.ceil(rows.score.rank(pct=True) * SCORE_BANDS)
     counts = pd.DataFrame({"after": follows_click, "before": is_unbroken}, dtype=float)
-    counts = counts.join(counts.mul(rows.label, axis=0), rsuffix="_clicks")
+    counts = counts.join(counts.mul(rows.label, axis=0), suffixes=("", "_clicks"))
     cells = counts.groupby([rows.place, band]).sum().query("after > 0 and before > 0")
     size = cells.after + cells.before
     # One click is added to each side, so that a log with few clicks says that nobody leaves.
