@@ -22,7 +22,6 @@ from dib_model.loop import continue_training
 from dib_model.methods.base import cross_entropy
 from dib_model.model import Model
 from dib_model.validation import auc
-from pipelines.stages.train.continuing import FULL_EVERY_DAYS
 from pipelines.stages.train.settings import Train
 from pipelines.tools.demo.world import HALF_GOOD, SLATE
 
@@ -56,7 +55,7 @@ def nights(layout: Layout, rows: Batch, day: Tensor, first: int, judge: Judge) -
         in_full = frequent(layout, rows[in_window])
         window = as_known(layout, dated[in_window], in_full)
         full = fitted(layout, window[window.period > 0], window[window.period == 0])
-        if (night - first) % FULL_EVERY_DAYS == 0:
+        if (night - first) % DEFAULTS.full_period == 0:
             model, is_known = full, in_full
             continue
         stale = figures(model, is_known, night, "last_night")

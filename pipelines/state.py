@@ -27,9 +27,8 @@ from pipelines.stages.features.declared import check_ignored, declared_fields
 from pipelines.stages.ingest.index import LogIndex, index_log, list_log
 from pipelines.stages.ingest.parts import Part
 from pipelines.stages.ingest.rejected import rejected_rows, undated_outcome, undated_rows_condition
-from pipelines.stages.ingest.retention import event_days
+from pipelines.stages.ingest.retention import event_days, rows_by_day
 from pipelines.stages.ingest.undated import undated_parts
-from pipelines.stages.train.continuing import with_default_cadence
 from pipelines.stages.train.launcher import check_slots
 
 STAGES: list[Stage] = [import_module(f"pipelines.stages.{name}.stage").STAGE for name in SUMMARIES]
@@ -37,7 +36,7 @@ STAGES: list[Stage] = [import_module(f"pipelines.stages.{name}.stage").STAGE for
 
 @dataclass(frozen=True)
 class State:
-    config: Config  # with the defaults that depend on the log filled in
+    config: Config  # with `log.position` filled in, if the order of a list of items stands for it
     models: Models
     index: LogIndex
     plan_inputs: PlanInputs
@@ -108,11 +107,15 @@ def load_state(
     if index.implied_position and not config.log.position:
         log = config.log.model_copy(update={"position": index.implied_position})
         config = config.model_copy(update={"log": log})
-    rows_by_day = {day: record.rows for day, record in ledger.records["ingest"].items()}
-    rows_by_day |= {day: sum(part.rows for part in index.on(day)) for day in index.days}
-    config = with_default_cadence(config, rows_by_day)
-    hashes = partial(dimensions.on, {} if force else dict(ledger.records["features"]))
-    given = PlanInputs(log_days, rotated, hashes, models.latest_trained(), models.rollbacks())
+    given = PlanInputs(
+        log_days=log_days,
+        rotated_days=rotated,
+        dimension_hashes=partial(dimensions.on, {} if force else dict(ledger.records["features"])),
+        trained=models.latest_trained(),
+        rollbacks=models.rollbacks(),
+        log_rows=rows_by_day(index, ledger.records["ingest"], rotated) if config.log.time else {},
+        held_back=models.held_back(),
+    )
     return State(config, models, index, given, dimensions, undated, notice_deaths(ledger))
 
 

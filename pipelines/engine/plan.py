@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 
 from pipelines.config import Config
@@ -26,6 +26,8 @@ class PlanInputs:
     published: Mapping[tuple[str, date], Record] = field(default_factory=dict)
     # The days whose model is settled, whatever the config would train for them.
     fixed_models: Mapping[date, ModelKey] = field(default_factory=dict)
+    log_rows: Mapping[date, int] = field(default_factory=dict)  # by day, if the log has times
+    held_back: Collection[date] = ()  # the days whose output last failed to be published
 
 
 class Plan:
@@ -135,15 +137,38 @@ class Plan:
         self._fingerprints = {k: v for k, v in self._fingerprints.items() if k[1] <= training_day}
 
     def _previous_model(self, day: date) -> ModelKey | None:
-        """Return the latest model before `day` that exists, or that this run will have made."""
+        """Return the model to start from: the latest before `day` that exists, or that this run
+        will have made. Return None if there is none, or if the day's model is to start afresh."""
         earlier = [other for other in {*self.training_days, *self.given.trained} if other < day]
         if not earlier:
             return None
         last = max(earlier)
-        if (replacement := self.given.rollbacks.get(self.slot(last))) and replacement.day < day:
-            return replacement
+        replacement = self.given.rollbacks.get(self.slot(last))
+        previous = replacement if replacement and replacement.day < day else None
+        if self.config.train.may_continue and not self._may_continue(
+            previous.day if previous else last, day
+        ):
+            return None
+        if previous:
+            return previous
         is_planned = last in self.training_days
         return self.own_model(last) if is_planned else ModelKey(last, self.given.trained[last])
+
+    def _may_continue(self, last: date, day: date) -> bool:
+        """Return whether the model of `day` may continue that of the day `last`.
+
+        The window must be large, and no full training due. Also, the last model must not have been
+        held back, nor descend from one that was rolled back.
+        """
+        train, given = self.config.train, self.given
+        period_start = day - timedelta((day.toordinal() - 1) % train.full_period)
+        return (
+            sum(given.log_rows.get(other, 0) for other in train.window(day))
+            >= train.continues_from_rows
+            and last >= period_start
+            and last not in given.held_back
+            and not any(period_start <= slot.day < last for slot in given.rollbacks)
+        )
 
     def _need(self, stage: Stage, day: date) -> None:
         if day not in self.needed[stage.name]:

@@ -103,6 +103,10 @@ class Models:
         earlier = {dated: model for dated, model in self.serving(stages).items() if dated <= day}
         return earlier[max(earlier)] if earlier else None
 
+    def held_back(self) -> set[date]:
+        """Return the days whose latest attempt to publish failed."""
+        return {day for stage, day in self.ledger.errors if stage in self.publishing_stages}
+
     def rollbacks(self) -> dict[Slot, ModelKey]:
         rows = self._rows([self.training_stage], PINNED)
         latest = {Slot(row["event_date"], row["fingerprint"]): row["model_id"] for row in rows}

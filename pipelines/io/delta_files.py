@@ -29,13 +29,16 @@ def is_plain(table: DataFrame, url: str) -> bool:
     """Return whether the Delta table at `url`, opened as `table`, can be read as plain Parquet.
 
     Its files must then also lie under one root, in folders that name their partition values.
+    Writers differ in how they escape those, and in a timestamp's zone, so neither is accepted.
     """
     (detail,) = DeltaTable.forPath(table.sparkSession, url).detail().collect()
     prefixes = [f"{name}=" for name in reversed(detail.partitionColumns)]
     folders = [PurePosixPath(file).parents for file in table.inputFiles()]
+    names = ((f[n].name, prefix) for f in folders for n, prefix in enumerate(prefixes))
     return (
         set(detail.tableFeatures) <= HARMLESS_FEATURES
-        and all(f[n].name.startswith(prefix) for f in folders for n, prefix in enumerate(prefixes))
+        and all(dict(table.dtypes)[name] != "timestamp" for name in detail.partitionColumns)
+        and all(name.startswith(prefix) and "%" not in name for name, prefix in names)
         and len({parents[len(prefixes)] for parents in folders}) <= 1
     )
 

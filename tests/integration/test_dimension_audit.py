@@ -43,13 +43,15 @@ def test_a_damaged_table_is_refused_and_new_items_and_anonymous_users_pass(spark
             items[:2],
             "no row for the item of .* audit.max_unmatched_keys allows 50%",
         ),
-        (items[:12], "maker is now null for .* and it was null for"),
+        (items[:12], "maker is now null for .* on which it was null for"),
         (items.assign(maker=None), "maker is now null for 100%"),
         (items.assign(maker="unknown"), "maker now has one value"),
     ]:
         with pytest.raises(DibError, match=message):
             build(damaged)
     assert versions(tmp_path)["features"] == before
+    with pytest.raises(DibError, match="maker now has one value"):  # nor do lists get it
+        nightly.run(load_config(conf), DAY, "entities")
 
     def makers():
         return list(

@@ -1,7 +1,7 @@
 """When a night continues the last model, and what it starts from."""
 
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -18,19 +18,20 @@ from dib_model.settings import Settings
 from dib_model.validation import auc
 from dib_serving.encoder import Encoder, Field
 from dib_serving.kinds.base import hashed
+from pipelines.engine.ledger import Record
 from pipelines.engine.serving import ModelKey
+from pipelines.runtime.days import span
 from pipelines.stages.train.continuing import (
     Lineage,
     lineage_settings,
     predecessor,
     take_over,
-    with_default_cadence,
 )
 from pipelines.stages.train.store import save_part
 from tests.pipeline.logs import make_config
 
 MONDAY, SETTINGS = date(2026, 3, 2), Settings(epochs=3, batch_size=64)
-PREVIOUS = ModelKey(MONDAY, "0")
+PREVIOUS, WINDOW = ModelKey(MONDAY, "0"), span(MONDAY, -10, -1)
 
 
 def encoder_of(item_count):
@@ -62,7 +63,9 @@ def stored(tmp_path_factory):
     fit(model, *(InMemory(rows(encoder, 10, seed)) for seed in (1, 2)), Collectives())
     save_part(folder, "encoder", *encoder.dumps())
     save_part(folder, "model", *checkpoint.dumps(model))
-    Lineage(settings=lineage_settings(config), days={date(2026, 3, 1)}, last_time=0).save(folder)
+    Lineage(
+        settings=lineage_settings(config), days=dict.fromkeys(WINDOW, "as learned"), last_time=0
+    ).save(folder)
     return config, model
 
 
@@ -83,34 +86,23 @@ def test_it_starts_as_the_last_model_scores_and_then_learns_the_new_items(stored
 
 
 @pytest.mark.parametrize(
-    ("days_later", "changes", "left_out", "reason"),
+    ("changes", "left_out", "restated", "reason"),
     [
-        (6, {"workers": 2}, [MONDAY], None),
-        (7, {}, [], "it is due"),
-        (1, {"dim": 8}, [], "has other settings"),
-        (1, {}, [date(2026, 3, 1)], "has learned from 2026-03-01"),
+        ({"workers": 2}, [MONDAY], 5, None),
+        ({"dim": 8}, [], 0, "has other settings"),
+        ({}, [date(2026, 3, 1)], 0, "has learned from 2026-03-01"),
+        ({}, [], 6, "2026-02-24 to 2026-03-01 changed"),
     ],
 )
-def test_what_makes_a_night_train_on_the_whole_window(
-    stored, days_later, changes, left_out, reason
+def test_a_model_is_continued_only_while_what_it_learned_holds(
+    stored, changes, left_out, restated, reason
 ):
-    train = replace(stored[0].train, full_every_days=7, **changes)
-    config = stored[0].model_copy(update={"train": train})
-    found = predecessor(config, MONDAY + timedelta(days_later), PREVIOUS, left_out, 100)
-    assert reason in found if reason else found.settings == SETTINGS
-
-
-@pytest.mark.parametrize(
-    ("rows_a_day", "train", "continues"),
-    [
-        (40_000, {}, True),
-        (30_000, {}, False),
-        (40_000, {"full_every_days": 1}, False),
-        (40_000, {"every_days": 7}, False),
-        (40_000, {"method": "bpr"}, False),
-    ],
-)
-def test_only_a_large_window_continues_by_default(tmp_path, rows_a_day, train, continues):
-    days = {MONDAY + timedelta(n): rows_a_day for n in range(100)}
-    config = with_default_cadence(make_config(tmp_path, train=train), days)
-    assert config.train.may_continue == continues
+    config = stored[0].model_copy(update={"train": replace(stored[0].train, **changes)})
+    features = {
+        day: Record(
+            "corrected" if (MONDAY - day).days <= restated else "as learned", 7, {}, None, {}
+        )
+        for day in WINDOW
+    }
+    found = predecessor(config, PREVIOUS, features, left_out)
+    assert reason in found if reason else found[2:] == (SETTINGS, 70)

@@ -1,16 +1,20 @@
 """A log that is a Delta table, and changes between nights."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from delta.tables import DeltaTable
 from deltalake import write_deltalake
 
+from pipelines.io.sources.listing import list_files
+from pipelines.io.sources.parquet_files import read_delta
+from pipelines.io.sources.settings import Source
 from pipelines.stages.ingest.index import index_log, list_log
 from tests.pipeline.logs import DAY, click_log, make_config
 
 LOG = click_log(200)[["time", "user", "item", "click"]].assign(
-    day=lambda rows: rows.time.dt.date, shop="a b:%"
+    day=lambda rows: rows.time.dt.date, shop="a-b"
 )
 
 
@@ -25,9 +29,8 @@ def rows_by_day(index):
     return {day: sum(part.rows for part in index.on(day)) for day in index.days}
 
 
-@pytest.mark.parametrize("partitions", [None, ["shop", "day"]])
-def test_a_night_opens_only_the_data_files_that_are_new(spark, tmp_path, partitions):
-    write_deltalake(tmp_path / "log", LOG[LOG.day < DAY], partition_by=partitions)
+def test_a_night_opens_only_the_data_files_that_are_new(spark, tmp_path):
+    write_deltalake(tmp_path / "log", LOG[LOG.day < DAY], partition_by=["shop", "day"])
     indexed(spark, tmp_path)
     old = {file: file.read_bytes() for file in tmp_path.glob("log/**/*.parquet")}
     write_deltalake(tmp_path / "log", LOG[LOG.day == DAY], mode="append")
@@ -37,7 +40,7 @@ def test_a_night_opens_only_the_data_files_that_are_new(spark, tmp_path, partiti
     assert rows_by_day(night) == dict(LOG.day.value_counts())
     rows = night.parsed(spark, "impressions", night.files_holding(night.on(DAY), "impressions"))
     assert rows.groupBy("shop", "day").count().collect() == [
-        ("a b:%", str(DAY), (LOG.day == DAY).sum())
+        ("a-b", str(DAY), (LOG.day == DAY).sum())
     ]
 
     for file, content in old.items():
@@ -45,6 +48,16 @@ def test_a_night_opens_only_the_data_files_that_are_new(spark, tmp_path, partiti
     shutil.rmtree(tmp_path / "warehouse")
     fresh = indexed(spark, tmp_path)
     assert [night.content(day) for day in fresh.days] == [fresh.content(d) for d in fresh.days]
+
+
+@pytest.mark.parametrize("partitions", [None, ["shop"]])
+def test_a_value_is_read_as_it_was_written_whatever_its_folder_is_called(
+    spark, tmp_path, partitions
+):
+    write_deltalake(tmp_path, LOG[:1].assign(shop="München: 5%"), partition_by=partitions)
+    (table,) = list_files(Source(path=str(tmp_path)), "log")
+    table = replace(table, data_files=frozenset(map(str, tmp_path.glob("**/*.parquet"))))
+    assert [row.shop for row in read_delta(spark, table, {}).collect()] == ["München: 5%"]
 
 
 def test_rows_that_a_deletion_vector_hides_leave_the_index(spark, tmp_path):

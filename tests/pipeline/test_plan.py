@@ -73,6 +73,35 @@ def test_expiry_leaves_the_kept_days_as_up_to_date_as_they_were(every_days, warm
     assert plan(left, kept, **train).needed == before.needed
 
 
+def continuing_days(rows_a_day=500_000, held_back=(), rolled_back=None, **train):
+    """Of two weeks from a Monday, with a window of two days."""
+    rows = {day(number): rows_a_day for number in range(-5, 14)}
+    facts = replace(log(range(-5, 14)), log_rows=rows, held_back=list(map(day, held_back)))
+    if rolled_back:
+        before = plan(facts, range(14), **train)
+        facts = replace(facts, rollbacks={before.slot(day(rolled_back)): before.model(day(0))})
+    found = plan(facts, range(14), **train)
+    return [n for n in range(14) if found.inputs(found.trainer, [day(n)]).get("train")]
+
+
+def test_a_large_window_continues_the_last_model_but_on_mondays():
+    assert continuing_days() == [*range(1, 7), *range(8, 14)]
+    assert continuing_days(499_000, full_every_days=7) == continuing_days()
+    for other in (
+        {"rows_a_day": 499_000},
+        {"full_every_days": 1},
+        {"every_days": 7},
+        {"method": "bpr"},
+    ):
+        assert continuing_days(**other) == []
+
+
+def test_nothing_continues_a_model_that_was_held_back_or_descends_from_a_withdrawn_one():
+    assert continuing_days(held_back=[2]) == [1, 2, 4, 5, 6, *range(8, 14)]
+    # Thursday continues the model that stands in for Wednesday's.
+    assert continuing_days(rolled_back=2) == [1, 2, 3, *range(8, 14)]
+
+
 def test_late_rows_reach_their_day_and_what_reads_it():
     facts = log(range(10))
     late = replace(facts, log_days={**facts.log_days, day(2): "more rows"})

@@ -1,7 +1,8 @@
 """Whether the dimensions still describe the log's events.
 
-Each day is compared with what `runs` recorded of its own last build, or else of the latest day
-before it. Days that are built together share one undated dimension, so they cannot be compared.
+Two days' events differ too much to show whether a dimension has lost values. So the events of a day
+that is already built are matched with the dimension again, and the counts are compared with those
+that `runs` recorded when it was built.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -84,21 +85,19 @@ def dimension_faults(
     config: Config,
     tables: Sequence[DimensionRows],
     matches: Sequence[Mapping[date, Matches]],
+    audited_days: Collection[date],
     history: History,
 ) -> Iterator[str]:
     """Yield a reason for each way in which a dimension fails its audit.
 
-    `matches` has the result of `count_matches` for each of `tables`. The days in `log.exclude_days`
-    are not audited.
+    `matches` has the result of `count_matches` for each of `tables`. Unmatched keys count only on
+    the `audited_days`. The days in `log.exclude_days` are not audited at all.
     """
     for table, every_day in zip(tables, matches, strict=True):
-        days = {
-            day: day_matches
-            for day, day_matches in every_day.items()
-            if day not in config.log.exclude_days
-        }
+        days = {day: every_day[day] for day in every_day.keys() - config.log.exclude_days}
+        audited = {day: days[day] for day in days.keys() & audited_days}
         lost = lost_values(config, days, history.records["features"])
-        for fault in chain(unmatched_keys(config, table, days), lost):
+        for fault in chain(unmatched_keys(config, table, audited), lost):
             yield f"{table.lookup.settings.path}: {fault}"
 
 
@@ -140,23 +139,17 @@ def unmatched_keys(
 def lost_values(
     config: Config, days: Mapping[date, Matches], built: Mapping[date, Record]
 ) -> Iterator[str]:
-    """Yield a reason for each column that has lost values since the days in `built` were built.
+    """Yield a reason for each column that has lost values since the same days were last built.
 
     A column fails if it is null for far more of the events, or has one value where it had several.
-    A day is compared with the latest of those days up to itself.
+    `built` has the records of the days' last build.
     """
     ignored = {resolve(config, name) for name in config.audit.ignored_fields}
-    sound = built.keys() - config.log.exclude_days
-    earlier = {
-        day: built[latest].details["filled"]
-        for day in days
-        if (latest := max((other for other in sound if other <= day), default=None))
-    }
     for name in sorted({name for matches in days.values() for name in matches.filled} - ignored):
         pairs = [
-            (matches.events, Filled(*earlier[day][name]), matches.filled[name])
+            (matches.events, Filled(*built[day].details["filled"][name]), matches.filled[name])
             for day, matches in days.items()
-            if name in earlier.get(day, ()) and name in matches.filled
+            if day in built and name in built[day].details["filled"] and name in matches.filled
         ]
         if (events := sum(count for count, _, _ in pairs)) < ENOUGH_ROWS:
             continue
@@ -166,8 +159,8 @@ def lost_values(
         has_one = all(now.values <= 1 for _, _, now in pairs)
         if before - after > config.audit.max_null_rise:
             yield (
-                f"{name} is now null for {1 - after:.0%} of the events, and it was "
+                f"{name} is now null for {1 - after:.0%} of the events of days on which it was "
                 f"null for {1 - before:.0%} (audit.max_null_rise)"
             )
         elif had_several and has_one and before > config.audit.max_null_rise:
-            yield f"{name} now has one value, and it had several (audit.max_null_rise)"
+            yield f"{name} now has one value on days on which it had several (audit.max_null_rise)"

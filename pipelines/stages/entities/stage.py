@@ -4,28 +4,36 @@ Lists and serving join these tables. `features` computes the same fields with th
 only for the keys that its events have, since a training window would need every key on every day.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.engine.ledger import total_rows
-from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.engine.stage import History, Inputs, Output, Stage, Workspace
 from pipelines.io.frames import on_days, union
 from pipelines.runtime.days import span
+from pipelines.stages.audit.dimensions import count_matches, dimension_faults
 from pipelines.stages.entities.key_tables import Key, KeyTables, table_name
 from pipelines.stages.features import declared, fields
 from pipelines.stages.features import stage as features
 from pipelines.stages.features.dimensions import open_dimensions
-from pipelines.stages.features.joins import DimensionRows, load_dimension, with_dimension_columns
+from pipelines.stages.features.joins import (
+    DimensionRows,
+    key_requests,
+    load_dimension,
+    with_dimension_columns,
+)
 from pipelines.stages.features.values import typed
 from pipelines.stages.train.row_context import with_served_stats
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
-    """Building the features of the day before audits the dimensions."""
+    """The dimensions are audited against the features of the day before."""
     first = -max(declared.history_days(config), config.train.window_days)
     stats = features.reads(config).get("stats", (0, 0))
     return {"ingest": (first, -1), "stats": stats, "features": (-1, -1)}
@@ -52,7 +60,28 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     )
     items = with_served_stats(tables["item_features"], inputs.table("item_stats")).drop("_forecast")
     outcome = {"rows_in": total_rows(inputs.records["ingest"])}
-    return Output(tables | {"item_features": items}, {inputs.day: outcome})
+    audit = partial(undated_faults, config, events, dimensions, inputs.records["features"])
+    return Output(tables | {"item_features": items}, {inputs.day: outcome}, audit)
+
+
+def undated_faults(
+    config: Config,
+    events: DataFrame,
+    dimensions: Sequence[DimensionRows],
+    days: Collection[date],
+    history: History,
+) -> Iterator[str]:
+    """Audit the undated dimensions on the events of `days`, whose features are built already.
+
+    Such a table may have been replaced since, and that makes no day of `features` stale.
+    """
+    day_events, tables = events.where(on_days(days)), []
+    for dimension in dimensions:
+        if days and not (lookup := dimension.lookup).is_dated:
+            keyed = with_dimension_columns(day_events, dimensions, lookup.log_key)
+            tables.append(replace(dimension, requests=key_requests(keyed, lookup)))
+    matches = [count_matches(table, days) for table in tables]
+    return dimension_faults(config, tables, matches, days, history)
 
 
 def entity_tables(

@@ -45,7 +45,7 @@ class Lookup:
 
     @property
     def is_dated(self) -> bool:
-        return bool(self.settings.snapshot_date or self.settings.valid_from)
+        return self.settings.is_dated
 
 
 def fail(message: str) -> None:

@@ -78,6 +78,12 @@ def join_conditions(events: DataFrame, lookup: Lookup) -> list[Column]:
     return [*same_key(events, lookup), *in_force]
 
 
+def key_requests(events: DataFrame, lookup: Lookup) -> DataFrame:
+    """Count the events, as `_events`, for each day and each value of the dimension's key."""
+    keys = events.groupBy(*dict.fromkeys(["event_date", *lookup.log_key]))
+    return keys.agg(F.count("*").alias("_events"))
+
+
 def load_dimension(
     lookup: Lookup,
     config: Config,
@@ -94,8 +100,7 @@ def load_dimension(
     all_rows = lookup.frame.dropna(subset=lookup.key)
     rows = all_rows = all_rows.select(*lookup.key, "_from", "_at", *lookup.columns)
     if events is not None:
-        keys = events.where(where).groupBy(*dict.fromkeys(["event_date", *lookup.log_key]))
-        requests = materialize(keys.agg(F.count("*").alias("_events")), scratch)
+        requests = materialize(key_requests(events.where(where), lookup), scratch)
         used_keys = requests.select(F.xxhash64(*key_of(requests, lookup)).alias("_used")).distinct()
         is_used = F.xxhash64(*lookup.key) == F.col("_used")
         rows = all_rows.join(broadcast_if_small(used_keys, event_count), is_used, "left_semi")

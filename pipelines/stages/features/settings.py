@@ -39,6 +39,10 @@ class Dimension(Source):
             raise ValueError("`log_key` must name as many columns as `key`")
         return self
 
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.snapshot_date or self.valid_from)
+
 
 class Fields(ColumnsByKind):
     """The section `fields` declares the model's inputs, besides the user and the item."""

@@ -1,6 +1,7 @@
 """The features stage: give each event the value of every field."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 
 from pyspark.sql import DataFrame
@@ -29,10 +30,11 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
     """Return the days of each earlier stage that a day needs, as its first and last offsets.
 
     Both bounds are included. The statistics are needed because they say which earlier days are left
-    out, and how each day's rows were examined.
+    out, and how each day's rows were examined. The audit of an undated dimension needs the day
+    before.
     """
     if not (history_days := declared.history_days(config)):
-        return {"ingest": (0, 0)}
+        return {"ingest": (-any(not d.is_dated for d in config.dimensions), 0)}
     first_offset = min(lookback(config.stats) - history_days, 0)
     if reads_examination(config):
         first_offset = min(first_offset, 1 - max(config.fields.counter_windows))
@@ -67,15 +69,16 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     events = fields.with_logged_text(inputs.table("events"), log_columns, inputs.source.columns)
     check_values(events.where(on_target_days), log_columns, config, config.log.path)
     events, event_count = typed(events, log_columns, config), total_rows(ingested, inputs.days)
+    matched_days = {*inputs.days, *ingested.keys() & {min(inputs.days) - timedelta(1)}}
     dimensions = load_dimensions(
         events,
         lookups,
         config,
         workspace.scratch,
-        (on_target_days, event_count),
+        (on_days(matched_days), total_rows(ingested, matched_days)),
         ("true", total_rows(ingested)),
     )
-    matches = [count_matches(dimension, inputs.days) for dimension in dimensions]
+    matches = [count_matches(dimension, matched_days) for dimension in dimensions]
     return Output(
         {
             "features": build_features(
@@ -86,7 +89,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
             day: outcome(ingested[day].rows, [by_day[day] for by_day in matches])
             for day in inputs.days
         },
-        audit=partial(dimension_faults, config, dimensions, matches),
+        audit=partial(dimension_faults, config, dimensions, matches, inputs.days),
     )
 
 

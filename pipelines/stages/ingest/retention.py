@@ -71,6 +71,14 @@ def event_days(
     return fingerprints, kept_days
 
 
+def rows_by_day(
+    index: LogIndex, built: Mapping[date, Record], rotated: Collection[date]
+) -> dict[date, int]:
+    """Return how many rows the log has on each day, or had before the day was `rotated`."""
+    in_log = {day: sum(part.rows for part in index.on(day)) for day in index.days}
+    return in_log | {day: built[day].details["rows_in"] for day in rotated}
+
+
 def has_lost_only_earlier_days(index: LogIndex, day: date, built: Mapping[date, Record]) -> bool:
     """Return whether the only change since `day` was built is that earlier days were rotated away.
 

@@ -21,7 +21,7 @@ from pipelines.stages.recommend.retrieval import Retriever
 from pipelines.stages.train.store import load_encoder, load_model
 
 SCORES_AT_ONCE = 2**21
-RETRIEVED_AT_ONCE = 64  # users
+RETRIEVED_USERS = 64
 ANCHOR_USERS = 256
 
 
@@ -61,13 +61,9 @@ class Ranker:
         are scored a few at a time, to bound the memory that their scores take.
         """
         policies = {model_id: self._resolved(policy) for model_id, policy in policies.items()}
-        users_at_once = RETRIEVED_AT_ONCE if retriever else SCORES_AT_ONCE // len(self.names)
-        if "_offered" in users.column_names:
-            longest = pc.max(pc.list_value_length(users["_offered"])).as_py()
-            users_at_once = SCORES_AT_ONCE // 16 // longest
         every_id = torch.from_numpy(self.encoder.ids(users))
-        for start in range(0, len(users), users_at_once := max(users_at_once, 1)):
-            user_slice, ids = users.slice(start, users_at_once), every_id[start:][:users_at_once]
+        for rows in self._groups(users, bool(retriever)):
+            user_slice, ids = users[rows], every_id[rows]
             shortlists = None
             if retriever:
                 (policy,) = policies.values()
@@ -113,6 +109,24 @@ class Ranker:
                 return retriever, recall
             retriever = replace(retriever, effort=2 * retriever.effort)
         return None
+
+    def _groups(self, users: pa.RecordBatch, retrieves: bool) -> Iterator[slice]:
+        """Cut the users into groups that are scored together. Each of a group gets as many options
+        as the one who needs most, so a user who needs very many is in a small group."""
+        is_offered = "_offered" in users.column_names
+        if not (is_offered or retrieves):
+            size = max(SCORES_AT_ONCE // len(self.names), 1)
+            yield from (slice(start, start + size) for start in range(0, len(users), size))
+            return
+        lists = users["_offered" if is_offered else "_excluded"]
+        lengths, start = np.asarray(pc.list_value_length(lists).fill_null(0)), 0
+        while start < len(users):
+            size = len(users) if is_offered else RETRIEVED_USERS
+            while (
+                size > 1 and size * int(lengths[start : start + size].max()) > SCORES_AT_ONCE // 16
+            ):
+                size //= 2
+            yield slice(start, start := start + size)
 
     def _resolved(self, policy: Policy) -> Policy:
         """Fill in the method's own `popularity_weight`, if the policy has none."""

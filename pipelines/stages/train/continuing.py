@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,8 +13,10 @@ from dib_model.batch import NULL, PADDING, RESERVED_ROWS, UNSEEN
 from dib_model.settings import Settings, stored_settings
 from dib_serving.encoder import Encoder
 from pipelines.config import Config
+from pipelines.engine.ledger import Record, total_rows
 from pipelines.engine.serving import ModelKey
 from pipelines.runtime import storage
+from pipelines.runtime.days import stretches
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.index import reading_settings
 from pipelines.stages.train.store import (
@@ -30,19 +31,18 @@ from pipelines.stages.train.warm_start import source_rows
 if TYPE_CHECKING:
     from dib_model.model import Model
 
-LARGE_WINDOW_ROWS, FULL_EVERY_DAYS = 1_000_000, 7
+USUALLY_RESTATED_DAYS = 2
 
 
 class Lineage(BaseModel):
     """What a model has learned from, together with the models that it continues."""
 
     settings: str  # from `lineage_settings`
-    days: set[date]
+    days: dict[date, str]  # those in its window, each with the fingerprint of its features
     last_time: int  # of the latest row, in epoch microseconds
 
     def save(self, folder: str) -> None:
-        content = self.model_dump(mode="json") | {"days": sorted(map(str, self.days))}
-        storage.write(f"{folder}/{LINEAGE_FILE}", json.dumps(content).encode())
+        storage.write(f"{folder}/{LINEAGE_FILE}", self.model_dump_json().encode())
 
 
 class Predecessor(NamedTuple):
@@ -54,16 +54,6 @@ class Predecessor(NamedTuple):
     window_rows: int  # the rows that a training on the whole window would have now
 
 
-def with_default_cadence(config: Config, rows_by_day: Mapping[date, int]) -> Config:
-    """Fill in `train.full_every_days` if the log is large, judging by its latest days."""
-    train = config.train
-    rows = sum(rows_by_day[day] for day in sorted(rows_by_day)[-train.window_days :])
-    is_suited = bool(config.log.time) and train.method == "dib" and rows >= LARGE_WINDOW_ROWS
-    if train.full_every_days or not is_suited:
-        return config
-    return config.model_copy(update={"train": replace(train, full_every_days=FULL_EVERY_DAYS)})
-
-
 def lineage_settings(config: Config) -> str:
     """Return a fingerprint of the settings that a model must share with the one that it
     continues."""
@@ -73,24 +63,28 @@ def lineage_settings(config: Config) -> str:
 
 
 def predecessor(
-    config: Config, day: date, previous: ModelKey, left_out: Collection[date], window_rows: int
+    config: Config, previous: ModelKey, features: Mapping[date, Record], left_out: Collection[date]
 ) -> Predecessor | str:
-    """Return the `previous` model if that of `day` may continue it, or else the reason why not.
+    """Return the `previous` model if what it has learned still holds, or else the reason why not.
 
-    `left_out` are the days of the window that nothing may learn from.
+    `features` has the records of the window's days, of which nothing may learn from those
+    `left_out`.
     """
-    folder, every = previous.folder(config.warehouse), config.train.full_every_days or 1
-    if (previous.day.toordinal() - 1) // every < (day.toordinal() - 1) // every:
-        return "it is due (train.full_every_days)"
+    folder = previous.folder(config.warehouse)
     if not storage.exists(location := f"{folder}/{LINEAGE_FILE}"):
         return f"{previous.model_id} is from an earlier release"
     lineage = Lineage.model_validate_json(storage.read(location))
     if lineage.settings != lineage_settings(config):
         return f"{previous.model_id} has other settings"
-    if unlearned := lineage.days.intersection(left_out):
+    if unlearned := lineage.days.keys() & left_out:
         return f"{previous.model_id} has learned from {min(unlearned)}, which is now left out"
+    # Late clicks restate the last few days every night. A correction restates most.
+    learned = lineage.days.keys() & features.keys()
+    restated = [day for day in learned if features[day].fingerprint != lineage.days[day]]
+    if len(restated) > max(len(learned) / 2, USUALLY_RESTATED_DAYS):
+        return f"{stretches(restated)} changed after {previous.model_id} learned from it"
     settings = stored_settings(json.loads(load_description(folder, "model")))
-    return Predecessor(folder, lineage, settings, window_rows)
+    return Predecessor(folder, lineage, settings, total_rows(features, features.keys() - left_out))
 
 
 def continued_rows(encoder: Encoder, previous: Encoder) -> tuple[NDArray[np.int64], NDArray]:

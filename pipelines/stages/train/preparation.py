@@ -28,11 +28,17 @@ from pipelines.stages.train.entities import SAMPLE_ROWS, field_entities
 from pipelines.stages.train.rank import Training
 from pipelines.stages.train.row_context import as_trained, propensity_floor, with_served_stats
 from pipelines.stages.train.shards import encoded, write_shards
-from pipelines.stages.train.split import TRAINING, VALIDATION, day_to_validate, with_split
+from pipelines.stages.train.split import (
+    TRAINING,
+    VALIDATION,
+    day_to_validate,
+    least_day_rows,
+    with_split,
+)
 from pipelines.stages.train.store import load_encoder, save_part
 from pipelines.stages.train.vocabulary import extended_encoder, fit_encoder
 from pipelines.stages.train.warm_start import with_previous_values
-from pipelines.stages.train.window import NO_UNIFORM, window_rows
+from pipelines.stages.train.window import NO_UNIFORM, NothingToLearnError, window_rows
 
 READ = ("features", "item_stats", "position_stats")
 
@@ -61,9 +67,12 @@ def prepare(
     built, left_out = inputs.records["features"], left_out_of_window(config, inputs)
     window, by_day = window_rows(inputs.table("features"), day, built, left_out, config, learned)
     rows, days = window.where("_is_used"), list(by_day.index)
+    if continued and by_day.rows.sum() < least_day_rows(continued.window_rows):
+        raise NothingToLearnError("the new rows are too few to calibrate on")
+    learned_days = built.keys() & {*days, *(learned.days if learned else ())}
     Lineage(
         settings=lineage_settings(config),
-        days={*days, *(learned.days if learned else ())},
+        days={other: built[other].fingerprint for other in sorted(learned_days)},
         last_time=int(by_day.last_time.fillna(0).max()),
     ).save(folder)
     validation_day = day_to_validate(by_day[by_day.is_settled], settings)
@@ -95,6 +104,9 @@ def prepare(
 
     cells = exposure.cell_totals(split(window), config.stats, "_split", "_is_kept")
     by_split = cells[cells["_is_kept"]].groupby("_split")[["rows", "clicks"]].sum()
+    if continued:  # a full training would drop the same share of the non-clicks
+        kept_share = by_split.rows.sum() / by_day.rows.sum()
+        continued = continued._replace(window_rows=round(continued.window_rows * kept_share))
     can_validate = bool(by_split.clicks.get(VALIDATION))
     if settings.uniform_validation_share and not can_validate:
         raise DibError(f"train.uniform_validation_share leaves no click to validate on{NO_UNIFORM}")

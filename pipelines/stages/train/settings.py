@@ -72,8 +72,8 @@ class Train(Settings):
     rows or more, and otherwise 1."""
 
     warm_start: bool = False
-    """If true, training on the whole window starts from the previous model's weights and
-    vocabulary."""
+    """If true, each training takes the whole window, and starts from the previous model's weights
+    and vocabulary."""
 
     checkpoint_seconds: float = bounded(300.0, ge=0)
     """A checkpoint is saved after every this many seconds of training."""
@@ -88,8 +88,20 @@ class Train(Settings):
         super().__post_init__()
         if (self.uniform_training_share or 0) + self.uniform_validation_share > 1:
             raise ValueError("the two shares of the uniform rows add up to more than 1")
+        if self.warm_start and self.full_period > 1:
+            raise ValueError("give warm_start or full_every_days, not both")
         if self.method == "cause" and self.uniform_training_share == 0:
             raise ValueError("method cause learns from uniform rows; raise uniform_training_share")
+
+    @property
+    def full_period(self) -> int:
+        """`full_every_days`, with its default for a large window filled in."""
+        return self.full_every_days or (7 if self.method == "dib" and not self.warm_start else 1)
+
+    @property
+    def continues_from_rows(self) -> int:
+        """A window with fewer rows is always trained on whole."""
+        return 0 if self.full_every_days else 1_000_000
 
     @property
     def may_continue(self) -> bool:
@@ -98,7 +110,7 @@ class Train(Settings):
         Continuing is a refit on the new rows, so settings that rule out a refit rule it out too.
         """
         has_refit = bool(self.refit) and not self.uniform_validation_share
-        return has_refit and (self.full_every_days or 1) > self.every_days
+        return has_refit and self.full_period > self.every_days
 
     def window(self, day: date) -> list[date]:
         """Return the days that the model of `day` trains on."""

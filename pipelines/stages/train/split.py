@@ -48,7 +48,12 @@ def day_to_validate(by_day: pd.DataFrame, settings: Train) -> date | None:
     last, total = by_day.index.max(), by_day.rows.sum()
     if settings.validation_share or settings.uniform_validation_share or not by_day.clicks[last]:
         return None
-    return last if min(1000, 0.01 * total) <= by_day.rows[last] <= 0.8 * total else None
+    return last if least_day_rows(total) <= by_day.rows[last] <= 0.8 * total else None
+
+
+def least_day_rows(window_rows: int) -> float:
+    """Return the fewest rows that may calibrate a model of such a window. Fewer are only strays."""
+    return min(1000, 0.01 * window_rows)
 
 
 def share_of_each_user(share: float) -> Column:

@@ -8,7 +8,6 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from pipelines.config import Config
-from pipelines.engine.ledger import total_rows
 from pipelines.engine.serving import ModelKey
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
 from pipelines.io.frames import of_model, small_frame
@@ -64,11 +63,12 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
-    """Return the settings that a model depends on: the recipe, any declared entities and, if it may
-    continue another, how it starts."""
+    """Return the settings that a model depends on: the recipe, any declared entities, and any
+    choice of how it starts."""
     train, entities = config.train, declared_entities(config)
-    start = {"start": (train.full_every_days, train.warm_start)} if train.may_continue else {}
-    return train.recipe | ({"entity": sorted(entities.items())} if entities else {}) | start
+    start = {"full_every_days": train.full_every_days, "warm_start": train.warm_start}
+    chosen = {key: value for key, value in start.items() if value}
+    return train.recipe | ({"entity": sorted(entities.items())} if entities else {}) | chosen
 
 
 def prepared(config: Config, inputs: Inputs, workspace: Workspace) -> Training:
@@ -76,9 +76,7 @@ def prepared(config: Config, inputs: Inputs, workspace: Workspace) -> Training:
     previous, left_out = inputs.model, left_out_of_window(config, inputs)
     print_left_out(left_out, "training and calibration")
     if previous and config.train.may_continue:
-        features = inputs.records["features"]
-        window_rows = total_rows(features, features.keys() - left_out.keys())
-        continued = predecessor(config, inputs.day, previous, left_out, window_rows)
+        continued = predecessor(config, previous, inputs.records["features"], left_out)
         if isinstance(continued, Predecessor):
             try:
                 return prepare(config, inputs, workspace, continued=continued)

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -113,14 +114,17 @@ def load_model(folder: str, device: str = "cpu") -> Model:
 def mapped(name: str, read: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """Return the tensors from `read`, mapped into memory from one file on the executor's disk.
 
-    The first worker writes the file, and Spark removes it when the application ends.
+    The first worker writes the file, and removes all but the latest few others. A worker that has
+    mapped one of those keeps it. Spark removes the rest when the application ends.
     """
     from safetensors.torch import load_file, save_file
 
-    path = Path(SparkFiles.getRootDirectory(), f"dib-{name}.safetensors")
-    with path.with_suffix(".lock").open("w") as lock:
+    folder = Path(SparkFiles.getRootDirectory())
+    with (folder / "dib-models.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
+        if not (path := folder / f"dib-{name}.safetensors").exists():
+            for old in sorted(folder.glob("dib-*.safetensors"), key=os.path.getmtime)[:-2]:
+                old.unlink()
             save_file(read(), draft := path.with_suffix(".draft"))
             draft.rename(path)
-    return load_file(path)
+        return load_file(path)

@@ -54,8 +54,7 @@ def rollback(config: Config, day: date, model_id: str | None = None) -> None:
     given = replace(state.plan_inputs, rollbacks=models.rollbacks(), fixed_models=fixed)
     unaudited = state.config.model_copy(update={"audit": Audit(enabled=False)})
     run = replace(state, config=unaudited, plan_inputs=given).new_run()
-    held_back = {dated for name, dated in run.ledger.errors if name in models.publishing_stages}
-    lacking = (days - models.serving().keys()) | (days & held_back)
+    lacking = (days - models.serving().keys()) | (days & models.held_back())
     for name in names:
         run.plan.aim_at([name], (records[name].keys() & days) | lacking)
     run.plan.aim_at(["export"], exported)
