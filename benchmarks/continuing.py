@@ -60,6 +60,7 @@ def nights(layout: Layout, rows: Batch, day: Tensor, first: int, judge: Judge) -
             continue
         stale = figures(model, is_known, night, "last_night")
         is_known = is_known | frequent(layout, new := dated[day == night - 1])
+        is_known[new.ids[:, torch.tensor(layout.slots_of(USER_ID, ITEM_ID))]] = True
         new_rows = InMemory(as_known(layout, new, is_known))
         spent = seconds(continue_training, model, new_rows, len(window), Collectives())
         result = figures(full, in_full, night, "full") | figures(

@@ -258,7 +258,7 @@ class RowAdagrad:
         self, table: EmbeddingTable, settings: Settings, prior: float, part_dims: list[int]
     ) -> None:
         self.table, self.settings, self.prior = table, settings, prior
-        dims = torch.tensor(part_dims)
+        self.damping, dims = settings.embedding_damping, torch.tensor(part_dims)
         # [parts, dim]: whether each dimension is in each part.
         self.parts = torch.eye(len(dims)).repeat_interleave(dims, 1).to(table.weight)
         self.means = (self.parts / self.parts.sum(1, keepdim=True)).T
@@ -279,9 +279,6 @@ class RowAdagrad:
         squares = self.squares[touched] + gradient.square() @ self.means
         pending_decay = self.prior * (epochs - self.paid_until[touched])
         self.squares[touched], self.paid_until[touched] = squares, epochs
-        rate = (
-            self.settings.embedding_learning_rate
-            * (squares + self.settings.embedding_damping).rsqrt()
-        )
+        rate = self.settings.embedding_learning_rate * (squares + self.damping).rsqrt()
         shrinking = 1 / (1 + rate * pending_decay[:, None])
         self.table.update(touched, gradient * (-rate @ self.parts), shrinking @ self.parts)

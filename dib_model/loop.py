@@ -20,6 +20,9 @@ from dib_model.train_state import Checkpoints, Epoch, TrainState
 from dib_model.validation import counted, platt, validate
 
 PAIRWISE_NEGATIVES, PAIRWISE_VALIDATION_NEGATIVES = 4, 8  # sampled items for each click
+# One day's pass pays little of the prior's decay, which is what holds a rare id back in a full
+# training. Smaller first steps do that instead.
+CONTINUED_DAMPING = 4.0
 
 
 class Progress(NamedTuple):
@@ -170,6 +173,7 @@ def continue_training(
     (refit_rows,), evaluation_rows = with_sampled_items(model, [new_rows], collectives)
     batch_size = model.settings.batch_size or default_batch_size(window_rows)
     stepper = stepper_for(model, collectives, window_rows, len(new_rows) // batch_size)
+    stepper.sparse.damping = max(stepper.sparse.damping, CONTINUED_DAMPING)
     state = TrainState(stepper, Average(model, len(new_rows)))
     result = validate(*logits_and_labels(model, evaluation_rows, collectives))
     state.calibration = result.calibration

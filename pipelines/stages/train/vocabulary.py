@@ -15,6 +15,7 @@ from dib_serving.encoder import Encoder, Field, whole
 from dib_serving.kinds import KINDS
 from dib_serving.kinds.base import hashed
 from pipelines.runtime.errors import DibError
+from pipelines.stages.features.declared import IDS
 from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
 from pipelines.stages.train.settings import Train
 
@@ -70,9 +71,13 @@ def fit_encoder(
 
 def extended_encoder(rows: DataFrame, count: int, encoder: Encoder, settings: Train) -> Encoder:
     """Add the values that are frequent in `rows` to the encoder's vocabularies, as far as they have
-    room. Nothing else changes."""
+    room. Nothing else changes.
+
+    Every user and item is added, since many reach `min_count` only over several days.
+    """
+    ids = [n for n, field in enumerate(encoder.fields) if field.name in IDS]
     values = list(encoder.values)
-    for n, frequent in vocabularies(rows, count, encoder.fields, settings).items():
+    for n, frequent in vocabularies(rows, count, encoder.fields, settings, ids).items():
         values[n] = KINDS[encoder.fields[n].kind].merged(
             values[n], frequent, settings.max_vocabulary
         )
@@ -80,33 +85,44 @@ def extended_encoder(rows: DataFrame, count: int, encoder: Encoder, settings: Tr
 
 
 def vocabularies(
-    rows: DataFrame, count: int, fields: Sequence[Field], settings: Train
+    rows: DataFrame,
+    count: int,
+    fields: Sequence[Field],
+    settings: Train,
+    uncounted: Sequence[int] = (),
 ) -> dict[int, NDArray]:
     """Return the sorted hashes of the frequent values of each field that has no bins, by number."""
     text_fields = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
-    frequent = frequent_values(rows, count, text_fields, settings)
+    frequent = frequent_values(rows, count, text_fields, settings, uncounted)
     field_numbers, hashes = np.asarray(frequent["field"]), np.asarray(frequent["hash"])
     return {n: np.sort(hashes[field_numbers == n]) for n in text_fields}
 
 
 def frequent_values(
-    rows: DataFrame, count: int, fields: Mapping[int, Field], settings: Train
+    rows: DataFrame,
+    count: int,
+    fields: Mapping[int, Field],
+    settings: Train,
+    uncounted: Sequence[int],
 ) -> pa.Table:
     """Return the `field` number and the `hash` of each value that occurs `min_count` times or more.
 
     Each field keeps only its `max_vocabulary` most frequent values. `count` is the number of rows.
+    In the fields whose numbers are in `uncounted`, once is enough.
     """
     counting = partial(count_values, fields, settings.max_list_length)
     by_task = rows.select(*ROW_LOCATION).mapInArrow(
         lambda batches: counting(batches), "field int, hash long, count long"
     )
     counts = by_task.groupBy("field", "hash").agg(F.sum("count").alias("count"))
-    kept = counts.where(F.col("count") >= settings.min_count)
+    kept = counts.where(
+        (F.col("count") >= settings.min_count) | F.col("field").isin(list(uncounted))
+    )
     has_lists = any(KINDS[field.kind].is_list for field in fields.values())
     max_possible_values = (
         count * (settings.max_list_length if has_lists else 1) // settings.min_count
     )
-    if max_possible_values > settings.max_vocabulary:
+    if max(max_possible_values, count * bool(uncounted)) > settings.max_vocabulary:
         rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("count"), "hash"))
         kept = kept.withColumn("rank", rank).where(F.col("rank") <= settings.max_vocabulary)
     return kept.select("field", "hash").toArrow()
