@@ -96,6 +96,16 @@ def topk(
 
 
 @app.command()
+def retrieval(
+    items: Annotated[int, typer.Option(min=5000)] = 1_000_000, as_json: AsJson = False
+) -> None:
+    """Each user's best 20 items by retrieval, against dib's own scoring of every item."""
+    from benchmarks.retrieval import measure
+
+    show(measure(items), as_json)
+
+
+@app.command()
 def backfill(
     days: Annotated[int, typer.Option(min=2)] = 30,
     rows: Annotated[int, typer.Option(min=10_000, help="Of all days.")] = 100_000,

@@ -37,7 +37,7 @@ def test_old_days_expire_only_when_asked_and_the_kept_ones_stay_up_to_date(spark
     click_log(600).to_csv(tmp_path / "log.csv", index=False)
     sections = {
         "fields": {"counter_windows": [], "recent_clicks": 0},
-        "train": {"epochs": 1, "window_days": 1},
+        "train": {"epochs": 1, "window_days": 1, "full_every_days": 1},
         "stats": {"window_days": 1},
         "recommend": {"k": 0},
     }
