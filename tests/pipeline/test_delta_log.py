@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 
+import deltalake
 import pytest
 from delta.tables import DeltaTable
 from deltalake import write_deltalake
@@ -48,6 +49,9 @@ def test_a_night_opens_only_the_data_files_that_are_new(spark, tmp_path):
     shutil.rmtree(tmp_path / "warehouse")
     fresh = indexed(spark, tmp_path)
     assert [night.content(day) for day in fresh.days] == [fresh.content(d) for d in fresh.days]
+
+    deltalake.DeltaTable(tmp_path / "log").delete(f"day < '{DAY}'")  # a commit that adds no file
+    assert indexed(spark, tmp_path).days == {DAY}
 
 
 @pytest.mark.parametrize("partitions", [None, ["shop"]])

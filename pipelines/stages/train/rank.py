@@ -48,9 +48,7 @@ class Training:
     validation_day: date | None  # None if a share of the rows validates
     table_versions: dict[str, int]
     previous: str | None  # the folder of the model for a warm start
-    continued: Predecessor | None = (
-        None  # then `validation` has its new rows, and nothing else trains
-    )
+    continued: Predecessor | None = None  # if set, only `validation` is used: it has the new rows
     checkpoints: str | None = None  # a folder that outlives a killed run
 
     def resolved_settings(self) -> Train:
