@@ -3,7 +3,7 @@
 A draw is a hash of the row's key, the seed and the epoch, so it is the same on any rank.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from dib_model.batch import ITEM, ITEM_ID, Batch, Layout, Rows
 from dib_model.collectives import Collectives
+
+MAX_VERSIONS = 2**21  # of all items together, unless there are more items than that
 
 
 def mixed(key: Tensor, salt: Tensor | int) -> Tensor:
@@ -21,36 +23,69 @@ def mixed(key: Tensor, salt: Tensor | int) -> Tensor:
     return key & (2**63 - 1)
 
 
-def distinct(rows: Batch) -> Batch:
-    """Keep the row with the smallest key for each item and period, sorted by item, then period."""
-    order = rows.key.argsort(stable=True)
+def earliest(rows: Batch, span: int) -> Batch:
+    """Keep each item's earliest row in each `span` of periods, sorted by item and then by period.
+
+    Within a period, the row with the smallest key counts as the earliest.
+    """
+    order = rows.key.argsort(descending=True, stable=True)
     for column in (rows.period, rows.item):
         order = order[column[order].argsort(stable=True)]
-    is_first = torch.ones(len(rows), dtype=torch.bool)
-    is_first[1:] = (rows.item[order].diff() != 0) | (rows.period[order].diff() != 0)
-    return rows[order[is_first]]
+    is_earliest = torch.ones(len(rows), dtype=torch.bool)
+    is_earliest[:-1] = (rows.item[order].diff() != 0) | ((rows.period[order] // span).diff() != 0)
+    return rows[order[is_earliest]]
+
+
+def merged(parts: Iterable[Batch], span: int) -> tuple[Batch, int]:
+    """Return the `earliest` rows of all parts, and their span.
+
+    The span is doubled until at most `MAX_VERSIONS` rows are left, or one for each item. So the
+    result does not depend on how the rows were cut into parts.
+    """
+
+    def reduced(batches: Sequence[Batch]) -> Batch:
+        nonlocal span
+        rows = earliest(Batch.joined(batches), span)
+        while len(rows) > MAX_VERSIONS and span <= rows.period.max():
+            rows = earliest(rows, span := 2 * span)
+        return rows
+
+    pending: list[Batch] = []
+    for part in parts:
+        pending.append(part)
+        if sum(map(len, pending)) > 2 * len(pending[0]):
+            pending = [reduced(pending)]
+    return reduced(pending), span
 
 
 class Catalogue:
     """The items to sample from, with each item's fields as they were in each period it was shown.
 
-    A sampled item must look as it did in the row's period: later counters would give it away.
+    A sampled item must look as it did in the row's period: later counters would give it away. A
+    large catalogue keeps one version of an item for each `span` of periods, which is its earliest.
     """
 
     def __init__(self, data: Iterable[Rows], layout: Layout, collectives: Collectives) -> None:
         """Read all of `data` and gather the items of every rank. All ranks must call it
         together."""
         self.slots = torch.tensor(layout.slots_of(ITEM_ID, ITEM)).nonzero().flatten()
-        parts: list[Batch] = []
-        for rows in data:
-            for batch, _ in rows.batches(2**16, seed=0, epoch=0):
-                parts.append(replace(batch, ids=batch.ids[:, self.slots]))
-                collectives.exchange({}, {})  # tells the heartbeat that this rank makes progress
-                if sum(map(len, parts)) > 2 * len(parts[0]):
-                    parts = [distinct(Batch.joined(parts))]
-        local = vars(distinct(Batch.joined(parts)))
-        gathered = collectives.exchange({}, {f"catalogue {name}": local[name] for name in local})
-        self.versions = versions = distinct(Batch(*gathered))
+
+        def own_rows() -> Iterator[Batch]:
+            for rows in data:
+                for batch, _ in rows.batches(2**16, seed=0, epoch=0):
+                    collectives.exchange({}, {})  # tells the heartbeat that it makes progress
+                    yield replace(batch, ids=batch.ids[:, self.slots])
+
+        def gathered(rows: Batch) -> Batch:
+            columns = {f"catalogue {name}": column for name, column in vars(rows).items()}
+            return Batch(*collectives.exchange({}, columns))
+
+        local, span = merged(own_rows(), span=1)
+        (spans,) = collectives.exchange({}, {"catalogue span": torch.tensor([span])})
+        # Most ranks have most items, so they are gathered a share at a time.
+        shares = (local[local.item % collectives.size == n] for n in range(collectives.size))
+        versions, self.span = merged(map(gathered, shares), int(spans.max()))
+        self.versions = versions
 
         _, item, counts = versions.item.unique_consecutive(return_inverse=True, return_counts=True)
         self.periods = int(versions.period.max()) + 1
@@ -70,7 +105,7 @@ class Catalogue:
         too_new = torch.searchsorted(self.debuts, rows.period)
         item = self.by_debut[too_new + key % (len(self.debuts) - too_new)]
         version = self.versions[torch.searchsorted(self.places, item * self.periods + rows.period)]
-        periods_since = version.period - rows.period
+        spans_since = (version.period - rows.period) // self.span
         return replace(
             rows,
             ids=rows.ids.index_copy(1, self.slots, version.ids),
@@ -80,9 +115,9 @@ class Catalogue:
             key=key,
             item=version.item,
             clicks=version.clicks,
-            popularity=version.popularity * (periods_since == 0)
-            + version.own_popularity * (periods_since == 1),
-            own_popularity=version.own_popularity * (periods_since == 0),
+            popularity=version.popularity * (spans_since == 0)
+            + version.own_popularity * (spans_since == 1),
+            own_popularity=version.own_popularity * (spans_since == 0),
         )
 
 

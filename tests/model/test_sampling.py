@@ -6,6 +6,7 @@ import torch
 from scipy.stats import chisquare
 
 from benchmarks.in_memory import InMemory
+from dib_model import sampling
 from dib_model.batch import PAIR
 from dib_model.collectives import Collectives
 from dib_model.loop import fit
@@ -42,6 +43,18 @@ def test_a_sampled_item_is_as_it_was_in_the_rows_period(period, expected):
     columns = drawn.item, drawn.ids[:, 1], drawn.popularity, drawn.own_popularity
     assert set(zip(*(column.tolist() for column in columns), strict=True)) == expected
     assert torch.equal(drawn.ids[:, [0, 2]], rows.ids[:, [0, 2]])
+
+
+@pytest.mark.parametrize(("limit", "span"), [(12 * 8, 1), (50, 2), (30, 4), (5, 8)])
+def test_a_large_catalogue_keeps_few_versions_and_none_from_a_rows_future(monkeypatch, limit, span):
+    monkeypatch.setattr(sampling, "MAX_VERSIONS", limit)
+    rows = replace(random_batch(4000), key=torch.arange(4000), period=torch.arange(4000) % 8)
+    rows = replace(rows, clicks=rows.period.float())
+    catalogue = catalogue_of(rows)
+    assert (catalogue.span, len(catalogue.versions)) == (span, 12 * 8 // span)
+    assert torch.equal(catalogue.draw(rows, 0).clicks, (rows.period // span + 1.0) * span - 1)
+    in_parts, _ = sampling.merged((rows[at : at + 70] for at in range(0, 4000, 70)), 1)
+    assert torch.equal(in_parts.key, catalogue.versions.key)
 
 
 def test_items_are_drawn_evenly_and_anew_each_epoch():

@@ -259,10 +259,10 @@ def test_every_row_is_read_once_an_epoch_in_the_same_batches(
 
 def test_rows_that_go_missing_are_noticed(spark, tmp_path):
     export = exported(spark, tmp_path, 10, 1)
-    with open(export.file(0, 0), "rb") as file:
+    with open(export.file(0), "rb") as file:
         rows = pq.read_table(file)
     shortened = replace(export, folder=str(tmp_path / "short"))
-    (tmp_path / "short/rank0").mkdir(parents=True)
-    pq.write_table(rows[1:], shortened.file(0, 0))
+    (tmp_path / "short").mkdir()
+    pq.write_table(rows[1:], shortened.file(0))
     with pytest.raises(DibError, match="10 rows were written and 9 were read"):
         global_batches(shortened, 1)

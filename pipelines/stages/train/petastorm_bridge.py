@@ -74,10 +74,10 @@ def import_petastorm() -> ModuleType:
 petastorm = import_petastorm()
 
 
-def read_in_order(locations: Sequence[str]) -> Any:
-    """Return a Petastorm reader that yields these files' row groups in order.
+def read_in_order(locations: Sequence[str], rank: int, ranks: int) -> Any:
+    """Return a Petastorm reader that yields the rank's row group of each file, unless it is empty.
 
-    One thread reads ahead.
+    Each file must have `ranks` row groups. One thread reads ahead.
     """
 
     def open_file(number: str) -> IO[bytes]:
@@ -86,6 +86,8 @@ def read_in_order(locations: Sequence[str]) -> Any:
     return petastorm.make_batch_reader(
         [f"file:///{number}" for number in range(len(locations))],
         filesystem=SimpleNamespace(open=open_file),
+        cur_shard=rank,
+        shard_count=ranks,
         workers_count=1,
         results_queue_size=2,
         shuffle_row_groups=False,

@@ -56,20 +56,19 @@ class Shard:
         """
         shards, rng = self.shard_set, np.random.default_rng([seed, epoch])
         chunks = rng.permutation(sorted(shards.chunks)).tolist()
-        rank_rows = {chunk: shards.rows_of(chunk, self.rank) for chunk in chunks}
-        files = [shards.file(chunk, self.rank) for chunk in chunks if len(rank_rows[chunk])]
-        with read_in_order(files) if files else nullcontext(iter([])) as reader:
+        with read_in_order(list(map(shards.file, chunks)), self.rank, shards.ranks) as reader:
             for chunk in chunks:
-                rows = self._as_batch(next(reader, None) if len(rank_rows[chunk]) else None)
-                if len(rows) != len(rank_rows[chunk]):
+                rank_rows = shards.rows_of(chunk, self.rank)
+                rows = self._as_batch(next(reader, None) if len(rank_rows) else None)
+                if len(rows) != len(rank_rows):
                     raise DibError(
-                        f"{shards.file(chunk, self.rank)}: {len(rank_rows[chunk])} rows were "
-                        f"written and {len(rows)} were read"
+                        f"{shards.file(chunk)}: {len(rank_rows)} rows were written and "
+                        f"{len(rows)} were read, for rank {self.rank}"
                     )
                 total = shards.chunks[chunk]
                 step_of_row = rng.permutation(total) * math.ceil(total / size) // total
                 global_rows = np.bincount(step_of_row)
-                step_of_rank_row = step_of_row[rank_rows[chunk]]
+                step_of_rank_row = step_of_row[rank_rows]
                 ends = np.bincount(step_of_rank_row, minlength=len(global_rows)).cumsum()
                 steps = np.split(np.argsort(step_of_rank_row, kind="stable"), ends[:-1])
                 for step, count in zip(steps, global_rows.tolist(), strict=True):

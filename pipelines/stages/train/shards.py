@@ -1,8 +1,8 @@
 """Write the encoded rows to Parquet as shuffled, equal shards, for Petastorm to read.
 
-A hash of each row's id puts it in a chunk and orders it there. Row j of a chunk goes to rank
-(j + chunk) mod ranks. So the chunks do not depend on the number of ranks, and each rank's share of
-a chunk is the same to within one row.
+A hash of each row's id puts it in a chunk and orders it there. A chunk is one file, with a row
+group for each rank. Row j of a chunk goes to rank (j + chunk) mod ranks. So the chunks do not depend
+on the number of ranks, and each rank's share of a chunk is the same to within one row.
 """
 
 import math
@@ -28,7 +28,7 @@ BATCH_ROWS = 2**13  # this many encoded rows are handed back to Spark at once
 
 @dataclass(frozen=True)
 class ShardSet:
-    """Describes the shards of one split, which have a Parquet file for each chunk and rank."""
+    """Describes the shards of one split, which have a Parquet file for each chunk."""
 
     folder: str
     ranks: int
@@ -39,8 +39,8 @@ class ShardSet:
     def rows(self) -> int:
         return sum(self.chunks.values())
 
-    def file(self, chunk: int, rank: int) -> str:
-        return f"{self.folder}/rank{rank}/chunk{chunk}.parquet"
+    def file(self, chunk: int) -> str:
+        return f"{self.folder}/chunk{chunk}.parquet"
 
     def rows_of(self, chunk: int, rank: int) -> np.ndarray:
         """Return the indexes, within the chunk, of the rows that this rank holds."""
@@ -113,7 +113,7 @@ def write_shards(
 
 
 def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
-    """Deal the rows of one chunk to the ranks, and write a Parquet file for each that gets any.
+    """Deal the rows of one chunk to the ranks, and write each rank's as a row group, even if empty.
 
     Return one row with the split, the chunk, its number of rows and their sum of 1 / propensity.
     """
@@ -122,16 +122,13 @@ def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
     order = np.argsort(np.asarray(table["_key"]))
     ids, context = table["_ids"].combine_chunks(), encoder.context(table)
     target = ShardSet(f"{folder}/{split}", ranks, {chunk: len(table)})
-    for rank in range(ranks):
-        if len(rows := order[target.rows_of(chunk, rank)]):
-            shard = {"ids": ids.take(rows)} | {name: v[rows] for name, v in context.items()}
-            with storage.open_file(target.file(chunk, rank), "wb") as file:
-                pq.write_table(
-                    pa.table(shard),
-                    file,
-                    row_group_size=len(rows),
-                    use_dictionary=False,
-                    write_statistics=False,
-                )
+    rows = pa.table({"ids": ids} | context)
+    options = {"use_dictionary": False, "write_statistics": False}
+    with (
+        storage.open_file(target.file(chunk), "wb") as file,
+        pq.ParquetWriter(file, rows.schema, **options) as writer,
+    ):
+        for rank in range(ranks):
+            writer.write_table(rows.take(order[target.rows_of(chunk, rank)]))
     weight = (1 / context["propensity"][order].astype(float)).sum()
     return pa.table({"split": [split], "chunk": [chunk], "rows": [len(table)], "weight": [weight]})
