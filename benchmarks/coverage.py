@@ -4,6 +4,7 @@ The default model is trained in every world, on the user and the item. The truth
 expected clicks for the last day's own users, occasions and slates.
 """
 
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -90,9 +91,9 @@ def trial(
         top = np.argsort(-scores)[:, :LIST_LENGTH]
         user, item = np.arange(len(top)).repeat(LIST_LENGTH), top.ravel()
         lists = {"user_id": user.astype(str), "item_id": item, "score": scores[user, item]}
-        found = estimate_list_lift(
-            rows, spark.createDataFrame(pa.table(lists)), "user_id", slates.crowding()
-        )
+        with tempfile.TemporaryDirectory() as scratch:
+            listed = spark.createDataFrame(pa.table(lists))
+            found = estimate_list_lift(rows, listed, "user_id", scratch, slates.crowding())
         truth = click_rate(world, random, listed_relevance(world, random, top)) / logged - 1
         yield "lists", found["lift"], truth
 

@@ -58,7 +58,7 @@ def measure(item_count: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         save_model(folder, users, items)
         started = time.process_time()
-        ranker = Ranker(folder, pa.table(catalogue))
+        ranker = Ranker(folder, [pa.record_batch(catalogue)])
     if not (found := ranker.retriever(audience[:SAMPLED_USERS], Policy(), K, MIN_RECALL)):
         raise RuntimeError("no retriever reaches the recall")
     setup_seconds = time.process_time() - started

@@ -41,9 +41,7 @@ class TorchRecStepper:
 
     def one_pass(self, export: ShardSet) -> None:
         for chunk in export.chunks:
-            table = pq.read_table(
-                export.file(chunk), columns=["ids", "label"], use_threads=False
-            )
+            table = pq.read_table(export.file(chunk), columns=["ids", "label"], use_threads=False)
             values = table["ids"].combine_chunks().buffers()[2]
             ids = torch.tensor(np.frombuffer(values, np.int32)).view(len(table), -1)
             label = torch.tensor(table["label"].to_numpy())

@@ -32,22 +32,21 @@ class Pairs:
             self.factors = Factors(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.no_grad()
-    def all(self, users: Tensor) -> Tensor:
-        """Return the logits [users, items] of each user with every item. `users` is ids
-        [users, slots].
+    def all(self, users: Tensor, items: Tensor | slice = slice(None)) -> Tensor:
+        """Return the logits [users, items] of each user with each of `items`, by default all.
 
-        If the backbone has factors, this takes matrix products. Otherwise it scores one user at a
-        time.
+        `users` is ids [users, slots], and `items` are indexes in `self.items`. If the backbone has
+        factors, this takes matrix products. Otherwise it scores one user at a time.
         """
-        model, item_factors = self.model, self.factors
-        if not model.method.learns:
-            return model.relevance(self.items).expand(len(users), -1)
-        if item_factors is None:
-            item_numbers = torch.arange(len(self.items))
+        if not self.model.method.learns:
+            return self.model.relevance(self.items[items]).expand(len(users), -1)
+        if self.factors is None:
+            item_numbers = torch.arange(len(self.items))[items]
             return torch.stack(
                 [self.some(user.expand(len(item_numbers), -1), item_numbers) for user in users]
             )
         user_factors = self._user_factors(users)
+        item_factors = Factors(*(part[items] for part in self.factors))
         logit = torch.addmm(
             user_factors.linear[:, None] + item_factors.linear,
             user_factors.left,

@@ -11,7 +11,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -44,7 +43,7 @@ class Encoder:
     """One model's vocabularies, and the methods that turn Arrow rows into that model's inputs."""
 
     fields: Sequence[Field]
-    values: Sequence[NDArray]  # for each field, its vocabulary or the edges between its bins
+    values: Sequence[NDArray]  # for each field, its vocabulary or its bins' edges, ascending
     widths: Sequence[int]  # for each field, how many slots (columns of ids) it takes in a batch
     positions: NDArray[np.int64]  # the positions that training saw, in ascending order
     entities: Sequence[str]  # what each field describes
@@ -72,11 +71,6 @@ class Encoder:
             counters=tuple(n for n, field in enumerate(self.fields) if field.name in self.counters),
             numeric=tuple(n for n, field in enumerate(self.fields) if KINDS[field.kind].is_ordered),
         )
-
-    @cached_property
-    def indexes(self) -> list[pd.Index]:
-        """Return each field's `values` as a pandas index, for quick look-ups."""
-        return [pd.Index(values) for values in self.values]
 
     def names(self, *entities: str) -> list[str]:
         """Return the names of the fields that describe one of `entities`, or of all by default."""
@@ -124,8 +118,8 @@ class Encoder:
             elif column.null_count == len(column):
                 slots[start] = offset + NULL
             else:
-                index, out = self.indexes[number], slots[start : start + width]
-                KINDS[field.kind].encode(whole(column), index, offset, out)
+                known, out = self.values[number], slots[start : start + width]
+                KINDS[field.kind].encode(whole(column), known, offset, out)
             start += width
         ids = np.empty(slots.shape[::-1], np.int32)
         for first in range(0, len(rows), TRANSPOSED_ROWS):

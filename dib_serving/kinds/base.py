@@ -7,7 +7,6 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -29,6 +28,12 @@ def hashed(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
     values = encoded.dictionary.cast(pa.large_binary()).to_pylist()
     hashes = np.fromiter(map(xxh64_intdigest, values, repeat(HASH_SEED)), np.uint64, len(values))
     return hashes.view(np.int64), np.asarray(encoded.indices.fill_null(len(values)))
+
+
+def places_in(vocabulary: NDArray[np.int64], hashes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return each hash's place in the sorted vocabulary, or -1 if it is not there."""
+    places = vocabulary.searchsorted(hashes)
+    return np.where(places < vocabulary.searchsorted(hashes, "right"), places, -1)
 
 
 class Kind(ABC):
@@ -77,13 +82,13 @@ class Kind(ABC):
         """Return how many rows of the embedding table a field with this vocabulary takes."""
         return RESERVED_ROWS + len(known)
 
-    def encode(self, column: pa.Array, known: pd.Index, offset: int, out: NDArray) -> None:
+    def encode(self, column: pa.Array, known: NDArray, offset: int, out: NDArray) -> None:
         """Write into `out`, [slots, rows], each value's row of the embedding table.
 
         The field's rows start at `offset`.
         """
         hashes, places = hashed(column)
-        found = known.get_indexer(hashes)
+        found = places_in(known, hashes)
         codes = np.append(np.where(found < 0, UNSEEN, RESERVED_ROWS + found), NULL)
         out[0] = (offset + codes).astype(np.int32).take(places)
 
@@ -91,9 +96,9 @@ class Kind(ABC):
         """Add another vocabulary's values to the `known` ones, up to `limit` in all."""
         return np.union1d(known, np.setdiff1d(earlier, known)[: limit - len(known)])
 
-    def earlier_places(self, known: NDArray, earlier: pd.Index) -> NDArray:
+    def earlier_places(self, known: NDArray, earlier: NDArray) -> NDArray:
         """For a warm start, return each value's place in the earlier vocabulary, or -1."""
-        return earlier.get_indexer(known)
+        return places_in(earlier, known)
 
 
 @lru_cache(maxsize=2**16, typed=True)

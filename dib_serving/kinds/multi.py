@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -37,7 +36,7 @@ class Multi(Kind):
     def tokens(self, column: pa.Array, max_length: int) -> pa.Array:
         return first_values(column, max_length)[0]
 
-    def encode(self, column: pa.Array, known: pd.Index, offset: int, out: NDArray) -> None:
+    def encode(self, column: pa.Array, known: NDArray, offset: int, out: NDArray) -> None:
         values, row, place = first_values(column, len(out))
         super().encode(values, known, offset, codes := np.empty((1, len(values)), np.int32))
         out[0] = offset + NULL

@@ -52,17 +52,17 @@ class Numeric(Kind):
     def row_count(self, known: NDArray) -> int:
         return RESERVED_ROWS + len(known) + 1
 
-    def encode(self, column: pa.Array, known: pd.Index, offset: int, out: NDArray) -> None:
+    def encode(self, column: pa.Array, known: NDArray, offset: int, out: NDArray) -> None:
         values = np.asarray(column)
-        bins = np.searchsorted(known.values, values, side="left")
+        bins = np.searchsorted(known, values, side="left")
         out[0] = offset + np.where(np.isnan(values), NULL, RESERVED_ROWS + bins)
 
     def merged(self, known: NDArray, earlier: NDArray, limit: int) -> NDArray:
         return known
 
-    def earlier_places(self, known: NDArray, earlier: pd.Index) -> NDArray:
+    def earlier_places(self, known: NDArray, earlier: NDArray) -> NDArray:
         """A bin takes the place of the earlier bin that held its upper edge."""
-        return np.searchsorted(earlier.values, [*known, np.inf])
+        return np.searchsorted(earlier, [*known, np.inf])
 
 
 KIND = Numeric()

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from pipelines.io.frames import small_frame
+from pipelines.io.scratch import CACHE
 from pipelines.io.warehouse import Warehouse
 from pipelines.runtime import storage
 
@@ -27,7 +27,7 @@ SCHEMA = pa.schema(
     | dict.fromkeys(["clicks_in", "clicks_rejected", "clicks_unmatched"], pa.int64())
     | dict.fromkeys(["error", "fingerprint", "model_id", *JSON_COLUMNS], pa.string())
 )
-COPY = "_log_index/runs.parquet"  # a cache of `runs`, which can be read without Spark
+COPY = f"{CACHE}/runs.parquet"  # a cache of `runs`, which can be read without Spark
 Row = dict[str, Any]  # values by column of `runs`, with JSON decoded
 
 
@@ -105,17 +105,16 @@ class Ledger:
     def _read(self, version: int) -> pa.Table:
         """Return the rows of `runs`: from the copy if that is of this version, or else by Spark."""
         if storage.exists(location := self.warehouse.path(COPY)):
-            copy = pq.ParquetFile(pa.py_buffer(storage.read(location))).read()
+            copy = storage.read_parquet(location)
             if copy.schema.metadata[b"stamp"].decode() == self.warehouse.stamp("runs", version):
                 return copy
         rows = self.warehouse.read("runs", version).toArrow()
         return pa.Table.from_pylist(rows.to_pylist(), SCHEMA)
 
     def _save_copy(self, appended: pa.Table) -> None:
-        self.stored, content = pa.concat_tables([self.stored, appended]), pa.BufferOutputStream()
+        self.stored = pa.concat_tables([self.stored, appended])
         stamp = {"stamp": self.warehouse.stamp("runs", self.version)}
-        pq.write_table(self.stored.replace_schema_metadata(stamp), content)
-        storage.write(self.warehouse.path(COPY), content.getvalue().to_pybytes())
+        storage.write_parquet(self.warehouse.path(COPY), self.stored.replace_schema_metadata(stamp))
 
     def _replay(self, row: Row) -> None:
         row = row | {name: json.loads(row.get(name) or "{}") for name in JSON_COLUMNS}

@@ -45,6 +45,8 @@ class Workspace:
     report: Report = lambda doing, share: None
     # Gives a folder of that name which outlives a killed run, and is removed after a success.
     checkpoints: Callable[[str], str] = str
+    # A folder that all runs share, for small results that can be computed again if they are gone.
+    cache: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pipelines.engine.run import Run
 from pipelines.engine.stage import Output, Stage, Workspace
 from pipelines.io.frames import on_days
 from pipelines.io.locks import Lock
-from pipelines.io.scratch import checkpoint_folder, scratch_folder
+from pipelines.io.scratch import CACHE, checkpoint_folder, scratch_folder
 from pipelines.runtime import storage
 from pipelines.runtime.console import Report
 from pipelines.runtime.days import listed
@@ -33,6 +33,7 @@ def build_and_record(
                 folders.enter_context(scratch_folder(warehouse)),
                 report,
                 lambda name: folders.enter_context(checkpoint_folder(warehouse, name)),
+                warehouse.path(CACHE),
             )
             output = stage.build(plan.config, inputs, workspace)
             if plan.config.audit.enabled:

@@ -8,6 +8,7 @@ from pipelines.io.warehouse import Warehouse
 from pipelines.runtime import storage
 
 EXPORTS, CHECKPOINTS = "_exports", "_checkpoints"
+CACHE = "_log_index"  # for files that outlive a run, and are safe to delete
 
 
 def folder_lock_name(*parts: str) -> str:

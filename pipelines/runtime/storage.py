@@ -4,6 +4,8 @@ import uuid
 from typing import IO
 
 import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pipelines.runtime.errors import DibError
 
@@ -58,6 +60,15 @@ def write(location: str, content: bytes) -> None:
     draft = f"{path}.{uuid.uuid4().hex}.draft"
     fs.pipe_file(draft, content)
     fs.mv(draft, path)
+
+
+def read_parquet(location: str) -> pa.Table:
+    return pq.ParquetFile(pa.py_buffer(read(location))).read()
+
+
+def write_parquet(location: str, table: pa.Table) -> None:
+    pq.write_table(table, content := pa.BufferOutputStream())
+    write(location, content.getvalue().to_pybytes())
 
 
 def copy(source: str, location: str) -> None:

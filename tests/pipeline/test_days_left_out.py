@@ -13,7 +13,7 @@ from pipelines.io.names import CONTEXT, REQUEST
 from pipelines.runtime.days import span
 from pipelines.stages.audit.labels import Total, broken_days
 from pipelines.stages.audit.left_out import BY_HAND, daily_totals, group_by_left_out_days, judged
-from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.ingest.floods import flooding_users, with_flood_marked
 from pipelines.stages.stats.items import item_stats
 from pipelines.stages.stats.settings import Stats
 from tests.pipeline.logs import DAY, make_config
@@ -129,7 +129,7 @@ def test_bots_that_click_are_left_out_and_keen_users_are_not(spark):
     )
     rows = spark.createDataFrame(log.assign(event_id=log.index, event_date=DAY, uniform=False))
     rows = rows.withColumns({"click_time": F.lit(None).cast("timestamp"), CONTEXT: F.lit("home")})
-    marked = with_flood_marked(rows, rows)
+    marked = with_flood_marked(rows, flooding_users(rows))
     bots = marked.where("_is_flood").groupBy(F.coalesce("user_id", REQUEST)).count()
     assert dict(bots.collect()) == {"clicks all": 15, "clicks most": 100, "a bot's": 10}
     assert daily_totals(marked.where("NOT _is_flood")) == [Total(DAY, False, "home", 0, 2373, 254)]

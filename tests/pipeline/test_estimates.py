@@ -82,38 +82,43 @@ def bandit():
     return rows, lists.assign(score=liking[lists.user_id, lists.item_id]), liking
 
 
-def estimates(spark, rows, lists):
-    rows, lists = (frame.astype({"user_id": str}) for frame in (rows, lists))
-    return estimate_list_lift(events(spark, rows), spark.createDataFrame(lists), "user_id")
+@pytest.fixture
+def estimates(spark, tmp_path):
+    def of(rows, lists):
+        rows, lists = (frame.astype({"user_id": str}) for frame in (rows, lists))
+        lists = spark.createDataFrame(lists)
+        return estimate_list_lift(events(spark, rows), lists, "user_id", str(tmp_path))
+
+    return of
 
 
-def test_lists_are_judged_as_obp_judges_that_policy(spark, bandit):
+def test_lists_are_judged_as_obp_judges_that_policy(estimates, bandit):
     rows, lists, liking = bandit
     listed = np.zeros(liking.shape)
     listed[lists.user_id, lists.item_id] = 1 / 4
     scale = rows.label.sum() / (rows.seen @ rows.score)
     expected = scale * liking[rows.user_id][..., None] / [1, 2, 3]
     theirs = by_obp(rows, listed[rows.user_id][..., None].repeat(3, 2), expected)
-    found = estimates(spark, rows, lists)
+    found = estimates(rows, lists)
     assert {name: found[name].value for name in theirs} == pytest.approx(theirs, abs=1e-9)
     assert found["ips"].note == "logged propensities"
     weight = listed[rows.user_id, rows.item_id] / rows.propensity
     assert found["effective_rows"].value == pytest.approx(weight.sum() ** 2 / (weight @ weight))
 
 
-def test_only_rows_with_a_known_chance_judge_the_lists(spark, bandit):
+def test_only_rows_with_a_known_chance_judge_the_lists(estimates, bandit):
     rows, lists, _ = bandit
     truth = (rows.user_id.map(lists.groupby("user_id").score.mean()) * rows.seen).mean()
-    some = estimates(spark, rows.assign(propensity=rows.propensity[:6000]), lists)
+    some = estimates(rows.assign(propensity=rows.propensity[:6000]), lists)
     assert some["snips"].note == "logged propensities, which 6,000 of 9,000 rows have"
     unlogged = rows.assign(propensity=np.nan)
-    random = estimates(spark, unlogged.assign(uniform=rows.index < 6000), lists)
+    random = estimates(unlogged.assign(uniform=rows.index < 6000), lists)
     for found in (some, random):
         for name in ("ips", "snips", "doubly_robust"):
             assert truth - 0.06 < found[name].low < truth < found[name].high < truth + 0.06
         assert found["lift"].low > 0.2
     assert random["click_rate"].value == pytest.approx(rows.label[6000:].mean(), abs=0.005)
-    guessed = estimates(spark, unlogged, lists)["lift"]
+    guessed = estimates(unlogged, lists)["lift"]
     assert guessed.value is None and "log.propensity" in guessed.note
 
 
@@ -125,11 +130,9 @@ def test_only_rows_with_a_known_chance_judge_the_lists(spark, bandit):
     ],
     ids=["few rows", "items never shown"],
 )
-def test_poor_overlap_is_said_in_place_of_a_number(spark, bandit, change, cause):
+def test_poor_overlap_is_said_in_place_of_a_number(estimates, bandit, change, cause):
     rows, lists, _ = bandit
-    found = estimates(
-        spark, change(rows).assign(propensity=lambda r: r.propensity * 90 / 63), lists
-    )
+    found = estimates(change(rows).assign(propensity=lambda r: r.propensity * 90 / 63), lists)
     for name in ("ips", "snips", "direct", "doubly_robust", "lift"):
         assert found[name].value is None
         assert "overlap is too poor" in found[name].note and cause in found[name].note

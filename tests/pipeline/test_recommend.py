@@ -34,7 +34,7 @@ def test_candidates_that_lack_their_column_are_refused(spark, tmp_path):
         read_candidates(spark, Candidates(path=str(tmp_path / "offers.csv"), item="item"))
 
 
-def test_the_metrics_of_lists_equal_their_definitions(spark):
+def test_the_metrics_of_lists_equal_their_definitions(spark, tmp_path):
     rng, users, items = np.random.default_rng(0), 25, 40
 
     def events(count):
@@ -55,7 +55,7 @@ def test_the_metrics_of_lists_equal_their_definitions(spark):
         [("m", user, rank + 1, item) for (user, rank), item in np.ndenumerate(top)],
         columns=["model_id", "user_id", "rank", "item_id"],
     )
-    found = judge_lists(*map(spark.createDataFrame, (lists, today, window)), k=7)["m"]
+    found = judge_lists(*map(spark.createDataFrame, (lists, today, window)), 7, str(tmp_path))["m"]
 
     clicks, activity = np.bincount(window.item_id, window.label), np.bincount(window.user_id)
     group = np.array([clicks[clicks > n].sum() * 10 // clicks.sum() + 1 for n in clicks])

@@ -41,7 +41,7 @@ def users(excluded=None):
 def test_other_users_get_nearly_their_exact_lists_and_nothing_excluded(folder, policy):
     forecast = np.random.default_rng(0).random(len(ITEMS))
     catalogue = {"item_id": ITEMS, "_item": ITEM_HASHES, "_forecast": forecast, "_clicks": forecast}
-    ranker = Ranker(folder, pa.table(catalogue))
+    ranker = Ranker(folder, [pa.record_batch(catalogue)])
 
     def lists(audience, retriever=None):
         return pa.Table.from_batches(

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from pipelines.io.names import CONTEXT, REQUEST
-from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.ingest.floods import flooding_users, with_flood_marked
 from pipelines.stages.ingest.slates import has_click_above, with_slates
 from tests.pipeline.logs import DAY
 
@@ -58,7 +58,12 @@ def test_a_bot_counts_for_less_than_a_keen_user_and_others_lose_nothing(spark):
     log = pd.DataFrame({"user_id": users.to_numpy(), "event_id": range(len(users))})
     rows = spark.createDataFrame(log).withColumns({"event_date": F.lit(DAY), "label": F.lit(0)})
     rows = rows.withColumn("click_time", F.lit(None).cast("timestamp"))
-    kept = with_flood_marked(rows, rows).where("NOT _is_flood").groupBy("user_id").count()
+    kept = (
+        with_flood_marked(rows, flooding_users(rows))
+        .where("NOT _is_flood")
+        .groupBy("user_id")
+        .count()
+    )
     found = dict(kept.collect())
     assert found.pop("keener") == pytest.approx(100, abs=25) and found.pop("bot") < 20
     assert found == {user: rows for user, rows in sizes.items() if user not in ("keener", "bot")}

@@ -49,7 +49,8 @@ def reader_options(source: Source, files: Sequence[File]) -> dict[str, str]:
 def file_name() -> Column:
     """Return the decoded path of the file that each row came from, without its scheme and host."""
     path = F.regexp_replace("_metadata.file_path", SCHEME_AND_HOST, "")
-    return F.url_decode(F.replace(path, F.lit("+"), F.lit("%2B")))
+    decoded = F.url_decode(F.replace(path, F.lit("+"), F.lit("%2B")))
+    return F.when(F.col("_metadata.file_path").contains("%"), decoded).otherwise(path)
 
 
 @contextmanager

@@ -150,6 +150,7 @@ def moment(text: Column, pattern: str | None) -> Column:
         return F.try_to_timestamp(text, F.lit(pattern))
     year_first = F.regexp_replace(text, r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
     epoch = text.try_cast("decimal(28,6)")
+    is_millis = (F.octet_length(text) == 13) & (text.try_cast("bigint") >= 10**12)
     micros = (
         F.when(epoch < 10**8, None)
         .when(epoch < 10**11, epoch * 1_000_000)
@@ -157,8 +158,10 @@ def moment(text: Column, pattern: str | None) -> Column:
         .when(epoch < 10**17, epoch)
         .otherwise(epoch / 1000)
     )
+    # The two usual spellings come first, since they need no regular expression and no decimal.
     return (
         F.when(text.like("____-__-__%"), text.try_cast("timestamp"))
+        .when(is_millis, F.timestamp_millis(text.try_cast("bigint")))
         .when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.try_cast("timestamp"))
         .when(text.rlike(r"^\d{8}$"), F.try_to_timestamp(text, F.lit("yyyyMMdd")))
         .when(text.rlike(r"^\d{14}$"), F.try_to_timestamp(text, F.lit("yyyyMMddHHmmss")))

@@ -17,7 +17,7 @@ from pipelines.runtime.console import say
 from pipelines.runtime.days import span
 from pipelines.stages.audit.labels import Total, broken_days
 from pipelines.stages.ingest.events import label_settled_on
-from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.ingest.floods import flooding_users, with_flood_marked
 from pipelines.stages.stats.items import lookback
 from pipelines.stages.stats.settings import Stats
 
@@ -38,8 +38,8 @@ def left_out_days(
         as_of = max(days) + timedelta(1)
         window = span(as_of, -max(lookback(config.stats), (as_of - min(days)).days), -1)
         events = read_days("events", window)
-        totals = daily_totals(with_flood_marked(events, events).where("NOT _is_flood"))
-        reasons |= judged(totals, window, config)
+        events = with_flood_marked(events, flooding_users(events)).where("NOT _is_flood")
+        reasons |= judged(daily_totals(events), window, config)
     return {day: reasons[day] for day in sorted(days) if day in reasons}
 
 

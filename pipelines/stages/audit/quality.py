@@ -15,7 +15,7 @@ from pipelines.engine.serving import ModelKey, stored_models
 from pipelines.stages.audit.left_out import left_out_days
 from pipelines.stages.audit.sampling import AuditTarget
 from pipelines.stages.evaluate.metrics import log_loss
-from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.ingest.floods import flooding_users, with_flood_marked
 from pipelines.stages.score.scoring import rows_to_score, score
 from pipelines.stages.train.registry import lost_fields
 
@@ -49,7 +49,7 @@ def worse_log_loss(audited: AuditTarget, day: date, model: ModelKey, rival: Mode
     item_count = total_rows(audited.history.records["stats"], [day])
     rows = rows_to_score(every_row, audited.history.table("item_stats", [day]), day, item_count)
     rows = rows.where(audited.is_sampled([day], SAMPLE_ROWS))
-    rows = with_flood_marked(rows, every_row).where("NOT _is_flood")
+    rows = with_flood_marked(rows, flooding_users(every_row)).where("NOT _is_flood")
     rival_losses = losses(audited, rows, rival).select("event_id", F.col("loss").alias("rival"))
     both, gap = (
         losses(audited, rows, model).join(rival_losses, "event_id", "inner"),

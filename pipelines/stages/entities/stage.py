@@ -47,7 +47,7 @@ def key_tables_of(config: Config, inputs: Inputs, workspace: Workspace) -> KeyTa
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     layout, past = (
         key_tables_of(config, inputs, workspace),
-        features.history_inputs_of(config, inputs),
+        features.history_inputs_of(config, inputs, workspace),
     )
     lookups = (lookup for lookup in layout.lookups if lookup.columns)
     dimensions = [load_dimension(lookup, config, workspace.scratch) for lookup in lookups]
@@ -92,7 +92,7 @@ def entity_tables(
     day: date,
 ) -> dict[str, DataFrame]:
     """Return each table by name, for `day`. `events` are those of the days before it."""
-    histories = list(fields.history_tables(events, dimensions, past, layout.config, day))
+    histories = list(fields.history_tables(events, dimensions, past, layout.config, every_key=True))
     tables = {}
     for key, names in layout.columns.items():
         rows = known_keys(events, dimensions, layout, key).withColumn("event_date", F.lit(day))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.io.frames import broadcast_if_small, materialize
 from pipelines.stages.evaluate.ranking import CUTOFFS, means
 from pipelines.stages.evaluate.slices import (
     Metrics,
@@ -28,7 +29,7 @@ def list_cutoffs(k: int) -> list[int]:
 
 
 def judge_lists(
-    lists: DataFrame, today: DataFrame, window: DataFrame, k: int
+    lists: DataFrame, today: DataFrame, window: DataFrame, k: int, scratch: str
 ) -> Mapping[str, Metrics]:
     """Return each model's metrics of its lists: how well they rank the clicks, and their spread.
 
@@ -36,24 +37,33 @@ def judge_lists(
     into activity groups and items into popularity groups, each of which gets a slice.
     """
     activity = window.dropna(subset=["user_id"]).groupBy("user_id").agg(F.count("*").alias("n"))
+    activity = materialize(activity, scratch)
+    user_group, user_counts = equal_share_groups(activity, ACTIVITY_GROUPS, "activity")
+
+    def with_user_group(rows: DataFrame) -> DataFrame:
+        users = broadcast_if_small(activity, sum(user_counts.values()))
+        return rows.join(users, "user_id", "left").withColumn("user_group", user_group).drop("n")
+
+    # The lists are many times larger than anything else here, so they are summed up at once.
+    listed_items = with_user_group(lists).groupBy("model_id", "user_group", "item_id")
+    listed_items = materialize(listed_items.agg(F.count("*").alias("times")), scratch)
     popularity = window.groupBy("item_id").agg(F.sum("label").alias("n"))
-    catalogue = popularity.join(lists.select("item_id").distinct(), "item_id", "full").fillna(0)
-    catalogue = catalogue.localCheckpoint()
-    user_group, _ = equal_share_groups(activity, ACTIVITY_GROUPS, "activity")
+    catalogue = popularity.join(listed_items.select("item_id").distinct(), "item_id", "full")
+    catalogue = materialize(catalogue.fillna(0), scratch)
     item_group, sizes = equal_share_groups(catalogue, POPULARITY_GROUPS, "popularity")
 
-    def grouped(rows: DataFrame) -> DataFrame:
-        """Add each row's `user_group` and `item_group`."""
-        rows = rows.join(activity, "user_id", "left").withColumn("user_group", user_group).drop("n")
+    def with_item_group(rows: DataFrame) -> DataFrame:
         return rows.join(catalogue, "item_id", "left").withColumn("item_group", item_group)
 
     clicked = today.where("label = 1").groupBy("user_id", "item_id")
-    clicks = grouped(clicked.agg(F.max("uniform").alias("uniform")))
+    clicks = with_item_group(with_user_group(clicked.agg(F.max("uniform").alias("uniform"))))
+    lists = lists.join(today.where("label = 1").select("user_id"), "user_id", "left_semi")
     listed = clicks.join(lists.where("rank = 1").select("model_id", "user_id"), "user_id", "inner")
     ranked = listed.join(lists, ["model_id", "user_id", "item_id"], "left")
     slices = uniform_slice(), F.col("user_group"), F.col("item_group")
     ranking_metrics = means(sliced(ranked, *slices), list_cutoffs(k), PREFIX)
-    return by_model(ranking_metrics | spread(sliced(grouped(lists), F.col("user_group")), sizes))
+    spreads = spread(sliced(with_item_group(listed_items), F.col("user_group")), sizes)
+    return by_model(ranking_metrics | spreads)
 
 
 def equal_share_groups(counted: DataFrame, groups: int, name: str) -> tuple[Column, dict[str, int]]:
@@ -74,15 +84,16 @@ def equal_share_groups(counted: DataFrame, groups: int, name: str) -> tuple[Colu
     return group, histogram.groupby("group")["count"].sum().to_dict()
 
 
-def spread(lists: DataFrame, group_sizes: Mapping[str, int]) -> MetricsByModel:
+def spread(listed_items: DataFrame, group_sizes: Mapping[str, int]) -> MetricsByModel:
     """Return how the lists spread over the catalogue: coverage, Gini and recommendation ratio.
 
-    `group_sizes` has the number of items in each popularity group. A group's recommendation ratio
-    is its share of all the places in the lists. Only a histogram comes to the driver: how many
-    items were recommended once, twice and so on.
+    `listed_items` counts the `times` that an item is listed, and `group_sizes` has the number of
+    items in each popularity group. A group's recommendation ratio is its share of all the places in
+    the lists. Only a histogram comes to the driver: how many items were recommended once, twice and
+    so on.
     """
     key = "model_id", "slice", "item_group"
-    items = lists.groupBy(*key, "item_id").agg(F.count("*").alias("times"))
+    items = listed_items.groupBy(*key, "item_id").agg(F.sum("times").alias("times"))
     cells = items.groupBy(*key, "times").count().collect()
     table = pd.DataFrame(cells, columns=["model", "slice", "group", "times", "size"])
     metrics: MetricsByModel = {}

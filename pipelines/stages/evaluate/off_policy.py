@@ -9,6 +9,7 @@ personal ranker.
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.io.frames import materialize
 from pipelines.io.names import CONTEXT, optional
 from pipelines.stages.evaluate.bootstrap import Estimate, estimate
 from pipelines.stages.evaluate.estimators import (
@@ -28,7 +29,7 @@ NO_PROPENSITIES = (
 
 
 def estimate_list_lift(
-    predictions: DataFrame, lists: DataFrame, key: str, fault: str | None = None
+    predictions: DataFrame, lists: DataFrame, key: str, scratch: str, fault: str | None = None
 ) -> dict[str, Estimate]:
     """Estimate the click rate of the lists by each of the `ESTIMATORS`, and its lift over the
     log's.
@@ -37,14 +38,18 @@ def estimate_list_lift(
     `fault` is a reason to give no estimate, if the caller knows one. The result is empty if the
     users who have a list have no clicks.
     """
+    is_logged, is_uniform, seen = F.col("propensity").isNotNull(), F.col("uniform"), F.col("seen")
+    no_estimates = dict.fromkeys([*ESTIMATORS, "lift"], Estimate(None, note=NO_PROPENSITIES))
+    if predictions.where(is_logged | is_uniform).isEmpty():
+        return no_estimates
     lists = lists.select(F.col("user_id").alias(key), "item_id", F.col("score").alias("listed"))
+    lists = lists.join(predictions.select(key), key, "left_semi")
     list_totals = lists.groupBy(key).agg(
         F.count("*").alias("length"),
         (exact_sum(F.col("listed")) / F.count("*")).alias("mean_listed"),
     )
     rows = predictions.join(list_totals, key, "inner").join(lists, [key, "item_id"], "left")
-    rows = rows.drop("event_time", "click_time", "model_id").localCheckpoint()
-    is_logged, is_uniform, seen = F.col("propensity").isNotNull(), F.col("uniform"), F.col("seen")
+    rows = materialize(rows.drop("event_time", "click_time", "model_id"), scratch)
     day_totals = rows.agg(
         F.count("*").alias("rows"),
         F.sum("label").alias("clicks"),
@@ -67,7 +72,7 @@ def estimate_list_lift(
         rows, count = with_uniform_chances(rows, day_totals.uniform), day_totals.uniform
         is_used, note = is_uniform, f"the {count:,} rows that were shown at random"
     else:
-        return dict.fromkeys([*ESTIMATORS, "lift"], Estimate(None, note=NO_PROPENSITIES))
+        return no_estimates
 
     def if_used(value: Column) -> Column:
         return F.when(is_used, value).otherwise(0.0)

@@ -9,7 +9,6 @@ from dib_model.batch import OTHER
 from pipelines.config import Config
 from pipelines.engine.ledger import total_rows
 from pipelines.engine.stage import Inputs, Workspace
-from pipelines.io.frames import materialize
 from pipelines.stages.audit.sampling import is_sampled
 from pipelines.stages.recommend.lists import top_k
 from pipelines.stages.recommend.stage import audience_of
@@ -44,5 +43,5 @@ def lists_by_row(config: Config, inputs: Inputs, workspace: Workspace) -> DataFr
     )
     audience = audience_of(config, inputs, workspace, folder)
     audience = replace(audience, users=users, size=min(list_count, row_count))
-    lists = top_k(audience, {folder: {model.model_id: config.recommend}}, config.recommend.k)
-    return materialize(lists, workspace.scratch)
+    policies = {folder: {model.model_id: config.recommend}}
+    return top_k(audience, policies, config.recommend.k, workspace.scratch)

@@ -60,7 +60,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     metrics = compute(rows, *other_slices(rows, contexts))[model]
     if total_rows(inputs.records["recommend"]):
         lists = inputs.table("recommendations").drop("event_date")
-        metrics |= judge(inputs.table("events"), day, lists, config)[model]
+        metrics |= judge(inputs.table("events"), day, lists, config, workspace.scratch)[model]
     results = {
         (name, metric): with_interval(value, most=math.inf if metric in UNBOUNDED else 1.0)
         for (name, metric), value in metrics.items()
@@ -69,7 +69,9 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         if row_lists.applies(config):
             lists = row_lists.lists_by_row(config, inputs, workspace)
         position_stats = inputs.table("position_stats")
-        results |= estimates(rows, scored.rows, position_stats, contexts, lists, config)
+        results |= estimates(
+            rows, scored.rows, position_stats, contexts, lists, config, workspace.scratch
+        )
     records = [
         {"event_date": day, "model_id": model, "slice": name, "metric": metric, **value._asdict()}
         for (name, metric), value in sorted(results.items())
@@ -88,6 +90,7 @@ def estimates(
     contexts: Collection[str],
     lists: DataFrame | None,
     config: Config,
+    scratch: str,
 ) -> Estimates:
     """Estimate what would have happened under the model's ranking, beside the present ranker's.
 
@@ -109,7 +112,7 @@ def estimates(
         crowding = slates.crowding()
     if lists:
         key = "user_id" if config.log.user else "event_id"
-        by_slice["lists"] = estimate_list_lift(rows_with_seen, lists, key, crowding)
+        by_slice["lists"] = estimate_list_lift(rows_with_seen, lists, key, scratch, crowding)
     return {
         (name, metric): value
         for name, results in by_slice.items()
@@ -118,7 +121,12 @@ def estimates(
 
 
 def judge(
-    events: DataFrame, day: date, lists: DataFrame, config: Config, counts: Column | str = "true"
+    events: DataFrame,
+    day: date,
+    lists: DataFrame,
+    config: Config,
+    scratch: str,
+    counts: Column | str = "true",
 ) -> Mapping[str, Metrics]:
     """Return each model's metrics of its lists, against the day's events where `counts` is true.
 
@@ -128,7 +136,7 @@ def judge(
     window = events.where(on_days(config.train.window(day)))
     window = window.withColumn("label", F.when(F.col("uniform"), 0).otherwise(label_as_of(day)))
     today = events.where(on_days([day])).where(counts)
-    return judge_lists(lists, today, window, config.recommend.k)
+    return judge_lists(lists, today, window, config.recommend.k, scratch)
 
 
 def read_metrics(metrics: DataFrame, day: date, model: ModelKey) -> Estimates:

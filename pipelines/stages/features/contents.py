@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.engine.ledger import Record
+from pipelines.io.scratch import CACHE
 from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.table import MALFORMED
 from pipelines.runtime import storage
@@ -65,7 +66,7 @@ def index_dimensions(
     """
     columns = sorted(source_columns(config)), sorted(log_columns), config.log.user, config.log.item
     name = fingerprint(config.dimensions, columns, config.timezone)
-    location, cached = f"{config.warehouse}/_log_index/{name}.json", Contents()
+    location, cached = f"{config.warehouse}/{CACHE}/{name}.json", Contents()
     if storage.exists(location):
         cached = Contents.model_validate_json(storage.read(location))
         files = (list_files(d, f"dimensions.{n}") for n, d in enumerate(config.dimensions))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -22,6 +23,7 @@ class HistoryInputs(NamedTuple):
 
     position_stats: DataFrame | None  # None if counters are not corrected for position
     left_out: Mapping[date, Collection[date]]  # for each day to build, the days not to count
+    flooders: pa.Table = ()  # from `flooding_users`, if there are any
 
 
 def logged_columns(config: Config, lookups: Sequence[Lookup]) -> list[str]:
@@ -67,33 +69,25 @@ def history_tables(
     dimensions: Sequence[DimensionRows],
     past: HistoryInputs,
     config: Config,
-    next_day: date | None = None,
+    every_key: bool = False,
 ) -> Iterator[tuple[list[str], DataFrame]]:
     """Yield the recent clicks and then each counter, as its key and a table by key and day.
 
-    The days are those of `past.left_out`. They must be days of `events`, or else `next_day`.
+    The days are those of `past.left_out`. A table has the keys of each day's events. With
+    `every_key`, which is for one day, it has the keys that have a history instead.
     """
     groups = [
-        (on_days(days), F.expr(on_days(skipped)))
+        history.Target(days, F.expr(on_days(skipped)), every_key)
         for days, skipped in group_by_left_out_days(past.left_out, declared.history_days(config))
     ]
     if declared.has_recent_clicks(config):
-        length, recent_days = config.fields.recent_clicks, config.fields.recent_days
-        recent = [
-            history.recent_clicks(events, length, recent_days, is_left_out, next_day).where(days)
-            for days, is_left_out in groups
-        ]
-        yield ["user_id"], union(recent)
+        yield ["user_id"], union([history.recent_clicks(events, config, each) for each in groups])
     if keys := declared.counter_keys(config):
-        with_floods = with_flood_marked(events, events)
+        with_floods = with_flood_marked(events, past.flooders)
         with_expected = history.with_expected_clicks(with_floods, past.position_stats, config)
     for name, key in keys.items():
-        keyed_events = with_dimension_columns(with_expected, dimensions, key)
-        counts = [
-            history.counters(keyed_events, name, key, config, is_left_out, next_day).where(days)
-            for days, is_left_out in groups
-        ]
-        yield key, union(counts)
+        keyed = with_dimension_columns(with_expected, dimensions, key)
+        yield key, union([history.counters(keyed, name, key, config, each) for each in groups])
 
 
 def with_crosses(events: DataFrame, config: Config) -> DataFrame:

@@ -5,20 +5,29 @@ Uniform rows never count, and nor do the row's own day and the days that are lef
 
 from collections.abc import Sequence
 from datetime import date
+from typing import NamedTuple
 
-from pyspark.sql import Column, DataFrame, Window, WindowSpec
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
-from pipelines.io.frames import union
+from pipelines.io.frames import on_days
 from pipelines.io.names import CONTEXT, optional
 from pipelines.stages.features.declared import RECENT_CLICKS, corrects_counters, counter_names
-from pipelines.stages.ingest.events import label_settled_on
+from pipelines.stages.ingest.events import label_as_of, label_settled_on
 from pipelines.stages.stats.curves import with_curve
 
 # Clicks over expected clicks is shrunk towards 1 by this many imagined clicks.
 PRIOR_CLICKS = 2.0
 UNITS = 10**9
+
+
+class Target(NamedTuple):
+    """Which days and keys to sum up the history for."""
+
+    days: Sequence[date]
+    is_left_out: Column  # whether an event is of a day that does not count
+    every_key: bool  # for one day: all keys that have a history, and not those of its events
 
 
 def in_units(value: Column) -> Column:
@@ -78,99 +87,110 @@ def with_expected_clicks(
     )
 
 
-def days_before(key: Sequence[str], days: int) -> WindowSpec:
-    """Return a window over a key's rows of the `days` days before a row's day, not on it."""
-    return Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
-
-
-def with_next_day(daily: DataFrame, key: Sequence[str], day: date | None) -> DataFrame:
-    """Give each key of these daily totals an empty row on `day`, whose events have not come yet.
-
-    If `day` is None, return the totals as they are.
-    """
-    return (
-        union([daily, daily.select(*key).distinct().withColumn("event_date", F.lit(day))])
-        if day
-        else daily
-    )
-
-
 def counters(
-    events: DataFrame,
-    name: str,
-    key: Sequence[str],
-    config: Config,
-    is_left_out: Column,
-    next_day: date | None = None,
+    events: DataFrame, name: str, key: Sequence[str], config: Config, target: Target
 ) -> DataFrame:
     """Count impressions, and clicks over expected clicks, in the windows before each day.
 
-    There is a row for each key and day with events, and for each key on `next_day`. `events` come
-    from `with_expected_clicks`, and `name` starts the names of the counters' columns.
+    `events` come from `with_expected_clicks`, and `name` starts the names of the counters' columns.
 
     The raw ratio is not corrected for position, so it credits an item for the positions that it
     was given. Only the method `plain` reads it.
     """
-    is_counted = F.col("_is_counted") & ~is_left_out
     expectations = ["_expected", *["_raw_expected"] * corrects_counters(config)]
-
-    def sum_counted(value: Column) -> Column:
-        return F.sum(F.when(is_counted, value))
-
-    daily = (
-        events.dropna(subset=list(key))
-        .groupBy(*key, "event_date")
-        .agg(
-            sum_counted(F.lit(1)).alias("_shown"),
-            sum_counted(F.col("label")).alias("_clicks"),
-            *(sum_counted(in_units(F.col(column))).alias(column) for column in expectations),
-            F.collect_list(F.when(is_late() & is_counted, label_settled_on())).alias("_late"),
-        )
+    measures = {"_shown": F.lit(1), "_clicks": F.col("label")}
+    measures |= {column: in_units(F.col(column)) for column in expectations}
+    is_counted = F.col("_is_counted") & ~target.is_left_out
+    rows = events.dropna(subset=list(key)).withColumns(
+        {column: F.when(is_counted, value) for column, value in measures.items()}
     )
-    daily = with_next_day(daily, key, next_day)
+    windows = sorted(set(config.fields.counter_windows))
+    if len(target.days) == 1:
+        sums = sums_before_day(rows, key, list(measures), windows, target)
+    else:
+        sums = sliding_sums(rows, key, list(measures), windows, bool(config.log.clicks))
     columns: list[Column] = []
-    for days in sorted(set(config.fields.counter_windows)):
+    for days in windows:
         shown, clicks, *expected = (
-            F.coalesce(F.sum(count).over(days_before(key, days)).cast("double"), F.lit(0.0))
-            for count in ("_shown", "_clicks", *expectations)
+            F.coalesce(F.col(f"{column}_{days}").cast("double"), F.lit(0.0)) for column in measures
         )
-        if config.log.clicks:
-            late_click_days = F.flatten(F.collect_list("_late").over(days_before(key, days)))
-            clicks -= F.size(F.filter(late_click_days, lambda day: day >= F.col("event_date")))
         ratios = ((clicks + PRIOR_CLICKS) / (units / UNITS + PRIOR_CLICKS) for units in expected)
-        columns += (
-            column_value.alias(column_name)
-            for column_value, column_name in zip(
-                [shown, *ratios], counter_names(name, days), strict=False
-            )
-        )
-    return daily.select(*key, "event_date", *columns)
+        named = zip([shown, *ratios], counter_names(name, days), strict=False)
+        columns += (value.alias(column) for value, column in named)
+    return sums.where(on_days(target.days)).select(*key, "event_date", *columns)
 
 
-def recent_clicks(
-    events: DataFrame, length: int, days: int, is_left_out: Column, next_day: date | None = None
+def sums_before_day(
+    rows: DataFrame,
+    key: Sequence[str],
+    measures: Sequence[str],
+    windows: Sequence[int],
+    target: Target,
 ) -> DataFrame:
-    """List the items that a user clicked last before each day, the latest first.
+    """Return what `sliding_sums` does for the target's only day. One day needs no sorting."""
+    (day,) = target.days
+    age = F.datediff(F.lit(day), "event_date")
+    sums = (
+        F.sum(F.when(age.between(1, days), F.col(measure))).alias(f"{measure}_{days}")
+        for measure in measures
+        for days in windows
+    )
+    rows = rows.withColumn("_clicks", F.col("_clicks") * label_as_of(day))
+    totals = rows.groupBy(*key).agg(*sums, F.bool_or(age == 0).alias("_has_event"))
+    return totals.where(F.col("_has_event") | target.every_key).withColumn("event_date", F.lit(day))
 
-    There is a row for each user and day with events, and for each user on `next_day`.
+
+def sliding_sums(
+    rows: DataFrame,
+    key: Sequence[str],
+    measures: Sequence[str],
+    windows: Sequence[int],
+    has_late_clicks: bool,
+) -> DataFrame:
+    """Sum each measure over each window of earlier days, as the column `<measure>_<window>`.
+
+    There is a row for each key and day with events. The measure `_clicks` leaves out those that
+    came on or after that day.
     """
+    totals = [F.sum(measure).alias(measure) for measure in measures]
+    if has_late_clicks:
+        came_on = F.when(is_late() & (F.col("_clicks") == 1), label_settled_on())
+        totals.append(F.collect_list(came_on).alias("_late"))
+    sums = {}
+    for days in windows:
+        before = Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
+        sums |= {f"{measure}_{days}": F.sum(measure).over(before) for measure in measures}
+        if has_late_clicks:
+            late_days = F.flatten(F.collect_list("_late").over(before))
+            unknown = F.filter(late_days, lambda day: day >= F.col("event_date"))
+            sums[f"_clicks_{days}"] -= F.size(unknown)
+    return rows.groupBy(*key, "event_date").agg(*totals).withColumns(sums)
 
-    def latest(clicks: Column) -> Column:
-        return F.slice(F.sort_array(clicks, asc=False), 1, length)
 
-    is_click = (F.col("label") == 1) & ~F.col("uniform") & ~is_left_out
-    click = F.struct("event_time", "item_id", label_settled_on().alias("known"))
-    timely, late = (
-        F.collect_list(F.when(is_click & (is_late() == wants_late), click))
-        for wants_late in (False, True)
+def recent_clicks(events: DataFrame, config: Config, target: Target) -> DataFrame:
+    """List the items that a user clicked last before each day, the latest first."""
+    length, window_days = config.fields.recent_clicks, config.fields.recent_days
+    events = events.dropna(subset=["user_id"])
+    clicks = events.where((F.col("label") == 1) & ~F.col("uniform") & ~target.is_left_out)
+    # Of the clicks that count on the same days, only the latest few can ever be listed.
+    alike = Window.partitionBy("user_id", "event_date", "known")
+    place = F.row_number().over(alike.orderBy(F.desc("event_time"), F.desc("item_id")))
+    clicks = clicks.withColumn("known", label_settled_on()).withColumn("_place", place)
+    click = F.struct("event_time", "item_id", "known", "event_date")
+    users = (
+        clicks.where(F.col("_place") <= length)
+        .groupBy("user_id")
+        .agg(F.sort_array(F.collect_list(click), asc=False).alias("_clicks"))
     )
-    users = events.dropna(subset=["user_id"]).groupBy("user_id", "event_date")
-    daily = users.agg(F.concat(latest(timely), late).alias("_clicks"))
-    daily = with_next_day(daily, ["user_id"], next_day)
-    window_clicks = F.flatten(F.collect_list("_clicks").over(days_before(["user_id"], days)))
-    known_clicks = latest(
-        F.filter(window_clicks, lambda click: click["known"] < F.col("event_date"))
-    )
-    return daily.select(
-        "user_id", "event_date", known_clicks.getField("item_id").alias(RECENT_CLICKS)
-    )
+    if target.every_key:
+        rows = users.withColumn("event_date", F.lit(*target.days))
+    else:
+        wanted = events.where(on_days(target.days)).select("user_id", "event_date").distinct()
+        rows = wanted.join(users, "user_id", "left")
+
+    def counts(click: Column) -> Column:
+        age = F.datediff("event_date", click["event_date"])
+        return age.between(1, window_days) & (click["known"] < F.col("event_date"))
+
+    items = F.slice(F.filter("_clicks", counts), 1, length).getField("item_id")
+    return rows.select("user_id", "event_date", F.coalesce(items, F.array()).alias(RECENT_CLICKS))

@@ -17,6 +17,7 @@ from pipelines.stages.features import declared, fields
 from pipelines.stages.features.dimensions import Lookup, open_dimensions
 from pipelines.stages.features.joins import DimensionRows, load_dimension, with_dimension_columns
 from pipelines.stages.features.values import check_values, typed
+from pipelines.stages.ingest.floods import cached_flooding_users
 from pipelines.stages.stats.items import lookback
 
 
@@ -46,18 +47,18 @@ def depends_on(config: Config, dimension_hashes: Sequence[int]) -> object:
     return config.fields.model_dump(exclude={"entity"}), config.dimensions, dimension_hashes
 
 
-def history_inputs_of(config: Config, inputs: Inputs) -> fields.HistoryInputs:
-    """Return the examination curves and the left-out days that counters and recent clicks need."""
+def history_inputs_of(config: Config, inputs: Inputs, workspace: Workspace) -> fields.HistoryInputs:
+    """Return the curves, left-out days and floods that counters and recent clicks need."""
     stats_records, history_days = inputs.records.get("stats", {}), declared.history_days(config)
-    is_corrected = (
-        reads_examination(config) and stats_records
-    )  # a log's first day has no statistics
+    # A log's first day has no statistics.
+    is_corrected = reads_examination(config) and stats_records
     return fields.HistoryInputs(
         inputs.table("position_stats") if is_corrected else None,
         {
             day: recorded_left_out(stats_records, day, history_days, config.stats)
             for day in inputs.days
         },
+        cached_flooding_users(inputs, workspace) if declared.counter_keys(config) else (),
     )
 
 
@@ -79,12 +80,9 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         ("true", total_rows(ingested)),
     )
     matches = [count_matches(dimension, matched_days) for dimension in dimensions]
+    past = history_inputs_of(config, inputs, workspace)
     return Output(
-        {
-            "features": build_features(
-                events, dimensions, history_inputs_of(config, inputs), config, event_count
-            )
-        },
+        {"features": build_features(events, dimensions, past, config, event_count)},
         {
             day: outcome(ingested[day].rows, [by_day[day] for by_day in matches])
             for day in inputs.days

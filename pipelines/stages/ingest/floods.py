@@ -8,12 +8,22 @@ anonymous request is judged as a user is. Only clicks made on the day itself cou
 clicks do not change the verdict.
 """
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.engine.stage import Inputs, Workspace
+from pipelines.io.frames import on_days
 from pipelines.io.names import REQUEST, optional
+from pipelines.runtime import storage
+from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.events import label_settled_on, lot
 
+VERSION = 1  # raise it when the rules change, so that cached days are judged again
+FLOODERS = pa.schema(
+    {"event_date": pa.date32(), "_sender": pa.int64(), "_kept_share": pa.float64()}
+)
 USUAL_PERCENTILE, TIMES_USUAL = 0.9, 10
 LEAST_LIMIT = 100  # any user may have this many rows on a day
 
@@ -48,7 +58,7 @@ def with_sender(rows: DataFrame) -> DataFrame:
     return rows.withColumn("_sender", sender)
 
 
-def flooding_users(events: DataFrame) -> DataFrame:
+def flooding_users(events: DataFrame) -> pa.Table:
     """Return the `event_date`, `_sender` and `_kept_share` of each flooding user and each bot.
 
     `_kept_share` is the share of their rows to keep, and is 0 for a bot. Each day is judged by its
@@ -76,19 +86,42 @@ def flooding_users(events: DataFrame) -> DataFrame:
     is_flooding = F.col("is_user") & (F.col("rows") > F.col("most"))
     kept_share = F.when(is_bot, 0.0).when(is_flooding, (F.col("most") / F.col("rows")) ** 2)
     with_day_totals = senders.join(F.broadcast(day_totals), "event_date", "inner")
-    return with_day_totals.select("event_date", "_sender", kept_share.alias("_kept_share")).dropna()
+    shares = with_day_totals.select("event_date", "_sender", kept_share.alias("_kept_share"))
+    return shares.dropna().toArrow().cast(FLOODERS)
 
 
-def with_flood_marked(rows: DataFrame, events: DataFrame) -> DataFrame:
+def cached_flooding_users(inputs: Inputs, workspace: Workspace) -> pa.Table:
+    """Return the `flooding_users` of all days of `events` that a stage reads.
+
+    Each day's are kept in the cache, so that its events are searched once and not on every night.
+    """
+    folder = f"{workspace.cache or workspace.scratch}/floods"
+    stamps = {
+        day: {b"events": fingerprint(VERSION, record.fingerprint, record.ended).encode()}
+        for day, record in inputs.records["ingest"].items()
+    }
+    stored, by_day = storage.names(folder), {}
+    for day in (day for day in stamps if f"{day}.parquet" in stored):
+        flooders = storage.read_parquet(f"{folder}/{day}.parquet")
+        if flooders.schema.metadata == stamps[day]:
+            by_day[day] = flooders
+    if missing := stamps.keys() - by_day.keys():
+        flooders = flooding_users(inputs.table("events").where(on_days(missing)))
+        for day in missing:
+            by_day[day] = flooders.filter(pc.field("event_date") == day)
+            stamped = by_day[day].replace_schema_metadata(stamps[day])
+            storage.write_parquet(f"{folder}/{day}.parquet", stamped)
+    return pa.concat_tables([FLOODERS.empty_table(), *by_day.values()]).combine_chunks()
+
+
+def with_flood_marked(rows: DataFrame, flooders: pa.Table) -> DataFrame:
     """Add `_is_flood`, which is true for the rows of bots and flooding users that are left out.
 
-    `events` must have all the events of the days of `rows`. Rows keep their order.
+    `flooders` are the `flooding_users` of the rows' days. Rows keep their order.
     """
-    # They are collected once, since later plans read the marked rows several times.
-    flooders = flooding_users(events).toArrow()
     if not len(flooders):
         return rows.withColumn("_is_flood", F.lit(False))
-    senders = F.broadcast(events.sparkSession.createDataFrame(flooders))
+    senders = F.broadcast(rows.sparkSession.createDataFrame(flooders))
     rows = with_sender(rows).join(senders, ["event_date", "_sender"], "left")
     is_flood = lot("flood") >= F.coalesce("_kept_share", F.lit(1.0))
     return rows.withColumn("_is_flood", is_flood).drop("_sender", "_kept_share")

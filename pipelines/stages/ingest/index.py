@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.io.frames import union
 from pipelines.io.names import stored
+from pipelines.io.scratch import CACHE
 from pipelines.io.sources.listing import File, list_files
 from pipelines.io.sources.reading import require_text
 from pipelines.io.sources.table import DATA_FILE, FILE, explain_read_errors
@@ -184,7 +185,7 @@ def reading_settings(config: Config, run_date: date | None) -> str:
 
 
 def cache_location(config: Config, run_date: date) -> str:
-    return f"{config.warehouse}/_log_index/{reading_settings(config, run_date)}.json"
+    return f"{config.warehouse}/{CACHE}/{reading_settings(config, run_date)}.json"
 
 
 def list_log(config: Config) -> dict[str, list[File]]:

@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
 
-import pyarrow as pa
-from pyspark import Broadcast
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -34,13 +31,14 @@ class Audience:
     # each user has their own candidates, `_offered`.
     users: DataFrame
     # Has `item_id`, its hash `_item`, the item's fields, `_clicks`, `_popularity` and `_forecast`.
-    items: pa.Table
+    items: DataFrame  # it is materialized, since each task reads its files
     size: int  # the number of users
+    item_count: int
 
-    @cached_property
-    def catalogue(self) -> Broadcast[pa.Table]:
-        """Return `items`, as they are sent to the executors once."""
-        return self.users.sparkSession.sparkContext.broadcast(self.items)
+    @property
+    def pairs_to_rank(self) -> int:
+        """The number of users times items, or 0 if each user has their own candidates."""
+        return 0 if "_offered" in self.users.columns else self.size * self.item_count
 
 
 def audience(
@@ -68,8 +66,12 @@ def audience(
         rows = layout.with_fields(rows, names := encoder.names(entity), entity_table)
         return rows.select("event_date", key, *names)
 
-    users = materialize(latest_fields("user_id", OTHER).drop("event_date"), scratch)
-    size, users = users.count(), users.join(user_history(window, day, settings), "user_id", "left")
+    users = latest_fields("user_id", OTHER).drop("event_date")
+    users = users.join(user_history(window, day, settings), "user_id", "left")
+    if candidates and "user_id" in candidates.columns:
+        lists = candidates.groupBy("user_id").agg(item_hashes(F.lit(True)).alias("_offered"))
+        users = users.join(lists, "user_id", "inner")
+    users = materialize(users, scratch)
     items = with_served_stats(latest_fields("item_id", ITEM), item_stats)
     if settings.popularity:
         supplied_popularity = read_popularity(spark, settings.popularity)
@@ -86,13 +88,10 @@ def audience(
         ),
         *encoder.names(ITEM),
     )
-    catalogue = item_rows.limit(MAX_ITEMS + 1).toArrow().sort_by("_item")
-    if len(catalogue) > MAX_ITEMS:
+    item_rows = materialize(item_rows, scratch)
+    if (item_count := item_rows.count()) > MAX_ITEMS:
         raise DibError(f"the catalogue has over {MAX_ITEMS:,} items; set recommend.candidates")
-    if candidates and "user_id" in candidates.columns:
-        lists = candidates.groupBy("user_id").agg(item_hashes(F.lit(True)).alias("_offered"))
-        users = users.join(lists, "user_id", "inner")
-    return Audience(users, catalogue, size)
+    return Audience(users, item_rows, users.count(), item_count)
 
 
 def latest_events(
@@ -130,11 +129,11 @@ def item_hashes(condition: Column) -> Column:
 
 
 def user_history(window: DataFrame, day: date, settings: Recommend) -> DataFrame:
-    """Return for each user the hashes of the items `_clicked` in `window`, and of those `_excluded`
-    from their list."""
+    """Return the hashes of the items that a user `_clicked` in `window`, and of those `_excluded`
+    from their list. A user who has neither has no row."""
     clicked = label_as_of(day) == 1
     excluded = {"shown": F.lit(True), "clicked": clicked, "none": F.lit(False)}[settings.exclude]
-    users = window.dropna(subset=["user_id"]).groupBy("user_id")
+    users = window.dropna(subset=["user_id"]).where(clicked | excluded).groupBy("user_id")
     return users.agg(
         item_hashes(clicked).alias("_clicked"), item_hashes(excluded).alias("_excluded")
     )

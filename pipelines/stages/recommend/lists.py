@@ -4,6 +4,7 @@ Every task holds the catalogue and keeps only each user's best scores, so no tab
 pairs ever exists.
 """
 
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from dib_model.settings import Policy
+from pipelines.io.frames import escape_glob
 from pipelines.runtime import storage
 from pipelines.stages.recommend.audience import Audience
 from pipelines.stages.recommend.settings import Recommend
@@ -27,13 +29,19 @@ PoliciesByFolder = Mapping[str, Mapping[str, Policy]]
 
 
 def top_k(
-    audience: Audience, policies: PoliciesByFolder, k: int, retriever_file: str | None = None
+    audience: Audience,
+    policies: PoliciesByFolder,
+    k: int,
+    scratch: str,
+    retriever_file: str | None = None,
 ) -> DataFrame:
     """Return each user's `k` best items for every model and policy, as rows of `SCHEMA`.
 
-    A file from `write_retriever` limits each user to the items that are retrieved for them.
+    The tasks write them to files under `scratch`, which takes a fraction of the time that handing
+    them to Spark would. A file from `write_retriever` limits each user to the items that are
+    retrieved for them.
     """
-    catalogue = audience.catalogue
+    catalogue = tuple(audience.items.inputFiles())
 
     def rank(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pipelines.stages.recommend.ranker import load_retriever, rankers_of
@@ -41,13 +49,18 @@ def top_k(
         retriever = load_retriever(retriever_file) if retriever_file else None
         for users in batches:
             for folder, ranker in rankers_of(catalogue, *policies).items():
-                yield from ranker.lists(users, policies[folder], k, retriever)
+                lists = pa.Table.from_batches(ranker.lists(users, policies[folder], k, retriever))
+                # The name is new for each attempt, so a task that is run again adds no rows.
+                storage.write_parquet(file := f"{scratch}/lists/{uuid.uuid4().hex}.parquet", lists)
+                yield pa.record_batch({"file": [file]})
 
     # A user takes few bytes but much work, so Spark's default partitions would be too few. Also,
     # a score's last bit depends on which users are scored together, so the partitions must not
-    # depend on the cluster's size.
+    # depend on the cluster's size. Users who are scored together should need equally many items.
     users = audience.users.repartition(1 + audience.size // USERS_PER_TASK, "user_id")
-    return users.sortWithinPartitions("user_id").mapInArrow(rank, SCHEMA)
+    users = users.sortWithinPartitions(F.size("_excluded"), "user_id")
+    files = [escape_glob(row.file) for row in users.mapInArrow(rank, "file string").collect()]
+    return users.sparkSession.read.schema(SCHEMA).parquet(*files)
 
 
 def is_worth_retrieving(audience: Audience, settings: Recommend) -> bool:
@@ -55,10 +68,9 @@ def is_worth_retrieving(audience: Audience, settings: Recommend) -> bool:
 
     The re-ranker `compensation` needs every item's score.
     """
-    users, items = audience.size, len(audience.items)
-    is_large = users * items >= LEAST_PAIRS and users >= 4 * SAMPLED_USERS and items >= LEAST_ITEMS
+    has_many = audience.size >= 4 * SAMPLED_USERS and audience.item_count >= LEAST_ITEMS
     is_allowed = settings.min_recall < 1 and settings.reranker != "compensation"
-    return is_large and is_allowed and "_offered" not in audience.users.columns
+    return is_allowed and has_many and audience.pairs_to_rank >= LEAST_PAIRS
 
 
 def write_retriever(
@@ -68,7 +80,7 @@ def write_retriever(
 
     Return its recall, or None if it cannot reach `min_recall` and nothing was written.
     """
-    catalogue = audience.catalogue
+    catalogue = tuple(audience.items.inputFiles())
 
     def fit(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pipelines.stages.recommend.ranker import rankers_of

@@ -1,34 +1,45 @@
 """Rank the catalogue for the users of one Spark task, from Arrow batches to Arrow batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
 import faiss
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import torch
-from pyspark import Broadcast
 from torch import Tensor
 
+from dib_model.batch import Batch
 from dib_model.pairs import Pairs
 from dib_model.ranking import Options, best, considered, short_head
 from dib_model.settings import Policy
+from dib_serving.kinds.base import places_in
 from pipelines.runtime import storage
 from pipelines.stages.recommend.retrieval import Retriever
+from pipelines.stages.train.field_reader import open_file
 from pipelines.stages.train.store import load_encoder, load_model
 
 SCORES_AT_ONCE = 2**21
-RETRIEVED_USERS = 64
+RETRIEVED_USERS = 256
 ANCHOR_USERS = 256
 
 
 @lru_cache(maxsize=1)
-def rankers_of(catalogue: Broadcast[pa.Table], *folders: str) -> dict[str, Ranker]:
-    """Return a ranker for each model. It is cached, so a worker encodes the catalogue once."""
-    return {folder: Ranker(folder, catalogue.value) for folder in folders}
+def rankers_of(catalogue: tuple[str, ...], *folders: str) -> dict[str, Ranker]:
+    """Return a ranker for each model, of the items in the files `catalogue`.
+
+    It is cached, so a worker encodes the catalogue once.
+    """
+
+    def items() -> Iterator[pa.RecordBatch]:
+        for uri in catalogue:
+            with open_file(uri) as file:
+                yield from pq.ParquetFile(file).iter_batches(use_threads=False)
+
+    return {folder: Ranker(folder, items()) for folder in folders}
 
 
 @lru_cache(maxsize=1)
@@ -39,13 +50,19 @@ def load_retriever(location: str) -> Retriever:
 class Ranker:
     """Holds one model and the encoded catalogue, and makes users' lists from them."""
 
-    def __init__(self, folder: str, catalogue: pa.Table) -> None:
+    def __init__(self, folder: str, catalogue: Iterable[pa.RecordBatch]) -> None:
+        """`catalogue` has the columns of `Audience.items`, in any order of the rows."""
         torch.set_num_threads(1)
         faiss.omp_set_num_threads(1)
         self.encoder, self.model = load_encoder(folder), load_model(folder)
-        self.pairs = Pairs(self.model, self.encoder.batch(catalogue))
-        self.names, self.index = catalogue["item_id"].combine_chunks(), pd.Index(catalogue["_item"])
-        self.forecast = torch.tensor(np.asarray(catalogue["_forecast"], np.float32))
+        # Only a batch of the items' fields is ever held as text.
+        parts = [(self.encoder.batch(b), b.select(["item_id", "_forecast"])) for b in catalogue]
+        encoded = Batch.joined([batch for batch, _ in parts])
+        items = pa.concat_batches([columns for _, columns in parts])
+        order = encoded.item.argsort()
+        self.pairs, items = Pairs(self.model, encoded[order]), items.take(order.numpy())
+        self.names, self.hashes = items["item_id"], self.pairs.items.item.numpy()
+        self.forecast = torch.tensor(np.asarray(items["_forecast"], np.float32))
         self.is_head = short_head(self.pairs.items.clicks)
 
     def lists(
@@ -62,7 +79,7 @@ class Ranker:
         """
         policies = {model_id: self._resolved(policy) for model_id, policy in policies.items()}
         every_id = torch.from_numpy(self.encoder.ids(users))
-        for rows in self._groups(users, bool(retriever)):
+        for rows in self._groups(users, k + retriever.spare_items if retriever else 0):
             user_slice, ids = users[rows], every_id[rows]
             shortlists = None
             if retriever:
@@ -110,16 +127,19 @@ class Ranker:
             retriever = replace(retriever, effort=2 * retriever.effort)
         return None
 
-    def _groups(self, users: pa.RecordBatch, retrieves: bool) -> Iterator[slice]:
+    def _groups(self, users: pa.RecordBatch, retrieved: int) -> Iterator[slice]:
         """Cut the users into groups that are scored together. Each of a group gets as many options
-        as the one who needs most, so a user who needs very many is in a small group."""
+        as the one who needs most, so a user who needs very many is in a small group.
+
+        `retrieved` is the number of items to retrieve besides the excluded ones, or 0 to score all.
+        """
         is_offered = "_offered" in users.column_names
-        if not (is_offered or retrieves):
+        if not (is_offered or retrieved):
             size = max(SCORES_AT_ONCE // len(self.names), 1)
             yield from (slice(start, start + size) for start in range(0, len(users), size))
             return
         lists = users["_offered" if is_offered else "_excluded"]
-        lengths, start = np.asarray(pc.list_value_length(lists).fill_null(0)), 0
+        lengths, start = np.asarray(pc.list_value_length(lists).fill_null(0)) + retrieved, 0
         while start < len(users):
             size = len(users) if is_offered else RETRIEVED_USERS
             while (
@@ -134,14 +154,13 @@ class Ranker:
             return replace(policy, popularity_weight=self.model.method.popularity_weight)
         return policy
 
-    def _values(self, policy: Policy, users: Tensor, items: Tensor | None) -> Tensor:
+    def _values(self, policy: Policy, users: Tensor, items: Tensor | slice) -> Tensor:
         """Return values that order items as their adjusted scores do, on a logit's scale."""
-        logit = self.pairs.all(users) if items is None else self.pairs.among(users, items)
+        logit = self.pairs.all(users, items)
         if not policy.popularity_weight:
             return logit
-        forecast = self.forecast if items is None else self.forecast[items]
         log_score = self.model.method.score(logit).clamp(min=1e-30).log()
-        return log_score + policy.popularity_weight * forecast.log()
+        return log_score + policy.popularity_weight * self.forecast[items].log()
 
     def _options(
         self, users: pa.RecordBatch, ids: Tensor, shortlists: Tensor | None
@@ -190,7 +209,7 @@ class Ranker:
 
         Items that the catalogue lacks are dropped.
         """
-        item = self.index.get_indexer(np.asarray(pc.list_flatten(lists)))
+        item = places_in(self.hashes, np.asarray(pc.list_flatten(lists)))
         user = np.asarray(pc.list_parent_indices(lists))
         order = np.lexsort((item, user))
         order = order[item[order] >= 0]

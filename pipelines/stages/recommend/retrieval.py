@@ -21,9 +21,8 @@ from torch import Tensor
 DIM = 64
 SAMPLED_ITEMS, GOOD_ANCHORS, RANDOM_ANCHORS = 8192, 256, 128
 USERS_AT_ONCE = 8
-# Gives the values [users, options] by which users (as ids) rank items, for the items' indexes
-# [users, options], or for all items if those are None.
-Values = Callable[[Tensor, Tensor | None], Tensor]
+# Gives the values [users, items] by which users, as ids, rank the items that have these indexes.
+Values = Callable[[Tensor, Tensor | slice], Tensor]
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Retriever:
         """Index all items by what the anchor `users` think of them."""
         sample = torch.randperm(item_count, generator=torch.Generator().manual_seed(0))
         sample, groups = sample[:SAMPLED_ITEMS], users.split(USERS_AT_ONCE)
-        sampled = torch.cat([values(group, sample.expand(len(group), -1)) for group in groups])
+        sampled = torch.cat([values(group, sample) for group in groups])
         # Only the top of a list matters, so most anchors are items that someone ranks highly.
         nearness_to_top = (sampled - sampled.amax(1, keepdim=True)).amax(0)
         good = nearness_to_top.argsort(descending=True, stable=True)[:GOOD_ANCHORS]
@@ -49,7 +48,7 @@ class Retriever:
 
         vectors = torch.zeros(item_count, projection.shape[1])
         for rows in torch.arange(len(users)).split(USERS_AT_ONCE):
-            vectors.addmm_((values(users[rows], None) - level[rows]).T, left[rows, :DIM])
+            vectors.addmm_((values(users[rows], slice(None)) - level[rows]).T, left[rows, :DIM])
         return cls(index_of(vectors), sample[places], projection)
 
     @property
@@ -57,12 +56,17 @@ class Retriever:
         """Whether a search with this `effort` would be no faster than scoring every item."""
         return self.effort * 4 > self.index.nlist
 
+    @property
+    def spare_items(self) -> int:
+        """How many more items are found than are asked for, since the vectors' order is rough."""
+        return 32 * self.effort
+
     def shortlists(self, values: Values, users: Tensor, count: int) -> Tensor:
         """Return the indexes of at least `count` distinct items for each user, in ascending
         order."""
-        of_anchors = values(users, self.anchors.expand(len(users), -1))
+        of_anchors = values(users, self.anchors)
         vectors = ((of_anchors - of_anchors.mean(1, keepdim=True)) @ self.projection).numpy()
-        count, cells = min(count + 32 * self.effort, self.index.ntotal), 4 * self.effort
+        count, cells = min(count + self.spare_items, self.index.ntotal), 4 * self.effort
         while True:
             self.index.nprobe = cells
             items = torch.from_numpy(self.index.search(vectors, count)[1])

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.engine.ledger import total_rows
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
-from pipelines.io.frames import materialize, on_days
+from pipelines.io.frames import on_days
 from pipelines.io.sources.listing import list_files
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
@@ -62,16 +62,17 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     """Make the day's lists with the model that serves it. Refuse a day that has no list at all."""
     settings, day, model = config.recommend, inputs.day, require_fields(config, inputs.model)
     day_audience = audience_of(config, inputs, workspace, folder := model.folder(config.warehouse))
-    retriever, pairs = None, day_audience.size * len(day_audience.items)
+    retriever, pairs = None, day_audience.pairs_to_rank
     if is_worth_retrieving(day_audience, settings):
         file = f"{workspace.scratch}/retriever.safetensors"
         if recall := write_retriever(day_audience, folder, settings, file):
             retriever = file
             say(f"  Retrieval finds {recall:.1%} of the exact lists of a sample of users")
-    if not retriever and pairs > MANY_PAIRS and "_offered" not in day_audience.users.columns:
+    if not retriever and pairs > MANY_PAIRS:
         say(f"  Scoring {pairs:.1e} pairs; recommend.candidates makes that fewer")
-    lists = top_k(day_audience, {folder: {model.model_id: settings}}, settings.k, retriever)
-    lists = materialize(lists.select(F.lit(day).alias("event_date"), "*"), workspace.scratch)
+    policies = {folder: {model.model_id: settings}}
+    lists = top_k(day_audience, policies, settings.k, workspace.scratch, retriever)
+    lists = lists.select(F.lit(day).alias("event_date"), "*")
     scores, rows_read = (
         summarise_scores(lists, "adjusted_score"),
         total_rows(inputs.records["ingest"]),

@@ -25,8 +25,8 @@ from pipelines.io.names import CONTEXT, SHUFFLED, optional
 from pipelines.stages.stats.attention import EVIDENCE, examination_range
 from pipelines.stages.stats.bradley_terry import Array, covariances, refine, slope_covariance
 from pipelines.stages.stats.curves import capped
+from pipelines.stages.stats.flows import Strata, flows
 from pipelines.stages.stats.settings import Stats
-from pipelines.stages.stats.windows import daily_counts_before
 
 SCHEMA = pa.schema(
     {
@@ -40,15 +40,17 @@ SCHEMA = pa.schema(
         **dict.fromkeys([*EVIDENCE, "examination_low", "examination_high"], pa.float64()),
     }
 )
-COUNTED = ("event_date", "position", "label", "click_time")
 FEW_CLICKS = 10
 MAX_CONTEXTS = 64  # this many contexts have curves of their own, and the rest share the pooled one
 
 
-def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -> list[dict]:
+def position_stats(
+    events: DataFrame, days: Collection[date], settings: Stats, row_count: int = 0
+) -> list[dict]:
     """Return the rows of the table `position_stats` for `days`, each from the days before it.
 
     Only the flows come to the driver: matrices of positions by positions, for each day and context.
+    `row_count` is about the number of events, and sets the number of tasks.
     """
     rows = events.where(F.col("position").isNotNull()).withColumns(
         {
@@ -58,48 +60,18 @@ def position_stats(events: DataFrame, days: Collection[date], settings: Stats) -
         }
     )
     ranked = rows.where("NOT is_random")
-    pair = Window.partitionBy("user_id", "item_id")
-    has_moved = F.min("position").over(pair) < F.max("position").over(pair)
-    with_user = ranked.where(F.col("user_id").isNotNull())
-    moved = with_user.withColumn("moved", has_moved).where("moved")
-
-    def strata(kind: str, rows: DataFrame, *key: str) -> DataFrame:
-        """Put the rows that share `key` in one stratum, and label it with its `kind`."""
-        stratum = F.xxhash64(F.lit(kind), *key).alias("stratum")
-        return rows.select(F.lit(kind).alias("kind"), "context", stratum, *COUNTED)
-
-    stratified = (
-        strata("pooled", rows, "uniform")
-        .union(strata("ranked", ranked))
-        .union(strata("item", ranked, "item_id"))
-        .union(strata("pair", moved, "user_id", "item_id"))
-        .union(strata("random", rows.where("is_random"), "event_date", "uniform"))
-    )
-    all_flows = flows(stratified, days, settings.window_days)
+    strata = {
+        "pooled": Strata(rows, ["uniform"]),
+        "ranked": Strata(ranked, []),
+        "item": Strata(ranked, ["item_id"]),
+        "pair": Strata(ranked.dropna(subset=["user_id"]), ["user_id", "item_id"], are_tiny=True),
+        "random": Strata(rows.where("is_random"), ["event_date", "uniform"]),
+    }
+    all_flows = flows(strata, sorted(days), settings.window_days, row_count)
     if CONTEXT in events.columns:
         all_flows = with_rare_contexts_merged(all_flows)
     by_day = all_flows.toArrow().to_pandas().groupby("event_date")
     return [row for day, day_flows in by_day for row in estimates(day, day_flows)]
-
-
-def flows(stratified: DataFrame, days: Collection[date], window: int) -> DataFrame:
-    """Sum the module's `flow[p, q]` over the strata in the `window` days before each of `days`.
-
-    There is a row for each day, kind of stratum, context and pair of positions. Where p equals q,
-    `n` and `c` are the position's impressions and clicks.
-    """
-    cell = ["event_date", "kind", "context", "stratum", "position"]
-    daily = daily_counts_before(stratified, cell[1:], days, window)
-    cells = daily.groupBy(*cell).agg(F.sum("shown").alias("n"), F.sum("clicked").alias("c"))
-    strata = cells.groupBy(*cell[:-1]).agg(
-        F.collect_list(F.struct("position", "n", "c")).alias("cells"), F.sum("n").alias("size")
-    )
-    pairs = strata.withColumn("p", F.explode("cells")).withColumn("q", F.explode("cells"))
-    # Decimals add up the same in any order.
-    flow = (F.col("p.c") / F.col("size") * F.col("q.n")).cast("decimal(28,9)")
-    return pairs.groupBy(
-        *cell[:3], F.col("p.position").alias("p"), F.col("q.position").alias("q")
-    ).agg(F.sum(flow).alias("flow"), F.sum("p.n").alias("n"), F.sum("p.c").alias("c"))
 
 
 def with_rare_contexts_merged(flows: DataFrame) -> DataFrame:

@@ -13,7 +13,7 @@ from pipelines.stages.audit.left_out import (
     judged,
     print_left_out,
 )
-from pipelines.stages.ingest.floods import with_flood_marked
+from pipelines.stages.ingest.floods import cached_flooding_users, with_flood_marked
 from pipelines.stages.stats import items, positions
 
 
@@ -37,18 +37,18 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 
     Floods do not count, and nor do days that are broken or named in `log.exclude_days`.
     """
-    events = inputs.table("events")
-    events = with_flood_marked(events, events).where("NOT _is_flood")
+    flooders = cached_flooding_users(inputs, workspace)
+    events = with_flood_marked(inputs.table("events"), flooders).where("NOT _is_flood")
     totals = daily_totals(events)
     left_out = {day: judged(totals, window(config, day), config) for day in inputs.days}
     latest_reasons = {d: why for day in sorted(inputs.days) for d, why in left_out[day].items()}
     print_left_out(latest_reasons, "statistics and counters")
 
-    curves, item_stats = [], []
+    curves, item_stats, row_count = [], [], total_rows(inputs.records["ingest"])
     for days, skipped in group_by_left_out_days(left_out, lookback(config)):
         counted_events = events.where(f"NOT {on_days(skipped)}")
         if config.log.position:
-            curves += positions.position_stats(counted_events, days, config.stats)
+            curves += positions.position_stats(counted_events, days, config.stats, row_count)
         item_stats.append(items.item_stats(counted_events, days, config.stats, skipped))
     tables = {
         "item_stats": union(item_stats),
@@ -64,7 +64,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
 
 STAGE = Stage(
     "stats",
-    version=3,
+    version=4,
     writes=("item_stats", "position_stats"),
     reads=lambda config: {"ingest": (-lookback(config), -1)},
     build=build,

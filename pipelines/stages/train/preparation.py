@@ -19,6 +19,7 @@ from pipelines.runtime.errors import DibError
 from pipelines.stages.audit.left_out import recorded_left_out
 from pipelines.stages.features.declared import IDS, counters
 from pipelines.stages.features.dimensions import open_dimensions
+from pipelines.stages.ingest.floods import cached_flooding_users
 from pipelines.stages.ingest.slates import has_click_above, with_slates
 from pipelines.stages.stats.conformity import conformity
 from pipelines.stages.stats.curves import pooled, with_curve
@@ -65,7 +66,8 @@ def prepare(
     versions = {table: inputs.versions(table) for table in READ}
     learned = continued.lineage if continued else None
     built, left_out = inputs.records["features"], left_out_of_window(config, inputs)
-    window, by_day = window_rows(inputs.table("features"), day, built, left_out, config, learned)
+    features, flooders = inputs.table("features"), cached_flooding_users(inputs, workspace)
+    window, by_day = window_rows(features, flooders, day, built, left_out, config, learned)
     rows, days = window.where("_is_used"), list(by_day.index)
     if continued and by_day.rows.sum() < least_day_rows(continued.window_rows):
         raise NothingToLearnError("the new rows are too few to calibrate on")

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 

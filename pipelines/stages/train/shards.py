@@ -1,8 +1,8 @@
 """Write the encoded rows to Parquet as shuffled, equal shards, for Petastorm to read.
 
 A hash of each row's id puts it in a chunk and orders it there. A chunk is one file, with a row
-group for each rank. Row j of a chunk goes to rank (j + chunk) mod ranks. So the chunks do not depend
-on the number of ranks, and each rank's share of a chunk is the same to within one row.
+group for each rank. Row j of a chunk goes to rank (j + chunk) mod ranks. So the chunks do not
+depend on the number of ranks, and each rank's share of a chunk is the same to within one row.
 """
 
 import math

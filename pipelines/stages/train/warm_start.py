@@ -50,7 +50,7 @@ def source_rows(encoder: Encoder, previous: Encoder) -> NDArray[np.int64]:
     for new_number, (field, values) in enumerate(zip(encoder.fields, encoder.values, strict=True)):
         if (earlier_number := numbers.get(field)) is None:
             continue
-        earlier_places = KINDS[field.kind].earlier_places(values, previous.indexes[earlier_number])
+        earlier_places = KINDS[field.kind].earlier_places(values, previous.values[earlier_number])
         rows = np.where(
             earlier_places < 0, -1, earlier_offsets[earlier_number] + RESERVED_ROWS + earlier_places
         )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -28,6 +29,7 @@ class NothingToLearnError(DibError):
 
 def window_rows(
     features: DataFrame,
+    flooders: pa.Table,
     day: date,
     built: Collection[date],
     left_out: Mapping[date, str],
@@ -41,13 +43,14 @@ def window_rows(
     `is_settled` if nearly all its clicks have had time to arrive.
 
     `built` are the days that `features` has, and `left_out` maps each day to skip to the reason.
+    The rows of `flooders` are left out.
     If a model is continued, only the rows later than those that it has `learned` are used.
     """
     window = config.train.window(day)
     days = sorted(set(built).intersection(window) - left_out.keys())
     labelled = with_row_location(features, on_days(days)).withColumn("_label", label_as_of(day))
     rows = labelled.where(F.col("event_date") >= max(learned.days)) if learned else labelled
-    rows = with_flood_marked(rows, rows).withColumn("label", F.col("_label"))
+    rows = with_flood_marked(rows, flooders).withColumn("label", F.col("_label"))
     is_wanted, has_waited = is_used(config.train) & ~F.col("_is_flood"), F.lit(True)
     if config.log.clicks and days:
         # The new days alone would not show how slow a click can be.

@@ -130,7 +130,8 @@ class Workbench:
         `wanted` maps each model's folder to its named policies. On a day before the workbench's,
         only the events that training may know of are counted.
         """
-        config, metrics = self.config, defaultdict[str, Metrics](dict)
+        config, scratch = self.config, self.workspace.scratch
+        metrics = defaultdict[str, Metrics](dict)
         is_counted = (
             "true" if day == self.day else is_used(config.train) & (label_settled_on() < self.day)
         )
@@ -138,16 +139,8 @@ class Workbench:
             if (key := (day, export_folder(group[0]))) not in self.audiences:
                 self.audiences[key] = self._audience(day, key[1])
             group_policies = {folder: wanted[folder] for folder in group}
-            # The lists are materialized below. Otherwise Spark would estimate their size from
-            # that of the users, and broadcast them.
-            lists = top_k(self.audiences[key], group_policies, config.recommend.k)
-            metrics |= judge(
-                self.inputs.table("events"),
-                day,
-                materialize(lists, self.workspace.scratch),
-                config,
-                is_counted,
-            )
+            lists = top_k(self.audiences[key], group_policies, config.recommend.k, scratch)
+            metrics |= judge(self.inputs.table("events"), day, lists, config, scratch, is_counted)
         return metrics
 
     def _audience(self, day: date, folder: str) -> Audience:
@@ -157,8 +150,7 @@ class Workbench:
         stored = {name: materialize(rows, scratch) for name, rows in tables.items()}
         inputs = replace(inputs, table=lambda name: stored.get(name) or self.inputs.table(name))
         audience = audience_of(self.config, inputs, self.workspace, folder)
-        pairs = audience.size * len(audience.items)
-        if pairs > MAX_PAIRS and "_offered" not in audience.users.columns:
+        if (pairs := audience.pairs_to_rank) > MAX_PAIRS:
             raise DibError(
                 f"an experiment's exact lists would score {pairs:.1e} pairs, and the limit is "
                 f"{MAX_PAIRS:.0e}; set recommend.candidates, or recommend.k: 0"
