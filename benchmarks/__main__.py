@@ -11,6 +11,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 
 Fields = Annotated[int, typer.Option(min=3)]
 Rows = Annotated[int, typer.Option(min=1000)]
+LogRows = Annotated[int, typer.Option(min=30_000, help="Of 30 days.")]
+LogFields = Annotated[int, typer.Option(min=5)]
 Rounds = Annotated[int, typer.Option(min=1)]
 Steps = Annotated[int, typer.Option(min=1, help="In a round.")]
 Seeds = Annotated[list[int] | None, typer.Option(min=0, help="Repeat it; by default 1, 2 and 3.")]
@@ -62,11 +64,19 @@ def methods(rows: Rows = 10_000, fields: Fields = 100, as_json: AsJson = False) 
 
 
 @app.command()
-def features(
+def features(rows: LogRows = 2_000_000, fields: LogFields = 20, as_json: AsJson = False) -> None:
+    """The features stage of a first run, against the hand-written pipeline's."""
+    from benchmarks.night import measure_features
+
+    show(measure_features(rows, fields), as_json)
+
+
+@app.command()
+def encoding(
     rows: Rows = 300_000, fields: Fields = 100, rounds: Rounds = 3, as_json: AsJson = False
 ) -> None:
     """Vocabulary, bins, encoding and export, against StringIndexer and QuantileDiscretizer."""
-    from benchmarks.features import measure
+    from benchmarks.encoding import measure
 
     show(measure(rows, fields, rounds), as_json)
 
@@ -82,17 +92,11 @@ def score(
 
 
 @app.command()
-def topk(
-    users: Annotated[int, typer.Option(min=1)] = 1000,
-    items: Annotated[int, typer.Option(min=1)] = 2000,
-    fields: Fields = 100,
-    rounds: Rounds = 3,
-    as_json: AsJson = False,
-) -> None:
-    """Each user's best 20 items, against a cross join, scoring and a window."""
-    from benchmarks.topk import measure
+def topk(rows: LogRows = 2_000_000, fields: LogFields = 20, as_json: AsJson = False) -> None:
+    """The recommend stage, against the hand-written pipeline's."""
+    from benchmarks.night import measure_lists
 
-    show(measure(users, items, fields, rounds), as_json)
+    show(measure_lists(rows, fields), as_json)
 
 
 @app.command()
@@ -132,12 +136,8 @@ def scale(
 
 
 @app.command()
-def night(
-    rows: Annotated[int, typer.Option(min=30_000, help="Of 30 days.")] = 2_000_000,
-    fields: Annotated[int, typer.Option(min=5)] = 20,
-    as_json: AsJson = False,
-) -> None:
-    """A first run against the next night, with a Delta log and a table of users that grow."""
+def night(rows: LogRows = 2_000_000, fields: LogFields = 20, as_json: AsJson = False) -> None:
+    """A first run and the next night, against a hand-written pipeline and one copy of the rows."""
     from benchmarks.night import measure
 
     show(measure(rows, fields), as_json)

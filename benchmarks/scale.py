@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import timedelta
@@ -58,9 +58,18 @@ def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]
 
 
 def timed(*arguments: object) -> dict[str, float]:
-    """The driver's memory includes its JVM, which on one machine is the executor too."""
-    command = [sys.executable, "-c", "from pipelines.cli import main; main()", *map(str, arguments)]
-    environment, started = os.environ | {"DIB_LOG_FORMAT": "json"}, time.perf_counter()
+    """Run the command `dib` with these arguments."""
+    command = "-c", "from pipelines.cli import main; main()", *arguments
+    return timed_process(command, {"DIB_LOG_FORMAT": "json"})
+
+
+def timed_process(arguments: Sequence[object], variables: Mapping[str, str]) -> dict[str, float]:
+    """Run Python, and return its time, that of each stage that it logs, and its peak memory.
+
+    The driver's memory includes its JVM, which on one machine is the executor too.
+    """
+    command = [sys.executable, *map(str, arguments)]
+    environment, started = os.environ | variables, time.perf_counter()
     process = psutil.Popen(
         command, env=environment, stdout=sys.stderr, stderr=subprocess.PIPE, text=True
     )
@@ -72,7 +81,7 @@ def timed(*arguments: object) -> dict[str, float]:
                 driver = max(driver, resident([process, *process.children()]))
                 whole = max(whole, resident([process, *process.children(recursive=True)]))
     if process.wait():
-        raise RuntimeError(f"dib {arguments[0]} failed")
+        raise RuntimeError(f"{command} failed")
     seconds = time.perf_counter() - started
     return stages.result() | {"seconds": seconds, "driver_gb": driver / 1e9, "all_gb": whole / 1e9}
 
@@ -87,5 +96,5 @@ def stage_seconds(process: psutil.Popen) -> dict[str, float]:
         said = json.loads(line) if line.startswith("{") else {"message": line.rstrip()}
         print(said["message"], file=sys.stderr)
         if "seconds" in said:
-            found[f"{said.get('stage', 'survey')}_seconds"] = said["seconds"]
+            found[f"{said.get('stage', 'indexing')}_seconds"] = said["seconds"]
     return found

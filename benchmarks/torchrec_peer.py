@@ -1,5 +1,7 @@
 """DIB as a TorchRec user would write it: fused tables, three masked passes, `torch.compile`."""
 
+from itertools import cycle
+
 import numpy as np
 import pyarrow.parquet as pq
 import torch
@@ -10,7 +12,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits as entropy
+from torch.nn.functional import pad
 from torchrec.modules.crossnet import CrossNet, LowRankCrossNet
 from torchrec.modules.mlp import MLP
 
@@ -22,7 +24,11 @@ from pipelines.stages.train.shards import ShardSet
 
 
 class TorchRecStepper:
-    def __init__(self, settings: Settings, layout: Layout, debiases: bool) -> None:
+    """Like dib, it takes the light terms at every n-th step only."""
+
+    def __init__(
+        self, settings: Settings, layout: Layout, light_terms_every: int, compiles: bool = True
+    ) -> None:
         tables = [
             (n, settings.dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for n in layout.sizes
         ]
@@ -34,22 +40,33 @@ class TorchRecStepper:
         fields = len(layout.sizes)
         width, layers, rank = fields * settings.dim, settings.cross_layers, settings.cross_rank
         cross = LowRankCrossNet(width, layers, rank) if rank else CrossNet(width, layers)
-        dense = MaskedDib(settings, fields, cross, MLP(width, list(settings.mlp)))
+        self.dense = dense = MaskedDib(settings, fields, cross, MLP(width, list(settings.mlp)))
         self.optimizer = torch.optim.Adam(dense.parameters(), settings.learning_rate, fused=True)
-        self.loss = torch.compile(dense if debiases else lambda x, y: entropy(dense.logit(x), y))
-        self.first_rows = torch.tensor(layout.offsets[:-1])
+        self.loss = torch.compile(dense, dynamic=False, disable=not compiles)
+        self.layout, self.light = layout, cycle([light_terms_every] + [0] * (light_terms_every - 1))
 
     def one_pass(self, export: ShardSet) -> None:
+        """Train on dib's export, in which each field has one slot."""
         for chunk in export.chunks:
             table = pq.read_table(export.file(chunk), columns=["ids", "label"], use_threads=False)
             values = table["ids"].combine_chunks().buffers()[2]
             ids = torch.tensor(np.frombuffer(values, np.int32)).view(len(table), -1)
-            label = torch.tensor(table["label"].to_numpy())
-            for rows in torch.randperm(len(table)).split(BATCH_SIZE):
-                indices = (ids[rows] - self.first_rows).T.flatten()
-                self.step(indices, torch.arange(len(indices) + 1), label[rows])
+            codes = ids - torch.tensor(self.layout.offsets[:-1])
+            self.train_on(codes, torch.tensor(table["label"].to_numpy()))
 
-    def step(self, indices: Tensor, offsets: Tensor, label: Tensor) -> None:
-        self.optimizer.zero_grad()
-        self.loss(self.tables(indices, offsets), label).backward()
-        self.optimizer.step()
+    def train_on(self, codes: Tensor, label: Tensor) -> None:
+        """Make one shuffled pass. `codes` is [rows, slots], and counts from 0 in each field."""
+        for rows in torch.randperm(len(label)).split(BATCH_SIZE):
+            self.optimizer.zero_grad()
+            self.loss(self.embedded(codes[rows]), label[rows], next(self.light)).backward()
+            self.optimizer.step()
+
+    def embedded(self, codes: Tensor) -> Tensor:
+        widths = list(self.layout.widths)
+        indices = torch.cat([field.flatten() for field in codes.split(widths, 1)])
+        lengths = torch.tensor(widths).repeat_interleave(len(codes))
+        return self.tables(indices, pad(lengths.cumsum(0), (1, 0)))
+
+    @torch.no_grad()
+    def logits(self, codes: Tensor) -> Tensor:
+        return self.dense.logit(self.embedded(codes) * self.dense.z_mask)

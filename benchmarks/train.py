@@ -29,12 +29,12 @@ def measure(fields: int, cross_rank: int | None, steps: int, rounds: int) -> dic
     steps += -steps % ours.cycle
     with tempfile.TemporaryDirectory() as folder:
         export = write_export(f"{folder}/timed", layout, steps * BATCH_SIZE, ranks=1)
-        warm_up = write_export(f"{folder}/warm", layout, BATCH_SIZE, ranks=1)
+        warm_up = write_export(f"{folder}/warm", layout, ours.cycle * BATCH_SIZE, ranks=1)
         sides: dict[str, Callable[..., object]] = {
             "dib": partial(one_pass, ours),
             "dib_exact": partial(one_pass, exact),
-            "peer": TorchRecStepper(settings, layout, debiases=True).one_pass,
-            "peer_plain": TorchRecStepper(settings, layout, debiases=False).one_pass,
+            "peer": TorchRecStepper(settings, layout, ours.cycle).one_pass,
+            "peer_exact": TorchRecStepper(settings, layout, 1).one_pass,
         }
         for side in sides.values():
             side(warm_up)
@@ -46,7 +46,7 @@ def measure(fields: int, cross_rank: int | None, steps: int, rounds: int) -> dic
         **{f"{name}_rows_per_s": rate for name, rate in rates.items()},
         "matmul_gflops": peak / 1e9,
         "share_of_matmul_limit": rates["dib"] * operations_a_row(ours) / peak,
-        "exact_ratio": rates["dib_exact"] / rates["peer"],
+        "exact_ratio": rates["dib_exact"] / rates["peer_exact"],
         "ratio": rates["dib"] / rates["peer"],
     }
 

@@ -13,7 +13,6 @@ def shape(fields: int, cross_rank: int | None) -> tuple[Settings, Layout]:
     settings = Settings(
         method="dib_published",
         dim=16,
-        z_share=0.5,
         cross_layers=3,
         cross_rank=cross_rank,
         mlp=(256, 128),
