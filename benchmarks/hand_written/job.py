@@ -7,6 +7,7 @@ from pathlib import Path
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from pipelines.io.frames import on_days
 from pipelines.runtime.jars import delta_package, package_jars
 
 WINDOW, COUNTER_WINDOWS, RECENT_CLICKS = 28, (3, 28), 10
@@ -64,5 +65,5 @@ class Job:
         return self.source(f"peer/{table}").where(F.col("event_date").between(*days))
 
     def write(self, table: str, rows: DataFrame) -> None:
-        where = f"event_date BETWEEN '{self.days[0]}' AND '{self.day}'"
+        where = on_days(self.days)
         rows.write.save(self.path(table), "delta", "overwrite", "event_date", replaceWhere=where)

@@ -39,7 +39,9 @@ class Scorer:
         return logits.sigmoid().view(fields.shape[:-2])
 
 
-scorer_of = cache(Scorer)
+@cache
+def scorer_of(file: str) -> Scorer:
+    return Scorer(file)
 
 
 def score(job: Job) -> None:

@@ -57,7 +57,8 @@ def judge_lists(
 
     clicked = today.where("label = 1").groupBy("user_id", "item_id")
     clicks = with_item_group(with_user_group(clicked.agg(F.max("uniform").alias("uniform"))))
-    lists = lists.join(today.where("label = 1").select("user_id"), "user_id", "left_semi")
+    clicks = materialize(clicks, scratch)  # then Spark knows whether it can broadcast the users
+    lists = materialize(lists.join(clicks.select("user_id"), "user_id", "left_semi"), scratch)
     listed = clicks.join(lists.where("rank = 1").select("model_id", "user_id"), "user_id", "inner")
     ranked = listed.join(lists, ["model_id", "user_id", "item_id"], "left")
     slices = uniform_slice(), F.col("user_group"), F.col("item_group")
