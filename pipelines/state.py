@@ -48,7 +48,7 @@ class State:
     def new_run(self, days: Iterable[date] = ()) -> Run:
         """Return a run for these days, whose plan needs nothing yet."""
         plan = Plan(STAGES, self.config, self.plan_inputs, days)
-        return Run(plan, self.models, self.index, self.models.ledger.latest)
+        return Run(plan, self.models, self.index, self.dimensions, self.models.ledger.latest)
 
     def save(self) -> None:
         """Write what was found: deletions, deaths, rows with no time, and the files' contents."""

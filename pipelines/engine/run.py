@@ -20,6 +20,7 @@ class Run:
     plan: Plan
     models: Models
     source: Any  # the index of the log, for `Inputs.source`
+    dimensions: Any  # the index of the dimensions, for `Inputs.dimensions`
     planned_at: datetime  # the time of the latest row of `runs` that the plan has seen
 
     @property
@@ -69,7 +70,16 @@ class Run:
             return self.warehouse.read_days(name, days_of_table[name])
 
         model = next(map(ModelKey._make, read.get(self.plan.trainer.name, {}).items()), None)
-        return Inputs(days, table, self.warehouse.version, records, self.source, model, published)
+        return Inputs(
+            days=days,
+            table=table,
+            versions=self.warehouse.version,
+            records=records,
+            source=self.source,
+            model=model,
+            dimensions=self.dimensions,
+            published=published,
+        )
 
     def history(self) -> History:
         return History(

@@ -26,6 +26,7 @@ class Inputs:
     records: Mapping[str, Mapping[date, Record]]  # what `runs` says of those days, by stage
     source: Any = None  # the index of the log, which the engine only passes on
     model: ModelKey | None = None  # the one that serves the day; for training, the previous one
+    dimensions: Any = None  # the index of the dimensions, which is likewise only passed on
     # The records of the day's published output that is to stay as it was served, by stage.
     published: Mapping[str, Record] = field(default_factory=dict)
 

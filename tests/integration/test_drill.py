@@ -146,7 +146,9 @@ def test_a_rerun_ends_as_if_nothing_had_happened(spark, undisturbed, tmp_path, c
         # Spark may get over the loss of an executor. Then the stage must have done all its work.
         if process.wait(timeout=600) == 0:
             assert point.victim == "executor" and days_of(written).items() <= after.items()
-        deadline = time.monotonic() + 30
+        deadline = (
+            time.monotonic() + 120
+        )  # a machine's first JVM writes its class archive as it ends
         while left := [member for member in family if not has_ended(member)]:
             assert time.monotonic() < deadline, f"left behind: {left}"
             time.sleep(0.1)

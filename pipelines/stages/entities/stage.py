@@ -6,7 +6,7 @@ only for the keys that its events have, since a training window would need every
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 
 from pyspark.sql import DataFrame
@@ -21,13 +21,13 @@ from pipelines.stages.audit.dimensions import count_matches, dimension_faults
 from pipelines.stages.entities.key_tables import Key, KeyTables, table_name
 from pipelines.stages.features import declared, fields
 from pipelines.stages.features import stage as features
-from pipelines.stages.features.dimensions import open_dimensions
 from pipelines.stages.features.joins import (
     DimensionRows,
     key_requests,
     load_dimension,
     with_dimension_columns,
 )
+from pipelines.stages.features.snapshots import StageDimensions
 from pipelines.stages.features.values import typed
 from pipelines.stages.train.row_context import with_served_stats
 
@@ -40,15 +40,15 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
 
 
 def key_tables_of(config: Config, inputs: Inputs, workspace: Workspace) -> KeyTables:
-    columns = inputs.source.columns
-    return KeyTables(config, open_dimensions(workspace.spark, config, columns), columns)
+    """Return which table holds each field. Its lookups have no rows."""
+    lookups = StageDimensions(config, inputs, workspace).without_rows()
+    return KeyTables(config, lookups, inputs.source.columns)
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
-    layout, past = (
-        key_tables_of(config, inputs, workspace),
-        features.history_inputs_of(config, inputs, workspace),
-    )
+    opened = StageDimensions(config, inputs, workspace).from_day(inputs.day - timedelta(1))
+    layout = KeyTables(config, opened, inputs.source.columns)
+    past = features.history_inputs_of(config, inputs, workspace)
     lookups = (lookup for lookup in layout.lookups if lookup.columns)
     dimensions = [load_dimension(lookup, config, workspace.scratch) for lookup in lookups]
     logged = fields.logged_columns(config, layout.lookups)

@@ -45,8 +45,8 @@ def judge_lists(
         return rows.join(users, "user_id", "left").withColumn("user_group", user_group).drop("n")
 
     # The lists are many times larger than anything else here, so they are summed up at once.
-    listed_items = with_user_group(lists).groupBy("model_id", "user_group", "item_id")
-    listed_items = materialize(listed_items.agg(F.count("*").alias("times")), scratch)
+    places = with_user_group(lists).groupBy("model_id", "user_group", "item_id")
+    listed_items = materialize(places.agg(F.count("*").alias("times")), scratch)
     popularity = window.groupBy("item_id").agg(F.sum("label").alias("n"))
     catalogue = popularity.join(listed_items.select("item_id").distinct(), "item_id", "full")
     catalogue = materialize(catalogue.fillna(0), scratch)

@@ -131,6 +131,12 @@ def source_columns(config: Config) -> set[str]:
     return columns - set(time_fields(config))
 
 
+def key_columns(config: Config) -> set[str]:
+    """Return the columns that are part of a counter's key, or of the log's key for a dimension."""
+    dimension_keys = (resolve(config, n) for d in config.dimensions for n in d.log_key or d.key)
+    return set(dimension_keys).union(*counter_keys(config).values())
+
+
 def declared_fields(config: Config) -> list[Field]:
     """Return every field of `features`, in the model's order.
 

@@ -1,6 +1,6 @@
 """Open the dimension tables, and work out which of their columns the fields need."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -13,7 +13,7 @@ from pipelines.io.names import slug, stored
 from pipelines.io.sources.listing import File, list_files
 from pipelines.io.sources.reading import read_tables
 from pipelines.io.sources.roles import with_role
-from pipelines.io.sources.table import FILE, MALFORMED
+from pipelines.io.sources.table import OURS
 from pipelines.io.sources.values import identifier, moment
 from pipelines.runtime.errors import DibError, suggest
 from pipelines.stages.features.declared import resolve, source_columns
@@ -21,6 +21,8 @@ from pipelines.stages.features.settings import Dimension
 
 # If no source has a column with one of these names, the name means the user or the item role.
 ROLE_ALIASES = {"log_user_id": "user_id", "log_item_id": "item_id"}
+# What to read of a dimension: some of its files, and rows that stand for the others.
+Narrowed = tuple[list[File], list[DataFrame]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Lookup:
     frame: DataFrame
     log_key: list[str]
     columns: list[str]
-    files: list[File]
+    files: list[File]  # all of the dimension's, whichever of them `frame` reads
 
     @property
     def key(self) -> list[str]:
@@ -57,10 +59,12 @@ def open_dimensions(
     config: Config,
     log_columns: Collection[str],
     refuse: Callable[[str], None] = fail,
+    narrow: Callable[[int, list[File]], Narrowed] = lambda number, files: (files, []),
 ) -> list[Lookup]:
     """Open the dimensions in order, each with the columns that fields or later dimensions need.
 
     A column that no source has, or that two have, is reported to `refuse`, which raises by default.
+    `narrow` is given each dimension's number and files, and says what to read of it.
     """
     log_keys = [[resolve(config, n) for n in d.log_key or d.key] for d in config.dimensions]
     needed_columns = source_columns(config).union(*log_keys)
@@ -71,7 +75,8 @@ def open_dimensions(
         for problem in describe_missing(log_key, origins):
             refuse(f"{config_key}: the log has no column {problem}; or set log_key")
         files = list_files(dimension, config_key)
-        frame = read_dimension(spark, dimension, files, config_key, needed_columns)
+        chosen, others = narrow(number, files)
+        frame = read_dimension(spark, dimension, chosen, config_key, needed_columns, others)
         dimension_columns = [name for name in frame.columns if name[0] != "_"]
         for name in needed_columns.intersection(dimension_columns, origins):
             refuse(
@@ -98,15 +103,16 @@ def read_dimension(
     files: list[File],
     where: str,
     wanted: Collection[str],
+    others: Sequence[DataFrame] = (),
 ) -> DataFrame:
     """Read a dimension's files into the `frame` that `Lookup` describes.
 
     `where` is the dimension's config key, for messages. `wanted` are the columns that the config
-    uses. The other columns are returned too.
+    uses. The other columns are returned too. `others` are rows that have been read before.
     """
     dated_by = dimension.snapshot_date or dimension.valid_from
     key_and_date = {slug(name) for name in [*dimension.key, dated_by] if name}
-    frames = []
+    frames = list(others)
     for table in read_tables(spark, dimension, files, {*key_and_date, *wanted}):
         working = {"_from": F.lit(date(1900, 1, 1)), "_at": F.lit(0)}
         for number, name in enumerate(dimension.key):
@@ -127,7 +133,7 @@ def read_dimension(
             stored(dimension.prefix + n): t for n, t in table.text.items() if n not in key_and_date
         }
         selected = (value.alias(name) for name, value in (working | value_columns).items())
-        frames.append(table.frame.select(*selected, FILE, MALFORMED))
+        frames.append(table.frame.select(*selected, *(n for n in OURS if n in table.frame.columns)))
     if not frames:
         raise DibError(f"{where}.path: {dimension.path} has no rows")
     return union(frames)

@@ -156,7 +156,7 @@ def sliding_sums(
     if has_late_clicks:
         came_on = F.when(is_late() & (F.col("_clicks") == 1), label_settled_on())
         totals.append(F.collect_list(came_on).alias("_late"))
-    sums = {}
+    sums: dict[str, Column] = {}
     for days in windows:
         before = Window.partitionBy(*key).orderBy(F.unix_date("event_date")).rangeBetween(-days, -1)
         sums |= {f"{measure}_{days}": F.sum(measure).over(before) for measure in measures}

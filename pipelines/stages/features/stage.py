@@ -14,8 +14,9 @@ from pipelines.io.names import event_columns
 from pipelines.stages.audit.dimensions import Matches, count_matches, dimension_faults
 from pipelines.stages.audit.left_out import recorded_left_out
 from pipelines.stages.features import declared, fields
-from pipelines.stages.features.dimensions import Lookup, open_dimensions
+from pipelines.stages.features.dimensions import Lookup
 from pipelines.stages.features.joins import DimensionRows, load_dimension, with_dimension_columns
+from pipelines.stages.features.snapshots import StageDimensions
 from pipelines.stages.features.values import check_values, typed
 from pipelines.stages.ingest.floods import cached_flooding_users
 from pipelines.stages.stats.items import lookback
@@ -65,12 +66,13 @@ def history_inputs_of(config: Config, inputs: Inputs, workspace: Workspace) -> f
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     """Return the days' `features`, their counts for `runs`, and an audit of the dimension joins."""
     on_target_days, ingested = on_days(inputs.days), inputs.records["ingest"]
-    lookups = open_dimensions(workspace.spark, config, inputs.source.columns)
+    day_before = min(inputs.days) - timedelta(1)
+    lookups = StageDimensions(config, inputs, workspace).from_day(day_before)
     log_columns = fields.logged_columns(config, lookups)
     events = fields.with_logged_text(inputs.table("events"), log_columns, inputs.source.columns)
     check_values(events.where(on_target_days), log_columns, config, config.log.path)
     events, event_count = typed(events, log_columns, config), total_rows(ingested, inputs.days)
-    matched_days = {*inputs.days, *ingested.keys() & {min(inputs.days) - timedelta(1)}}
+    matched_days = {*inputs.days, *ingested.keys() & {day_before}}
     dimensions = load_dimensions(
         events,
         lookups,
@@ -104,10 +106,10 @@ def load_dimensions(
     If a column feeds a counter or another join, load them for the whole `window`. Both `target` and
     `window` are a SQL condition on `events`, with the number of events that meet it.
     """
-    keys = [*declared.counter_keys(config).values(), *(lookup.log_key for lookup in lookups)]
+    keys = declared.key_columns(config)
     dimensions: list[DimensionRows] = []
     for lookup in (lookup for lookup in lookups if lookup.columns):
-        needed = window if set().union(*keys).intersection(lookup.columns) else target
+        needed = window if keys.intersection(lookup.columns) else target
         keyed_events = with_dimension_columns(events, dimensions, lookup.log_key)
         dimensions.append(load_dimension(lookup, config, scratch, keyed_events, *needed))
     return dimensions

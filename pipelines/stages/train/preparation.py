@@ -18,7 +18,7 @@ from pipelines.runtime.days import span
 from pipelines.runtime.errors import DibError
 from pipelines.stages.audit.left_out import recorded_left_out
 from pipelines.stages.features.declared import IDS, counters
-from pipelines.stages.features.dimensions import open_dimensions
+from pipelines.stages.features.snapshots import StageDimensions
 from pipelines.stages.ingest.floods import cached_flooding_users
 from pipelines.stages.ingest.slates import has_click_above, with_slates
 from pipelines.stages.stats.conformity import conformity
@@ -152,7 +152,7 @@ def new_encoder(
 ) -> Encoder:
     """Work out each field's entity from the latest events, and fit an encoder to the rows."""
     settings, count, latest_first = config.train, int(rows_by_day.sum()), rows_by_day[::-1]
-    lookups = open_dimensions(workspace.spark, config, inputs.source.columns)
+    lookups = StageDimensions(config, inputs, workspace).without_rows()
     sampled_days = latest_first[latest_first.cumsum() - latest_first < SAMPLE_ROWS]
     events = inputs.table("events").where(on_days(list(sampled_days.index)))
     fields = field_entities(events, int(sampled_days.sum()), config, lookups)
