@@ -11,7 +11,9 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 
 Fields = Annotated[int, typer.Option(min=3)]
 Rows = Annotated[int, typer.Option(min=1000)]
-LogRows = Annotated[int, typer.Option(min=30_000, help="Of 30 days.")]
+LogRows = Annotated[
+    int, typer.Option(min=30_000, help="Of 30 days. Below 1.1M, dib continues no model.")
+]
 LogFields = Annotated[int, typer.Option(min=5)]
 Rounds = Annotated[int, typer.Option(min=1)]
 Steps = Annotated[int, typer.Option(min=1, help="In a round.")]
@@ -126,13 +128,28 @@ def scale(
     rows: Annotated[
         list[int] | None, typer.Option(min=10_000, help="Repeat it; by default 1M and 10M.")
     ] = None,
-    fields: Annotated[int, typer.Option(min=5)] = 100,
+    fields: LogFields = 100,
+    users_a_row: Annotated[float, typer.Option(min=0.1, help="In the table of users.")] = 2,
+    overrides: Annotated[list[str] | None, typer.Option("--set", help="As in dib run.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """The whole pipeline on skewed logs of each size, with two users for each row."""
+    """The whole pipeline on skewed logs of each size."""
     from benchmarks.scale import measure
 
-    show(measure(rows or [10**6, 10**7], fields), as_json)
+    show(measure(rows or [10**6, 10**7], fields, users_a_row, overrides or []), as_json)
+
+
+@app.command()
+def lists(
+    users: Annotated[int, typer.Option(min=5000)] = 1_000_000,
+    items: Annotated[int, typer.Option(min=100)] = 1_000_000,
+    fields: LogFields = 10,
+    as_json: AsJson = False,
+) -> None:
+    """The recommend stage on a large catalogue, with no peer."""
+    from benchmarks.scale import measure_lists
+
+    show(measure_lists(users, items, fields), as_json)
 
 
 @app.command()

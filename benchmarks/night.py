@@ -109,7 +109,7 @@ def measure_lists(rows: int, fields: int) -> dict[str, float]:
     """Time the recommend stage of a first run, after one epoch of training."""
     with growing_log(rows, fields) as log:
         ours = log.dib("recommend", FIRST_DAY, "--set", "train.epochs=1")
-        peer = log.peer(FIRST_DAY, *PEER_STAGES[:5], "recommend")
+        peer = log.peer(FIRST_DAY, *PEER_STAGES[:-1])
     return compared(ours["recommend_seconds"], peer["recommend_seconds"])
 
 

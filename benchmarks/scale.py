@@ -13,23 +13,44 @@ from datetime import timedelta
 from pathlib import Path
 
 import psutil
+import pyarrow.compute as pc
+from deltalake import DeltaTable
 
 from benchmarks.skewed_log import LAST_DAY, write_log
+from pipelines.stages.train.store import load_encoder, weights_files
 
 SAMPLE_SECONDS = 1
 DAYS = 8
+USERS_SEEN_A_ROW = 0.52  # in a window of `skewed_log`, if its table has two users for each row
 
 
-def measure(sizes: Sequence[int], fields: int) -> dict[str, float]:
+def measure(
+    sizes: Sequence[int], fields: int, users_a_row: float, overrides: Sequence[str]
+) -> dict[str, float]:
     """`ratio` is the last size's time over the first's."""
     results: dict[str, float] = {}
     for rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            config = write_log(Path(folder), rows, fields, DAYS, users=2 * rows)
-            found = timed("run", "--conf", config, "--date", LAST_DAY)
+            config = write_log(Path(folder), rows, fields, DAYS, int(users_a_row * rows))
+            options = (f"--set={override}" for override in overrides)
+            found = timed("run", "--conf", config, "--date", LAST_DAY, *options)
+            (model,) = map(str, Path(folder).glob("warehouse/model_files/*"))
+            found["embedded_users"] = len(load_encoder(model).values[0])
+            found["table_shards"] = len(weights_files(model))
         results |= {f"{rows}_rows_{name}": value for name, value in found.items()}
     first, last = (results[f"{rows}_rows_seconds"] for rows in (sizes[0], sizes[-1]))
     return results | {"ratio": last / first}
+
+
+def measure_lists(users: int, items: int, fields: int) -> dict[str, float]:
+    """Time `dib recommend` for about this many users, with every item of a table as a candidate."""
+    with tempfile.TemporaryDirectory() as folder:
+        rows = int(users / USERS_SEEN_A_ROW)
+        config = write_log(Path(folder), rows, fields, DAYS, 2 * rows, items)
+        every_item = "recommend.candidates={path: item, item: item_id}"
+        found = timed("recommend", "--conf", config, "--date", LAST_DAY, "--set", every_item)
+        lists = DeltaTable(f"{folder}/warehouse/recommendations").to_pyarrow_dataset()
+        return found | {"users": lists.count_rows(pc.field("rank") == 1)}
 
 
 def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]:

@@ -38,9 +38,12 @@ def stretches(rows: int) -> Iterator[NDArray]:
     return (np.arange(at, min(at + FILE_ROWS, rows)) for at in range(0, rows, FILE_ROWS))
 
 
-def write_log(folder: Path, rows: int, fields: int, days: int, users: int) -> Path:
-    """Write the log and its dimensions, and return the path of their config."""
-    rng, items = np.random.default_rng(0), max(rows // 100, 100)
+def write_log(folder: Path, rows: int, fields: int, days: int, users: int, items: int = 0) -> Path:
+    """Write the log and its dimensions, and return the path of their config.
+
+    By default there is an item for every hundred rows.
+    """
+    rng, items = np.random.default_rng(0), items or max(rows // 100, 100)
 
     def write(table: str, name: object, columns: dict[str, NDArray]) -> None:
         (folder / table).mkdir(parents=True, exist_ok=True)

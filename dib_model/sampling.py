@@ -82,8 +82,10 @@ class Catalogue:
 
         local, span = merged(own_rows(), span=1)
         (spans,) = collectives.exchange({}, {"catalogue span": torch.tensor([span])})
-        # Most ranks have most items, so they are gathered a share at a time.
-        shares = (local[local.item % collectives.size == n] for n in range(collectives.size))
+        # Most ranks have most items, so they are gathered a share at a time. Every share has the
+        # first row, so that none is empty on all ranks.
+        share, is_first = local.item % collectives.size, torch.arange(len(local)) == 0
+        shares = (local[(share == n) | is_first] for n in range(collectives.size))
         versions, self.span = merged(map(gathered, shares), int(spans.max()))
         self.versions = versions
 

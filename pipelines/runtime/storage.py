@@ -41,9 +41,9 @@ def names(folder: str) -> list[str]:
         return []
 
 
-def open_file(location: str, mode: str = "rb") -> IO[bytes]:
+def open_file(location: str, mode: str = "rb", **options: str) -> IO[bytes]:
     fs, path = filesystem(location)
-    return fs.open(path, mode)
+    return fs.open(path, mode, **options)
 
 
 def read(location: str) -> bytes:

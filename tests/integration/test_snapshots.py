@@ -63,3 +63,29 @@ def test_a_night_reads_few_snapshots_and_joins_what_all_of_them_would(spark, tmp
     rotated = arrive([])
     assert rotated.on({}, DAY + timedelta(5)) == grown.on({}, DAY + timedelta(5))
     assert rows_read(rotated, 12, first=1) == (1 + 8) + 3 * 2
+
+
+def test_a_column_may_be_newer_than_the_base_and_a_mended_date_changes_nothing(spark, tmp_path):
+    dimensions = [{"path": "users", "key": "user", "snapshot_date": "at"}]
+    config = make_config(tmp_path, dimensions=dimensions, fields={"categorical": ["plan"]})
+    (folder := tmp_path / "users").mkdir()
+    for n in range(8):
+        (folder / f"{n}.csv").write_text(
+            f"user,at,{'plan' if n > 6 else 'old'}\n1,{DAY + timedelta(n)},a\n"
+        )
+
+    def indexed():
+        (contents := index_dimensions(lambda: spark, config, ["user"])).save()
+        return contents
+
+    sound, day = indexed(), DAY + timedelta(8)
+    inputs = SimpleNamespace(dimensions=sound, source=SimpleNamespace(columns=["user"]))
+    workspace = Workspace(spark, "", cache=str(tmp_path / "cache"))
+    (lookup,) = StageDimensions(config, inputs, workspace).from_day(day)
+    assert [row.plan for row in lookup.frame.orderBy("_at").collect()] == [None, None, None, "a"]
+
+    text = (folder / "7.csv").read_text()
+    (folder / "7.csv").write_text(f"{text}2,never,b\n")
+    assert indexed().on({}, day) != sound.on({}, day)
+    (folder / "7.csv").write_text(text)
+    assert indexed().on({}, day) == sound.on({}, day)

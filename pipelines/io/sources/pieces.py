@@ -30,6 +30,14 @@ def pieces_of(spark: SparkSession, source: Source, files: Sequence[File]) -> dic
     return pieces
 
 
+def is_divisible(source: Source, files: Sequence[File]) -> bool:
+    """Return whether some pieces can be read without the others.
+
+    JSON leaves out null values, so a column that `where` names may be absent from some files.
+    """
+    return not (source.where and any(file.format == "json" for file in files))
+
+
 def piece_name(file: File) -> str:
     """Return the name of a piece that is a whole file, or a whole Delta table."""
     return f"{file.name} {file.stamp}"

@@ -17,7 +17,7 @@ from pipelines.config import Config
 from pipelines.engine.ledger import Record
 from pipelines.io.scratch import CACHE
 from pipelines.io.sources.listing import File, list_files
-from pipelines.io.sources.pieces import files_of, piece_name, pieces_of
+from pipelines.io.sources.pieces import files_of, is_divisible, piece_name, pieces_of
 from pipelines.io.sources.table import DATA_FILE, FILE, MALFORMED
 from pipelines.runtime import storage
 from pipelines.runtime.fingerprint import fingerprint
@@ -104,7 +104,8 @@ def index_dimensions(
     def only_new(number: int, files: list[File]) -> Narrowed:
         """Choose the pieces that are not yet indexed. The others only lend their columns."""
         current = pieces_of(spark, config.dimensions[number], files)
-        known = cached.each[number] if cached.each else None
+        is_usable = cached.each and is_divisible(config.dimensions[number], files)
+        known = cached.each[number] if is_usable else None
         known = known if known and known.pieces.keys() & current.keys() else None
         old = known.pieces if known else {}
         pieces.append({name: old.get(name, {}) for name in current})
@@ -121,10 +122,19 @@ def index_dimensions(
             pieces=pieces[n] | (scan(lookup, pieces[n]) if has_rows else {}),
         )
         if cached.each and lookup.settings.snapshot_date:
-            earlier = cached.each[n].sums.items()
-            content.rotated = {day: total for day, total in earlier if day < content.first_day}
+            content.rotated = rotated_sums(cached.each[n], content)
         contents.each.append(content)
     return contents
+
+
+def rotated_sums(before: Content, now: Content) -> dict[date, int]:
+    """Return the sums of the snapshots that have gone, and were older than any that is left."""
+    sums = Counter(before.rotated)
+    for name, piece in before.pieces.items():
+        if name not in now.pieces and all(date.min < day < now.first_day for day in piece):
+            sums.update(piece)
+    restored = set().union(*now.pieces.values())
+    return {day: total for day, total in sums.items() if day not in restored}
 
 
 def scan(lookup: Lookup, pieces: Collection[str]) -> dict[str, dict[date, int]]:

@@ -18,13 +18,14 @@ from pipelines.config import Config
 from pipelines.engine.stage import Inputs, Workspace
 from pipelines.io.frames import escape_glob
 from pipelines.io.sources.listing import File
-from pipelines.io.sources.pieces import files_of, pieces_of
+from pipelines.io.sources.pieces import files_of, is_divisible, pieces_of
 from pipelines.runtime import storage
 from pipelines.stages.features.contents import Content
 from pipelines.stages.features.declared import key_columns
 from pipelines.stages.features.dimensions import Lookup, Narrowed, open_dimensions
 from pipelines.stages.features.joins import check_dimension_rows
 
+BASES = "dimensions"  # the folder in the cache
 EPOCH = date(1970, 1, 1)
 SPARE_DAYS = 3  # a base ends this much earlier than it could, since late rows restate recent days
 MERGED_DAYS = 3  # a new base is written once it would take in the rows of this many more days
@@ -58,7 +59,8 @@ class StageDimensions:
         for number, lookup in enumerate(self.without_rows()):
             is_needed_earlier = bool(keys.intersection(lookup.columns))
             since = min([first_day, *(self.inputs.records["ingest"] if is_needed_earlier else ())])
-            has_base = lookup.is_dated and lookup.columns and self.workspace.cache
+            is_cached = self.workspace.cache and self.inputs.dimensions.each and lookup.columns
+            has_base = is_cached and lookup.is_dated and is_divisible(lookup.settings, lookup.files)
             narrowed[number] = (
                 self._since(number, lookup, since) if has_base else (lookup.files, [])
             )
@@ -68,7 +70,9 @@ class StageDimensions:
         """Open what is given for each dimension's number, and only the columns of any other."""
         spark, contents = self.workspace.spark, self.inputs.dimensions.each
 
-        def narrow(number: int, _: list[File]) -> Narrowed:
+        def narrow(number: int, files: list[File]) -> Narrowed:
+            if not contents:  # nothing is indexed while the log's files are all blank
+                return files, []
             return narrowed.get(number) or ([], [contents[number].no_rows(spark)])
 
         return open_dimensions(spark, self.config, self.inputs.source.columns, narrow=narrow)
@@ -76,8 +80,8 @@ class StageDimensions:
     def _since(self, number: int, lookup: Lookup, day: date) -> Narrowed:
         """Return the base and the files that it lacks. Write a new base first, if one is due."""
         content: Content = self.inputs.dimensions.each[number]
-        folder = f"{self.workspace.cache}/dimensions/{content.name}"
-        pieces = pieces_of(self.workspace.spark, lookup.settings, lookup.files)
+        folder = f"{self.workspace.cache}/{BASES}/{content.name}"
+        pieces = pieces_of(spark := self.workspace.spark, lookup.settings, lookup.files)
 
         last_days = {
             name: max(content.pieces[name], default=date.min)
@@ -88,7 +92,7 @@ class StageDimensions:
             files = files_of(pieces[name] for name in sorted(names) if name not in base.pieces)
             if not base.pieces:
                 return files, []
-            rows = self.workspace.spark.read.parquet(escape_glob(f"{folder}/{base.folders[0]}"))
+            rows = spark.read.parquet(escape_glob(f"{folder}/{base.folders[0]}"))
             return files, [rows.where(F.unix_date("_from") >= (content.first_day - EPOCH).days)]
 
         base = stored_base(folder, pieces, content.first_day)
@@ -97,7 +101,9 @@ class StageDimensions:
         latest = day - timedelta(SPARE_DAYS)
         old = {n: last for n, last in last_days.items() if last <= latest or n in base.pieces}
         if len({old[name] for name in old.keys() - base.pieces.keys()}) >= MERGED_DAYS:
-            merged = self._opened({number: narrowed(base, old)})[number]
+            files, rows = narrowed(base, old)
+            # A column may be newer than all of these files.
+            merged = self._opened({number: (files, [*rows, content.no_rows(spark)])})[number]
             base = replace_base(folder, base, latest_rows(merged), old)
         return narrowed(base, pieces)
 

@@ -79,13 +79,14 @@ class Ranker:
         """
         policies = {model_id: self._resolved(policy) for model_id, policy in policies.items()}
         every_id = torch.from_numpy(self.encoder.ids(users))
-        for rows in self._groups(users, k + retriever.spare_items if retriever else 0):
+        wanted = max(considered(policy, k) for policy in policies.values())
+        for rows in self._groups(users, wanted + retriever.spare_items if retriever else 0):
             user_slice, ids = users[rows], every_id[rows]
             shortlists = None
             if retriever:
                 (policy,) = policies.values()
                 excluded = pc.max(pc.list_value_length(user_slice["_excluded"])).as_py() or 0
-                count = considered(policy, k) + excluded
+                count = wanted + excluded
                 shortlists = retriever.shortlists(partial(self._values, policy), ids, count)
             items, options = self._options(user_slice, ids, shortlists)
             for model_id, policy in policies.items():

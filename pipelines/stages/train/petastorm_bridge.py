@@ -37,7 +37,8 @@ class Piece:
 
     def read(self, columns: Iterable[str], partitions: None = None) -> pa.Table:
         with self.open_file_func(self.path) as file:
-            return pq.ParquetFile(file).read_row_group(self.row_group, sorted(columns), False)
+            parquet = pq.ParquetFile(file, pre_buffer=True)
+            return parquet.read_row_group(self.row_group, sorted(columns), False)
 
 
 class FileList:
@@ -81,7 +82,8 @@ def read_in_order(locations: Sequence[str], rank: int, ranks: int) -> Any:
     """
 
     def open_file(number: str) -> IO[bytes]:
-        return storage.open_file(locations[int(number.lstrip("/"))])
+        # On S3, reading ahead would fetch the other ranks' rows too.
+        return storage.open_file(locations[int(number.lstrip("/"))], cache_type="none")
 
     return petastorm.make_batch_reader(
         [f"file:///{number}" for number in range(len(locations))],

@@ -6,12 +6,13 @@ from datetime import date
 from pipelines.config import Config
 from pipelines.engine.recovery import notice_deaths, save_findings
 from pipelines.engine.serving import Models
-from pipelines.io.scratch import CHECKPOINTS, EXPORTS, folder_lock_name, locked_folder
+from pipelines.io.scratch import CACHE, CHECKPOINTS, EXPORTS, folder_lock_name, locked_folder
 from pipelines.io.warehouse import Warehouse
 from pipelines.runtime import storage
 from pipelines.runtime.console import activity, say
 from pipelines.runtime.errors import DibError
 from pipelines.stages.entities.key_tables import SUFFIX
+from pipelines.stages.features.snapshots import BASES
 from pipelines.stages.train.preparation import READ
 from pipelines.state import STAGES, open_models
 from pipelines.tools.operations.expiry import expire
@@ -37,6 +38,9 @@ def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
     exports = remove_unused(warehouse, EXPORTS, hours=0)
     checkpoints = remove_unused(warehouse, CHECKPOINTS, keep_hours)
     say(f"Removed {exports} exports and {checkpoints} checkpoints")
+    if not hours_in_use(warehouse):  # a base that is in use is replaced every few days
+        for name in storage.names(warehouse.path(CACHE, BASES)):
+            remove_unused(warehouse, f"{CACHE}/{BASES}/{name}", WEEK_HOURS)
     for table in (name for name in warehouse.tables() if name in TABLES or name.endswith(SUFFIX)):
         with activity(f"Compacting and vacuuming {table}", table=table):
             warehouse.compact(table)
