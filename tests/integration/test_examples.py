@@ -28,7 +28,8 @@ def kuairand(config):
     of_items = pd.DataFrame({"video_id": range(20), "tag": "39,68", "author_id": 7.0})
     of_users = pd.DataFrame({"user_id": range(30)})
     others = [name for name in named if name not in {*log, *of_items}]
-    pd.DataFrame(log).assign(time_ms=LOG.time.astype("int64") // 10**6).to_csv(own, index=False)
+    time_ms = LOG.time.dt.as_unit("ms").astype("int64")
+    pd.DataFrame(log).assign(time_ms=time_ms).to_csv(own, index=False)
     of_users.assign(**filled(others, of_users)).to_csv(users, index=False)
     of_items.to_csv(items, index=False)
 
