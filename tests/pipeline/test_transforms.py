@@ -6,6 +6,8 @@ import pytest
 from chispa import assert_approx_df_equality, assert_df_equality
 from pyspark.sql import functions as F
 
+from pipelines.engine.ledger import Record
+from pipelines.engine.stage import Inputs, Workspace
 from pipelines.stages.audit.outputs import Scores, summarise_scores
 from pipelines.stages.entities.key_tables import KeyTables
 from pipelines.stages.entities.stage import entity_tables
@@ -18,6 +20,7 @@ from pipelines.stages.features.values import typed
 from pipelines.stages.ingest.attribution import attribute
 from pipelines.stages.ingest.duplicates import mark_by_id
 from pipelines.stages.ingest.events import label_as_of
+from pipelines.stages.ingest.floods import cached_flooding_users
 from pipelines.stages.ingest.settings import Clicks
 from pipelines.stages.recommend.audience import latest_events
 from pipelines.stages.score.stage import with_published_scores
@@ -139,6 +142,36 @@ def test_features_come_from_the_day_before_and_from_the_rows_own_context(events,
             ("w", '["m","10"]', 0.0, 1.0, 4.0, []),
         ],
     )
+
+
+def test_one_day_alone_gets_the_history_that_it_gets_among_others(spark, tmp_path, events):
+    config = make_config(tmp_path, {"label": None, "clicks": {"path": "clicks.csv"}})
+    late = F.when(F.col("event_id") == "1", F.lit(at(2, 1)))
+    events = events.withColumn("click_time", late)
+    for days in ([SECOND], [FIRST, SECOND]):
+        past = HistoryInputs(None, {day: [] for day in days})
+        assert_rows(
+            build_features(events, [], past, config, 7).where(F.col("event_date") == SECOND),
+            "user_id string, user_coec_3d double, item_coec_3d double, recent_clicks array<string>",
+            [("u", 3 / 2.5, 3 / 2.25, ["a"]), ("w", 1.0, 2 / 2.75, [])],
+        )
+
+
+def test_a_days_floods_are_searched_once_for_each_build_of_its_events(spark, tmp_path, events):
+    flood = events.where("event_id = '2'").crossJoin(spark.range(5000)).drop("id")
+    crowd = (
+        flood.limit(1).crossJoin(spark.range(50)).withColumn("user_id", F.col("id").cast("string"))
+    )
+    workspace = Workspace(spark, "", cache=str(tmp_path))
+
+    def found(rows, ended):
+        records = {"ingest": {FIRST: Record("same", 0, {}, ended, {})}}
+        inputs = Inputs({}, {"events": rows}.__getitem__, len, records)
+        return len(cached_flooding_users(inputs, workspace))
+
+    assert found(flood.unionByName(crowd.drop("id")), at(2, 1)) == 1
+    assert found(None, at(2, 1)) == 1
+    assert found(events, at(2, 2)) == 0
 
 
 def test_the_entity_tables_give_rows_the_fields_that_features_has(spark, events, makers):
