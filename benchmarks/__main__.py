@@ -161,11 +161,11 @@ def night(rows: LogRows = 2_000_000, fields: LogFields = 20, as_json: AsJson = F
 
 
 @app.command()
-def history(rows: Rows = 5000, as_json: AsJson = False) -> None:
-    """A nightly run of so many rows after 120 days of history, against one after 8 days."""
+def history(rows: Rows = 40_000, as_json: AsJson = False) -> None:
+    """A nightly run of so many rows after 120 days of history, against one after 30 days."""
     from benchmarks.scale import measure_history
 
-    show(measure_history(rows, [8, 120]), as_json)
+    show(measure_history(rows, [30, 120]), as_json)
 
 
 @app.command()

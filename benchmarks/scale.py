@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 import psutil
@@ -54,26 +54,32 @@ def measure_lists(users: int, items: int, fields: int) -> dict[str, float]:
 
 
 def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]:
-    """A night's run after histories of these `lengths` in days, with every window at 3 days."""
-    windows = ["train.window_days=3", "stats.window_days=3", "fields.recent_days=3"]
-    windows += ["fields.counter_windows=[3]", "recommend.k=0"]
+    """Time the night's run of one growing warehouse, when it has each of `lengths` days.
+
+    The windows are the default ones. Each timed night trains one epoch on its whole window and
+    makes no lists, so the days between need no models.
+    """
+    settings = "recommend.k=0", "train.full_every_days=1", "train.workers=1"
     results: dict[str, float] = {}
-    for days in lengths:
-        with tempfile.TemporaryDirectory() as folder:
-            config = write_log(
-                Path(folder), rows_a_day * days, 10, days, users=2 * rows_a_day * days
-            )
-            given = ["--conf", config, *(part for one in windows for part in ("--set", one))]
-            last = {file: file.with_name(f".{file.name}") for file in config.parent.glob("log/0-*")}
-            for file, hidden in last.items():
-                file.rename(hidden)
-            first, before = LAST_DAY - timedelta(days - 1), LAST_DAY - timedelta(1)
-            timed("backfill", *given, "--from", first, "--to", before, "--until", "features")
-            for file, hidden in last.items():
-                hidden.rename(file)
-            results[f"after_{days}_days_seconds"] = timed("run", *given, "--date", LAST_DAY)[
-                "seconds"
-            ]
+    with tempfile.TemporaryDirectory() as folder:
+        days = max(lengths)
+        config = write_log(Path(folder), rows_a_day * days, 10, days, users=5 * rows_a_day)
+        given = ["--conf", config, *(f"--set={setting}" for setting in settings)]
+        waiting, log = (config.parent / "log").rename(f"{folder}/waiting"), config.parent / "log"
+        log.mkdir()
+
+        def receive(length: int) -> date:
+            """Deliver the log's first days, and return the last of them."""
+            for age in range(days - length, days):
+                for file in waiting.glob(f"{age}-*"):
+                    file.rename(log / file.name)
+            return LAST_DAY - timedelta(days - length)
+
+        for length in sorted(lengths):
+            first = LAST_DAY - timedelta(days - 1)
+            timed("backfill", *given, "--from", first, "--to", receive(length - 1), "--until=features")
+            night = timed("run", *given, "--date", receive(length))
+            results[f"after_{length}_days_seconds"] = night["seconds"]
     shortest, *_, longest = results.values()
     return results | {"ratio": longest / shortest}
 

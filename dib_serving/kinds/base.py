@@ -32,8 +32,10 @@ def hashed(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
 
 def places_in(vocabulary: NDArray[np.int64], hashes: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return each hash's place in the sorted vocabulary, or -1 if it is not there."""
+    if not len(vocabulary):
+        return np.full(len(hashes), -1)
     places = vocabulary.searchsorted(hashes)
-    return np.where(places < vocabulary.searchsorted(hashes, "right"), places, -1)
+    return np.where(vocabulary.take(places, mode="clip") == hashes, places, -1)
 
 
 class Kind(ABC):

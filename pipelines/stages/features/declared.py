@@ -131,10 +131,14 @@ def source_columns(config: Config) -> set[str]:
     return columns - set(time_fields(config))
 
 
+def dimension_keys(config: Config) -> set[str]:
+    """Return the columns by which the dimensions are joined to the log."""
+    return {resolve(config, name) for d in config.dimensions for name in d.log_key or d.key}
+
+
 def key_columns(config: Config) -> set[str]:
     """Return the columns that are part of a counter's key, or of the log's key for a dimension."""
-    dimension_keys = (resolve(config, n) for d in config.dimensions for n in d.log_key or d.key)
-    return set(dimension_keys).union(*counter_keys(config).values())
+    return dimension_keys(config).union(*counter_keys(config).values())
 
 
 def declared_fields(config: Config) -> list[Field]:
@@ -162,8 +166,7 @@ def declared_fields(config: Config) -> list[Field]:
 
 def declared_entities(config: Config) -> dict[str, str]:
     """Return `fields.entity` by column name, and refuse a name that no field is made from."""
-    keys = (resolve(config, name) for d in config.dimensions for name in d.log_key or d.key)
-    columns = source_columns(config).union(keys) - set(IDS)
+    columns = (source_columns(config) | dimension_keys(config)) - set(IDS)
     for name in config.fields.entity:
         if resolve(config, name) not in columns:
             raise DibError(f"fields.entity: no field is made of {name!r}; {suggest(name, columns)}")
@@ -184,13 +187,10 @@ def refuse_leaks(config: Config) -> None:
         "label": "the model would be shown the answer",
         "position": "scores would carry the position's bias; it is modelled on its own",
     }
-    field_columns = source_columns(config)
-    dimension_keys = {
-        resolve(config, name) for d in config.dimensions for name in d.log_key or d.key
-    }
+    field_columns, keys = source_columns(config), dimension_keys(config)
     for role, harm in harms.items():
         for name in mentioned_columns(getattr(config.log, role) or ""):
             if stored(name) in field_columns:
                 raise DibError(f"fields: {name} is part of log.{role}, so as a field {harm}")
-            if stored(name) in dimension_keys:
+            if stored(name) in keys:
                 raise DibError(f"dimensions: {name} is part of log.{role}, so as a key {harm}")

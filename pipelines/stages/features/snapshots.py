@@ -34,7 +34,7 @@ MERGED_DAYS = 3  # a new base is written once it would take in the rows of this 
 class Base(BaseModel):
     """Describes the base of one dimension."""
 
-    folders: list[str] = []  # its own name, and then that of the base before it
+    name: str = ""  # of its folder
     pieces: dict[str, date] = {}  # those that it stands for, each with its latest first day
 
 
@@ -92,7 +92,7 @@ class StageDimensions:
             files = files_of(pieces[name] for name in sorted(names) if name not in base.pieces)
             if not base.pieces:
                 return files, []
-            rows = spark.read.parquet(escape_glob(f"{folder}/{base.folders[0]}"))
+            rows = spark.read.parquet(escape_glob(f"{folder}/{base.name}"))
             return files, [rows.where(F.unix_date("_from") >= (content.first_day - EPOCH).days)]
 
         base = stored_base(folder, pieces, content.first_day)
@@ -104,7 +104,7 @@ class StageDimensions:
             files, rows = narrowed(base, old)
             # A column may be newer than all of these files.
             merged = self._opened({number: (files, [*rows, content.no_rows(spark)])})[number]
-            base = replace_base(folder, base, latest_rows(merged), old)
+            base = write_base(folder, latest_rows(merged), old)
         return narrowed(base, pieces)
 
 
@@ -127,15 +127,12 @@ def stored_base(folder: str, pieces: Collection[str], first_day: date) -> Base:
         return Base()
     base = Base.model_validate_json(storage.read(location))
     is_true = all(name in pieces or last < first_day for name, last in base.pieces.items())
-    is_there = storage.exists(f"{folder}/{base.folders[0]}")
-    return base if is_true and is_there else Base(folders=base.folders)
+    return base if is_true and base.name and storage.exists(f"{folder}/{base.name}") else Base()
 
 
-def replace_base(folder: str, previous: Base, rows: DataFrame, pieces: dict[str, date]) -> Base:
-    """Write a new base. The `previous` stays until the next, as another run may be reading it."""
-    base = Base(folders=[uuid.uuid4().hex, *previous.folders[:1]], pieces=pieces)
-    rows.write.parquet(f"{folder}/{base.folders[0]}")
+def write_base(folder: str, rows: DataFrame, pieces: dict[str, date]) -> Base:
+    """Write a new base. Another run may be reading an earlier one, so `dib maintain` removes it."""
+    base = Base(name=uuid.uuid4().hex, pieces=pieces)
+    rows.write.parquet(f"{folder}/{base.name}")
     storage.write(f"{folder}/base.json", base.model_dump_json().encode())
-    for name in previous.folders[1:]:
-        storage.remove(f"{folder}/{name}")
     return base
