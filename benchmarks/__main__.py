@@ -169,6 +169,16 @@ def history(rows: Rows = 40_000, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def shop(
+    rows: LogRows = 300_000, seed: Annotated[int, typer.Option(min=0)] = 1, as_json: AsJson = False
+) -> None:
+    """Revenue, new items and search in a simulated shop, against separate models."""
+    from benchmarks.shop import measure
+
+    show(measure(rows, seed), as_json)
+
+
+@app.command()
 def continuing(
     rows: Annotated[int, typer.Option(min=10_000, help="Of a simulated window.")] = 400_000,
     seed: Annotated[int, typer.Option(min=0)] = 1,

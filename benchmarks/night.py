@@ -1,7 +1,7 @@
 """dib against the hand-written pipeline, while a Delta log and a table of users grow.
 
-Each side runs as a user starts it, in a process of its own. Every setting of dib but the sources
-and the fields is at its default.
+Each side runs as a user starts it, in a process of its own. Both make lists for the window's
+users from its items, and otherwise dib's settings are the default ones.
 """
 
 import json
@@ -65,6 +65,7 @@ def growing_log(rows: int, fields: int) -> Iterator[GrowingLog]:
         config = yaml.safe_load(path.read_text())
         config = {key: config[key] for key in ("warehouse", "log", "dimensions", "fields")}
         config["log"]["path"], config["dimensions"][0]["path"] = "delta_log", "delta_users"
+        config["recommend"] = {"new": []}  # as the peer does
         path.write_text(yaml.safe_dump(config))
         log = GrowingLog(path, pc.field("user_id") >= int((1 - NEW_USERS) * users))
         log.receive(range(DAYS - 1, 0, -1), ~log.is_new_user)

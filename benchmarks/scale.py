@@ -48,7 +48,16 @@ def measure_lists(users: int, items: int, fields: int) -> dict[str, float]:
         rows = int(users / USERS_SEEN_A_ROW)
         config = write_log(Path(folder), rows, fields, DAYS, 2 * rows, items)
         every_item = "recommend.candidates={path: item, item: item_id}"
-        found = timed("recommend", "--conf", config, "--date", LAST_DAY, "--set", every_item)
+        found = timed(
+            "recommend",
+            "--conf",
+            config,
+            "--date",
+            LAST_DAY,
+            "--set",
+            every_item,
+            "--set=recommend.new=[]",
+        )
         lists = DeltaTable(f"{folder}/warehouse/recommendations").to_pyarrow_dataset()
         return found | {"users": lists.count_rows(pc.field("rank") == 1)}
 
@@ -77,7 +86,9 @@ def measure_history(rows_a_day: int, lengths: Sequence[int]) -> dict[str, float]
 
         for length in sorted(lengths):
             first = LAST_DAY - timedelta(days - 1)
-            timed("backfill", *given, "--from", first, "--to", receive(length - 1), "--until=features")
+            timed(
+                "backfill", *given, "--from", first, "--to", receive(length - 1), "--until=features"
+            )
             night = timed("run", *given, "--date", receive(length))
             results[f"after_{length}_days_seconds"] = night["seconds"]
     shortest, *_, longest = results.values()

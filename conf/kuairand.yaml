@@ -29,6 +29,11 @@ fields:
   multi: [tag]
   counters: [[user, tab], [item, tab], author_id]
 
+outcomes:
+  long_view: {value: long_view, after: click}
+  like: {value: is_like}
+  watch: {value: play_time_ms, kind: amount, adjusted_for: duration_ms}
+
 train:
   workers: 2
   embedding_prior: 30  # chosen on 7 May

@@ -6,6 +6,7 @@ All other packages may change without notice.
 from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 from pyspark.sql import DataFrame
@@ -13,14 +14,22 @@ from pyspark.sql import DataFrame
 from pipelines import nightly
 from pipelines.config import load_config
 from pipelines.io.frames import on_days
+from pipelines.io.sources.settings import Source
 from pipelines.io.warehouse import open_warehouse
+from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError, suggest
 from pipelines.runtime.session import settings_restored
+from pipelines.stages import SUMMARIES
 from pipelines.tools.experiments.abtest import Readout, abtest
 from pipelines.tools.experiments.compare import compare, needs_lists
 from pipelines.tools.experiments.contenders import contender
+from pipelines.tools.experiments.tune import tune_into
 from pipelines.tools.experiments.workbench import workbench
 from pipelines.tools.operations.backfill import backfill
+from pipelines.tools.operations.maintain import WEEK_HOURS, maintain
+from pipelines.tools.operations.predict import predict
+from pipelines.tools.operations.rollback import rollback
+from pipelines.tools.operations.status import status
 
 __all__ = ["DibError", "Project"]
 
@@ -35,6 +44,12 @@ def as_date(day: Day) -> date:
         raise DibError(f"{day!r} is not a day, such as 2026-03-08") from None
 
 
+def stage_named(name: str | None) -> str | None:
+    if name and name not in SUMMARIES:
+        raise DibError(f"there is no stage {name!r}; {suggest(name, SUMMARIES)}")
+    return name
+
+
 class Project:
     """A config and its warehouse.
 
@@ -44,17 +59,78 @@ class Project:
 
     def __init__(self, conf: str | Path, *overrides: str) -> None:
         """Load the config file `conf`. Each override sets one key, as in `train.seed=1`."""
+        self.conf, self.overrides = Path(conf), overrides
         self.config = load_config(conf, overrides)
 
+    @classmethod
     @settings_restored()
-    def run(self, day: Day) -> None:
-        """Run the nightly pipeline for `day`, building whatever is missing or stale."""
-        nightly.run(self.config, as_date(day))
+    def init(
+        cls,
+        log: str | Path,
+        *dimensions: str | Path,
+        out: str | Path = "dib.yaml",
+        keys: Sequence[str] = (),
+        **roles: str,
+    ) -> Self:
+        """Propose a config for these files, write it to `out`, and return its project.
+
+        `roles` and `keys` overrule the guesses, as in `label="rating > 3"`.
+        """
+        from pipelines.tools.onboarding.init import init
+
+        first, *others = (Source(path=str(path)) for path in (log, *dimensions))
+        say(init(first, others, roles, keys, Path(out)))
+        return cls(out)
 
     @settings_restored()
-    def backfill(self, first: Day, last: Day) -> None:
+    def check(self) -> list[str]:
+        """Check the config against its data and this environment, and return the problems."""
+        from pipelines.tools.onboarding.check import check
+
+        return check(self.conf, self.overrides, say)
+
+    @settings_restored()
+    def run(self, day: Day, until: str | None = None, force: bool = False) -> None:
+        """Build whatever `day` lacks, of all stages or as the command of the stage `until` does."""
+        nightly.run(self.config, as_date(day), stage_named(until), force)
+
+    @settings_restored()
+    def backfill(
+        self, first: Day, last: Day, until: str | None = None, force: bool = False
+    ) -> None:
         """Build the days from `first` to `last`, both included."""
-        backfill(self.config, as_date(first), as_date(last))
+        backfill(self.config, as_date(first), as_date(last), stage_named(until), force)
+
+    @settings_restored()
+    def predict(self, day: Day, input: str | Path, output: str | Path) -> int:
+        """Score the rows of `input` into the Delta table `output`, and return their number."""
+        return predict(self.config, as_date(day), str(input), str(output))
+
+    @settings_restored()
+    def status(self, first: Day | None = None, last: Day | None = None) -> pd.DataFrame:
+        """Return the `state` of each `stage` and `day`, and `why` it is not ok."""
+        days = (as_date(day) if day else None for day in (first, last))
+        states = status(self.config, next(days), next(days)).states
+        rows = [(name, day, *state) for name in states for day, state in states[name].items()]
+        return pd.DataFrame(rows, columns=["stage", "day", "state", "why"])
+
+    @settings_restored()
+    def rollback(self, day: Day, model: str | None = None) -> None:
+        """Take the model of `day` out of service, for `model` or else the one before it."""
+        rollback(self.config, as_date(day), model)
+
+    @settings_restored()
+    def maintain(self, keep_hours: int = WEEK_HOURS) -> None:
+        """Compact and vacuum the tables, and remove what killed runs left behind."""
+        if not 0 <= keep_hours <= WEEK_HOURS:
+            raise DibError(f"keep_hours must be from 0 to {WEEK_HOURS}")
+        maintain(self.config, keep_hours)
+
+    @settings_restored()
+    def tune(self, day: Day, out: str | Path, trials: int = 30) -> Project:
+        """Search for training settings, write them to `out`, and return that config's project."""
+        tune_into(self.config, self.conf, as_date(day), trials, Path(out))
+        return Project(out)
 
     @settings_restored()
     def table(self, name: str, day: Day | None = None) -> DataFrame:

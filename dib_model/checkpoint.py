@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dib_model.batch import Layout
+from dib_model.batch import Head, Layout
 from dib_model.embedding import Shards
 from dib_model.model import Model
 from dib_model.settings import Settings, stored_settings
@@ -36,7 +36,8 @@ def loads(description: str, weights: bytes | Shards[bytes]) -> Model:
 def layout_of(description: str) -> Layout:
     listed = json.loads(description)["layout"]
     stored: dict = {k: tuple(v) if type(v) is list else v for k, v in listed.items()}
-    return Layout(entities=stored.pop("sides"), **stored)
+    heads = tuple(map(Head._make, stored.pop("heads", ())))
+    return Layout(entities=stored.pop("sides"), heads=heads, **stored)
 
 
 def whole_state(description: str, weights: bytes | Shards[bytes]) -> dict[str, Tensor]:

@@ -53,6 +53,7 @@ class EmbeddingTable(nn.Module):
     """
 
     weight: Tensor  # [this rank's rows, dim]
+    id_slots: Tensor  # the slots that hold ids. The slots below are counted among these
     field_of_slot: Tensor  # [slots]
     first_slot: Tensor  # [fields]
     list_fields: Tensor  # the numbers of the fields that have several slots
@@ -62,14 +63,15 @@ class EmbeddingTable(nn.Module):
     def __init__(self, layout: Layout, weight: Tensor, owners: Collectives | None = None) -> None:
         super().__init__()
         self.layout, self.owners = layout, owners or Collectives()
-        self.has_lists = max(layout.widths) > 1
+        self.has_lists = max(layout.id_widths) > 1
         self.inherited = torch.zeros(0, dtype=torch.int64)  # the rows that another model trained
         # Adagrad's accumulators as training left them, from which later training can go on.
         self.squares: Tensor | None = None
-        widths = torch.tensor(layout.widths)
+        widths = torch.tensor(layout.id_widths)
         self.register_buffer("weight", weight)
         field_of_slot, list_widths = torch.repeat_interleave(widths), widths[widths > 1]
         indices = {
+            "id_slots": torch.tensor(layout.id_slots),
             "field_of_slot": field_of_slot,
             "first_slot": widths.cumsum(0) - widths,
             "list_fields": (widths > 1).nonzero().flatten(),
@@ -98,6 +100,10 @@ class EmbeddingTable(nn.Module):
     def own_rows(self) -> range:
         """Return the numbers, in the whole table, of the rows that this rank holds."""
         return range(self.owners.rank, self.layout.offsets[-1], self.owners.size)
+
+    def without_numbers(self, ids: Tensor) -> Tensor:
+        """Return only those slots of a batch's `ids` that are rows of the table."""
+        return ids.index_select(1, self.id_slots) if self.layout.with_numbers else ids
 
     def fetch(self, ids: Tensor, dim: int) -> None:
         """Make the first `dim` dimensions of these ids ready for `lookup`.
@@ -129,6 +135,7 @@ class EmbeddingTable(nn.Module):
         Only the first `dim` dimensions are read, or all if it is None. A list's embedding is the
         mean of its values' embeddings.
         """
+        ids = self.without_numbers(ids)
         rows, (weight, weight_rows) = len(ids), self.weights_and_indices(ids)
         first = weight_rows.index_select(1, self.first_slot) if self.has_lists else weight_rows
         embeddings = weight[:, :dim].index_select(0, first.flatten()).unflatten(0, first.shape)
@@ -148,7 +155,7 @@ class EmbeddingTable(nn.Module):
 
         This is the backward pass of `lookup`: `gradient` is [rows, fields, dim].
         """
-        rows, fields, dim = gradient.shape
+        ids, (rows, fields, dim) = self.without_numbers(ids), gradient.shape
         if self.has_lists:
             gradient = self._by_value(ids, gradient)
         source = torch.arange(rows, device=ids.device)[:, None] * fields + self.field_of_slot
@@ -162,7 +169,11 @@ class EmbeddingTable(nn.Module):
         The rows come in no order, and are filled up with `PADDING` and zero gradients to the
         largest number that could be touched. On a GPU the order of each sum varies.
         """
-        fields = zip(self.layout.sizes, self.layout.widths, strict=True)
+        ids, layout = self.without_numbers(ids), self.layout
+        sizes = (
+            len(self.weight) if n in layout.borrowing else s for n, s in enumerate(layout.sizes)
+        )
+        fields = zip(sizes, layout.id_widths, strict=True)
         limit = 1 + sum(min(size, len(ids) * width) for size, width in fields)
         if self.has_lists:
             gradient = self._by_value(ids, gradient)[:, self.field_of_slot]

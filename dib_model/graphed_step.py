@@ -40,7 +40,8 @@ def padded_backward(stepper: Stepper, batch: Batch, rows: Tensor) -> tuple[Tenso
     batch = stepper.with_visible_fields(batch[index % rows.clamp(min=1)])
     sums, gradients = stepper.gradients(batch, counted=index < rows)
     stepper.buffer.copy_(torch.cat([part.flatten() for part in sums]))
-    return stepper.model.table.padded_row_gradients(batch.ids, torch.cat(gradients, 2))
+    stepper.model.numbers.backward(batch.ids, gradient := torch.cat(gradients, 2))
+    return stepper.model.table.padded_row_gradients(batch.ids, gradient)
 
 
 class GraphedStepper(Stepper):

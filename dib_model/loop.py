@@ -23,6 +23,7 @@ PAIRWISE_NEGATIVES, PAIRWISE_VALIDATION_NEGATIVES = 4, 8  # sampled items for ea
 # One day's pass pays little of the prior's decay, which is what holds a rare id back in a full
 # training. Smaller first steps do that instead.
 CONTINUED_DAMPING = 4.0
+CALIBRATING_BATCHES = 32  # about two million rows
 
 
 class Progress(NamedTuple):
@@ -76,7 +77,7 @@ def fit(
     log loss stalls. The model keeps the best epoch's averaged weights. With `refit`, it then makes
     one pass over the validation rows.
     """
-    settings = model.settings
+    settings, training_rows = model.settings, training
     (training, refit_rows), evaluation_rows = with_sampled_items(
         model, [training, validation], collectives
     )
@@ -96,6 +97,7 @@ def fit(
         state.end_epoch(len(training), result)
     model.load_state_dict(state.best)
     calibrate_and_refit(state, validation, refit_rows, evaluation_rows, batch_size, report)
+    calibrate_heads(model, [training_rows, validation], collectives)
     return state.history
 
 
@@ -178,7 +180,29 @@ def continue_training(
     result = validate(*logits_and_labels(model, evaluation_rows, collectives))
     state.calibration = result.calibration
     calibrate_and_refit(state, new_rows, refit_rows, evaluation_rows, batch_size, report)
+    calibrate_heads(model, [new_rows], collectives)
     return [state.finished_epoch(len(new_rows), result)]
+
+
+@torch.no_grad()
+def calibrate_heads(model: Model, data: Sequence[Rows], collectives: Collectives) -> None:
+    """Scale each head so that its predictions add up to its outcome, on a sample of each data set.
+
+    The validation day alone would not do, since few of its slow outcomes have arrived.
+    """
+    if not (heads := model.heads):
+        return
+    sums = torch.zeros(2, len(heads.unit), dtype=torch.float64)
+    for rows in data:
+        for batch, _ in islice(rows.batches(2**16, seed=0, epoch=0), CALIBRATING_BATCHES):
+            logits = model.logits(batch := batch.to(model.device))
+            expected = heads.expected(logits.heads, logits.log_look, logits.log_click)
+            values = torch.stack([batch.outcomes * (batch.maturity > 0), expected * batch.maturity])
+            weight = model.logged_rows(batch) * batch.log_weight.exp()[:, None]
+            sums += (weight * values).double().sum(1).cpu()
+            collectives.exchange({}, {})  # tells the heartbeat that this rank makes progress
+    collectives.exchange({"outcomes": sums}, {})
+    heads.calibrate(*sums.to(model.device))
 
 
 @torch.no_grad()
@@ -187,8 +211,8 @@ def logits_and_labels(model: Model, rows: Rows, collectives: Collectives) -> Ten
     have each such pair. The result is [3, pairs], on the CPU."""
     counts = torch.zeros(0, 3, dtype=torch.float64)
     for batch, _ in rows.batches(2**16, seed=0, epoch=0):
-        logit = model.logits(batch.to(model.device))[1].cpu()
-        scored = torch.stack([logit, batch.label, torch.ones_like(logit)], 1)
+        logit = model.logits(batch.to(model.device)).shown.cpu()
+        scored = torch.stack([logit, batch.label, batch.log_weight.exp()], 1)
         counts = counted(torch.cat([counts, scored]))
         collectives.exchange({}, {})  # tells the heartbeat that this rank makes progress
     counts = counted(collectives.exchange({}, {"validation": counts})[0])

@@ -9,17 +9,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from dib_model import ranker_copy
 from dib_model.attention import STARTING_TRUST, Attention, log_popularity, logit_of_product
 from dib_model.backbones.base import Backbone, total
-from dib_model.batch import PAIR, Batch, Layout, LogTotals
+from dib_model.batch import PAIR, Batch, Layout, LogTotals, prediction_names
 from dib_model.collectives import Collectives
 from dib_model.embedding import EmbeddingTable
+from dib_model.heads import Heads
 from dib_model.methods.base import Outputs, cross_entropy, logged_and_sampled, method_named
+from dib_model.numbers import Numbers
 from dib_model.ranker_copy import RankerCopy
 from dib_model.settings import Settings
 from dib_model.sharding import ShardedTable
@@ -28,6 +32,16 @@ from dib_model.sharding import ShardedTable
 SLICE_VALUES = 2**20
 GPU_SLICES = 32  # a slice on a GPU is this many times as long
 MAX_CLICK_WEIGHT = 20  # the limit on a pairwise method's weight of 1 / P(examined)
+
+
+class Logits(NamedTuple):
+    """What the model computes for some rows, before calibration."""
+
+    relevance: Tensor
+    shown: Tensor  # the logit of a click on the row as it was shown
+    heads: Tensor  # [rows, heads]
+    log_look: Tensor  # these two are the logarithms of chances, as the row was shown
+    log_click: Tensor
 
 
 class Model(nn.Module):
@@ -52,15 +66,21 @@ class Model(nn.Module):
         """
         super().__init__()
         owners = owners or Collectives()
-        self.settings, self.layout = settings, layout
         self.method = method = method_named(settings.method)(settings, layout)
+        layout = layout if method.takes_outcomes() else replace(layout, heads=())
+        self.settings, self.layout = settings, layout
         self.samples_items = method.in_pairs or settings.sampled_negatives > 0
         self.is_pointwise = method.learns and not method.is_pairwise
         conformity = settings.conformity if settings.debiases else 0
         self.conformity = conformity if self.is_pointwise else method.popularity_weight
         # With sampled negatives z itself learns what is shown, and r would add nothing.
         has_copy = method.copies_ranker and not settings.sampled_negatives
-        self.dim = sum(method.blocks) + settings.ranker_dim * has_copy
+        self.heads = Heads(layout, method.blocks[0]) if layout.heads else None
+        head_dim = self.heads.dim if self.heads else 0
+        self.dim = sum(method.blocks) + head_dim + settings.ranker_dim * has_copy
+        # The heads' block lies beyond those of the light terms, so no step can leave those out.
+        self.has_light_terms = method.has_light_terms and not self.heads
+        self.numbers = Numbers(layout, self.dim)
         backbone = import_module(f"dib_model.backbones.{settings.backbone}").BACKBONE
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
@@ -94,11 +114,19 @@ class Model(nn.Module):
             self.base_logit.copy_(rate.logit())
             if self.attention and self.layout.positions > 1:
                 self.attention.usual_trust.copy_((STARTING_TRUST * rate).logit())
+        if self.heads:
+            logged_rows = (
+                totals.rows - totals.clicks
+            ) / self.settings.negative_share + totals.clicks
+            looks = float(examined.sum() / shown.sum())
+            self.heads.start_from(totals.outcomes, looks, totals.clicks / logged_rows)
 
     @property
     def term_weights(self) -> dict[str, float]:
         """The name and weight of each loss term that `terms` returns, in the same order."""
-        return self.method.weights | ({ranker_copy.TERM: 1.0} if self.ranker else {})
+        heads = [f"outcome {head.name}" for head in self.layout.heads]
+        others = [*[ranker_copy.TERM] * bool(self.ranker), *heads]
+        return self.method.weights | dict.fromkeys(others, 1.0)
 
     @property
     def device(self) -> torch.device:
@@ -114,20 +142,26 @@ class Model(nn.Module):
         return [slice(at, at + self.slice_rows) for at in range(0, rows, self.slice_rows)]
 
     def block_dims(self, served_only: bool) -> list[int]:
-        """Return the width of each embedding block to look up. The ranker's block, if any, is last.
+        """Return the width of each block to look up: the method's, the heads' and the ranker's.
 
         With `served_only`, leave out the blocks that only the method's light terms read.
         """
         method = self.method
-        drops_unserved = served_only and method.has_light_terms
+        drops_unserved = served_only and self.has_light_terms
         method_dims = method.blocks[: len(method.passes[0]) if drops_unserved else None]
-        return [*method_dims, *([self.ranker.dim] if self.ranker else [])]
+        return [*method_dims, *(part.dim for part in (self.heads, self.ranker) if part)]
 
     def blocks(self, ids: Tensor, served_only: bool = False) -> list[Tensor]:
         """Look up the embeddings of `ids`, and return [rows, fields, block's dim] for each
         block."""
         dims = self.block_dims(served_only)
-        return [block.contiguous() for block in self.table.lookup(ids, sum(dims)).split(dims, 2)]
+        embeddings = self.numbers.add_to(self.table.lookup(ids, sum(dims)), ids)
+        return [block.contiguous() for block in embeddings.split(dims, 2)]
+
+    def head_vectors(self, blocks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the user's vector and the item's, as the heads read them."""
+        assert self.heads
+        return self.heads.vectors(blocks[0], blocks[len(self.method.blocks)])
 
     def without_pair_fields(self, ids: Tensor) -> Tensor:
         """Return `ids` with every pair field set to its unseen value.
@@ -143,6 +177,13 @@ class Model(nn.Module):
         """
         return self.without_pair_fields(ids) if self.samples_items else ids
 
+    def log_look_factors(self, batch: Batch) -> list[Tensor]:
+        """Return the logarithms of attention and conformity, which make the chance of a look."""
+        log_factors = [self.attention.log_examined(batch)] if self.attention else []
+        if self.conformity:
+            log_factors.append(self.conformity * log_popularity(batch.popularity))
+        return log_factors
+
     def as_shown(self, logit: Tensor, batch: Batch) -> Tensor:
         """Turn a relevance logit into the logit of a click on the row as it was shown.
 
@@ -150,9 +191,7 @@ class Model(nn.Module):
         that training keeps after dropping non-clicks. For a method that is not pointwise, it is the
         logarithm of the score times those factors.
         """
-        log_factors = [self.attention.log_examined(batch)] if self.attention else []
-        if self.conformity:
-            log_factors.append(self.conformity * log_popularity(batch.popularity))
+        log_factors = self.log_look_factors(batch)
         if not self.is_pointwise:
             return total([self.method.score(logit).clamp(min=1e-30).log(), *log_factors])
         if self.attention:
@@ -166,41 +205,65 @@ class Model(nn.Module):
         `served_only` leaves out the light terms, those that weigh so little that most steps skip
         them.
         """
-        method = self.method
+        method, own = self.method, blocks[: len(self.method.blocks)]
         passes = method.passes[:1] if served_only else method.passes
-        logits = self.backbone(method.as_trained(blocks, batch), passes).to(self.base_logit)
-        logits = logits + (method.offset(blocks, batch) + self.base_logit)
+        logits = self.backbone(method.as_trained(own, batch), passes).to(self.base_logit)
+        logits = logits + (method.offset(own, batch) + self.base_logit)
         if self.ranker:
             vectors = self.ranker.vectors(blocks[-1]).to(logits)
             parts = self.ranker.parts(vectors)
-            g, ranker_logit = parts.sum(1), (parts.detach() * self.ranker.weights).sum(1)
-            shown = self.as_shown(logits[0] + ranker_logit + self.ranker.selection(g, batch), batch)
-            # An item that was sampled for r alone says nothing about clicks.
-            click_loss = cross_entropy(shown, batch.label) * (1 - batch.sampled)
-            return [click_loss, self.ranker.loss(vectors, g, batch)]
+            g, logit = parts.sum(1), logits[0] + (parts.detach() * self.ranker.weights).sum(1)
+            shown = self.as_shown(logit + self.ranker.selection(g, batch), batch)
+            # An item that was sampled for r alone says nothing about clicks, or other outcomes.
+            head_losses = self.head_losses(blocks, logit, shown, batch)
+            losses = [cross_entropy(shown, batch.label), *head_losses]
+            losses = [loss * (1 - batch.sampled) for loss in losses]
+            return [losses[0], self.ranker.loss(vectors, g, batch), *losses[1:]]
         if served_only:
             return [cross_entropy(self.as_shown(logits[0], batch), batch.label)]
         prior = self.as_shown(self.base_logit.expand(len(batch)), batch).detach()
         if self.is_pointwise:
-            return method.terms(Outputs(self.as_shown(logits, batch), prior, blocks), batch)
-        terms = method.terms(Outputs(logits, prior, blocks), batch)
+            shown = self.as_shown(logits, batch)
+            head_losses = self.head_losses(blocks, logits[0], shown[0], batch)
+            return [*method.terms(Outputs(shown, prior, own), batch), *head_losses]
+        terms = method.terms(Outputs(logits, prior, own), batch)
         if self.attention is None:
             return terms
         # A pairwise method sees only clicks, so weight each by 1 / P(examined), up to a limit.
         examined = logged_and_sampled(self.attention.log_examined(batch))[0].detach().exp()
         return [term / examined.clamp(min=1 / MAX_CLICK_WEIGHT) for term in terms]
 
+    def head_losses(
+        self, blocks: Sequence[Tensor], logit: Tensor, shown: Tensor, batch: Batch
+    ) -> list[Tensor]:
+        """Return each head's loss by row, given the click's served logit and its logit as shown."""
+        if not self.heads:
+            return []
+        with torch.autocast(self.device.type, enabled=False):
+            vectors = self.head_vectors([block.to(logit) for block in blocks])
+            logits = self.heads.logits(*vectors, logit - self.base_logit)
+        losses = self.heads.losses(logits, *self.log_look_and_click(shown, batch), batch)
+        return list((losses * self.logged_rows(batch)).unbind(1))
+
+    def log_look_and_click(self, shown: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the logarithms of the chances of a look and of a click, from `as_shown`."""
+        log_look = total([torch.zeros_like(shown), *self.log_look_factors(batch)])
+        return log_look, logsigmoid(shown + math.log(self.settings.negative_share))
+
+    def logged_rows(self, batch: Batch) -> Tensor:
+        """Return how many rows of the log each row stands for, [rows, 1], as non-clicks are
+        dropped."""
+        return (batch.label + (1 - batch.label) / self.settings.negative_share)[:, None]
+
     def relevance(self, batch: Batch) -> Tensor:
         """Return the served logit [rows], which does not depend on how the row was shown."""
-        return self.logits(batch)[0]
+        return self.logits(batch).relevance
 
     @torch.no_grad()
-    def logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return each row's relevance logit, and its uncalibrated logit of a click as it was shown.
-
-        Neither reads the clicks on the row's page, or the logging ranker's score.
-        """
+    def logits(self, batch: Batch) -> Logits:
+        """Run the model. It reads neither the clicks on a row's page, nor the ranker's score."""
         method, (logit, g) = self.method, self.base_logit.new_zeros(2, len(batch))
+        of_heads = logit.new_zeros(len(batch), len(self.layout.heads))
         self.table.fetch(ids := self.visible_ids(batch.ids), sum(self.block_dims(served_only=True)))
         for rows in self.slices(len(batch)):
             batch_slice, blocks = batch[rows], self.blocks(ids[rows], served_only=True)
@@ -211,23 +274,36 @@ class Model(nn.Module):
                 parts = self.ranker.parts(self.ranker.vectors(blocks[-1]))
                 g[rows] = parts.sum(1)
                 logit[rows] += parts @ self.ranker.weights
+            if self.heads:
+                of_heads[rows] = self.heads.logits(*self.head_vectors(blocks), logit[rows])
         logit = with_selection = logit + self.base_logit
         if self.ranker:
             batch = replace(batch, ranker_score=torch.zeros_like(batch.ranker_score))
             with_selection = logit + self.ranker.selection(g, batch)
         if self.attention:
             batch = replace(batch, after_click=self.attention.expected_after_click(batch))
-        return logit, self.as_shown(with_selection, batch)
+        shown = self.as_shown(with_selection, batch)
+        return Logits(logit, shown, of_heads, *self.log_look_and_click(shown, batch))
 
-    @torch.no_grad()
     def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each row's score, and its calibrated chance of a click as it was shown."""
+        columns = self.predictions(batch)
+        return columns["score"], columns["probability"]
+
+    @torch.no_grad()
+    def predictions(self, batch: Batch) -> dict[str, Tensor]:
+        """Return each of the `prediction_names`, as [rows]."""
         # Kernels round a ragged tail differently. Whole slices make a row's score the same to the
         # last bit, whatever rows it is scored with.
         rows = len(batch)
         padded_rows = torch.arange(rows + -rows % self.slice_rows, device=self.device)
-        batch = batch[padded_rows.clamp(max=rows - 1)]
-        logit, shown = self.logits(batch)
+        logits = self.logits(batch[padded_rows.clamp(max=rows - 1)])
+        logit, shown, of_heads, log_look, log_click = (part.double() for part in logits)
         slope, intercept = self.calibration
-        shown = slope * shown.double() + intercept
-        return self.method.score(logit.double())[:rows], shown.sigmoid()[:rows]
+        shown = slope * shown + intercept
+        columns = [self.method.score(logit), shown.sigmoid()]
+        if self.heads:
+            columns += self.heads.scores(of_heads, logit).unbind(1)
+            columns += self.heads.expected(of_heads, log_look, log_click).unbind(1)
+        names = prediction_names(self.layout.heads)
+        return {name: column[:rows] for name, column in zip(names, columns, strict=True)}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.linalg import vecdot
 
 from dib_model.backbones.base import Factors, describes_entity
-from dib_model.batch import ITEM, ITEM_ID, Batch
+from dib_model.batch import ITEM, ITEM_ID, Batch, score_names
 from dib_model.model import Model
 
 TILE_USERS, TILE_ITEMS = 8, 512  # pairs that go through an MLP at once, to stay in cache
@@ -30,6 +30,23 @@ class Pairs:
         if model.backbone.has_factors and model.method.learns:
             parts = [self._factors(items[rows]) for rows in model.slices(len(items))]
             self.factors = Factors(*map(torch.cat, zip(*parts, strict=True)))
+        if model.heads:
+            blocks = (model.blocks(items.ids[rows]) for rows in model.slices(len(items)))
+            self.head_vectors = torch.cat([model.head_vectors(part)[1] for part in blocks])
+
+    @torch.no_grad()
+    def scores(self, users: Tensor, items: Tensor, logit: Tensor) -> dict[str, Tensor]:
+        """Return each of the `score_names` as [users, options], given the click's `logit`.
+
+        `items` are indexes in `self.items`, as [users or 1, options].
+        """
+        model = self.model
+        if not (heads := model.heads):
+            return {"score": model.method.score(logit)}
+        vectors, _ = model.head_vectors(model.blocks(model.without_pair_fields(users)))
+        logits = heads.paired_logits(vectors, self.head_vectors[items], logit - model.base_logit)
+        scores = model.method.score(logit), *heads.scores(logits, logit).unbind(2)
+        return dict(zip(score_names(model.layout.heads), scores, strict=True))
 
     @torch.no_grad()
     def all(self, users: Tensor, items: Tensor | slice = slice(None)) -> Tensor:

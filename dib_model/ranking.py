@@ -1,5 +1,6 @@
 """Turns scores into each user's list, with the popularity adjustment and the re-rankers."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ COMPENSATION_BETA = 0.5
 class Options(NamedTuple):
     """The candidate items of each user. Each tensor is [users, options], or broadcasts to that."""
 
-    score: Tensor  # not negative
+    score: Tensor  # what the list is to have most of
     allowed: Tensor  # whether the item may be recommended to the user
     forecast: Tensor  # the item's popularity m̃
     clicks: Tensor  # the item's clicks in the window
@@ -41,6 +42,14 @@ def considered(policy: Policy, k: int) -> int:
     return max(SHORTLIST, 5 * k) if policy.reranker == "xquad" else k
 
 
+def top(value: Tensor, count: int) -> Tensor:
+    """Return the indices of each row's greatest values, best first. Ties go to the earlier."""
+    bits = value.float().view(torch.int32)
+    bits = (bits >> 31).bitwise_and_(2**31 - 1).bitwise_xor_(bits)  # now they sort as floats do
+    order = bits.long().mul_(2**32).sub_(torch.arange(value.shape[1]))
+    return order.topk(min(count, value.shape[1])).indices
+
+
 def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
     """Choose each user's top `k` options, after the popularity adjustment and any re-ranker.
 
@@ -51,9 +60,7 @@ def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
     if policy.reranker == "compensation":
         value = compensated(score, options, policy.reranker_weight)
     value = value.masked_fill(~options.allowed, -torch.inf)
-    # The bits of a float that is not negative sort as it does. Ties go to the earlier option.
-    order = value.float().view(torch.int32).long().mul_(2**32).sub_(torch.arange(value.shape[1]))
-    chosen = order.topk(min(considered(policy, k), value.shape[1])).indices
+    chosen = top(value, considered(policy, k))
     if policy.reranker == "xquad":
         is_head = options.is_head.expand_as(score).gather(1, chosen)
         order = xquad(
@@ -61,6 +68,22 @@ def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
         )
         chosen = chosen.gather(1, order)
     return chosen, score.gather(1, chosen)
+
+
+def within_caps(allowed: Tensor, groups: Tensor, caps: Sequence[int], k: int) -> Tensor:
+    """Go down each ranking, and pass over an item if one of its groups has reached its cap.
+
+    `allowed` is [users, options], best first, and `groups` is [users, options, caps]. Return a mask
+    of the options that are taken, which are at most `k` for each user.
+    """
+    is_open, is_taken = allowed.clone(), torch.zeros_like(allowed)
+    room, users = torch.tensor(caps).expand_as(groups).clone(), torch.arange(len(allowed))
+    for _ in range(min(k, allowed.shape[1])):
+        is_found, pick = is_open.max(1)
+        is_taken[users, pick] |= is_found
+        room -= (groups == groups[users, pick][:, None]).long()
+        is_open &= ~is_taken & (room > 0).all(2)
+    return is_taken
 
 
 def compensated(score: Tensor, options: Options, weight: float) -> Tensor:

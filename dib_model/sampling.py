@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dib_model.batch import ITEM, ITEM_ID, Batch, Layout, Rows
+from dib_model.batch import COLUMNS, ITEM, ITEM_ID, Batch, Layout, Rows
 from dib_model.collectives import Collectives
 
 MAX_VERSIONS = 2**21  # of all items together, unless there are more items than that
@@ -77,8 +77,9 @@ class Catalogue:
                     yield replace(batch, ids=batch.ids[:, self.slots])
 
         def gathered(rows: Batch) -> Batch:
-            columns = {f"catalogue {name}": column for name, column in vars(rows).items()}
-            return Batch(*collectives.exchange({}, columns))
+            columns = {f"catalogue {name}": getattr(rows, name) for name in ("ids", *COLUMNS)}
+            ids, *others = collectives.exchange({}, columns)
+            return Batch.of(ids, **dict(zip(COLUMNS, others, strict=True)))
 
         local, span = merged(own_rows(), span=1)
         (spans,) = collectives.exchange({}, {"catalogue span": torch.tensor([span])})
@@ -112,6 +113,7 @@ class Catalogue:
             rows,
             ids=rows.ids.index_copy(1, self.slots, version.ids),
             label=torch.zeros_like(rows.label),
+            outcomes=torch.zeros_like(rows.outcomes),
             propensity=torch.ones_like(rows.propensity),
             sampled=torch.ones_like(rows.sampled),
             key=key,

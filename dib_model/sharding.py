@@ -19,6 +19,7 @@ class ShardedTable(EmbeddingTable):
 
         It also sends the other ranks the rows that they ask for, and remembers both for `summed`.
         """
+        ids = self.without_numbers(ids)
         self.fetched = torch.cat([ids.new_tensor([PADDING]), ids.flatten()]).unique()
         wanted, ranks = self.fetched[1:], self.owners.size
         self.by_owner = (wanted % ranks).argsort(stable=True)

@@ -15,11 +15,14 @@ from dib_model.backbones.base import total
 from dib_model.batch import Batch
 from dib_model.collectives import Collectives
 from dib_model.embedding import RowAdagrad
+from dib_model.heads import HEAD_DIM
 from dib_model.model import Model
 from dib_model.ordered_bins import OrderedBins
 
 # Attention and the weight of the ranker's copy must settle before the embeddings absorb them.
 EXPOSURE_SPEEDUP = 5
+# The weights that read a head's dimensions could otherwise grow, and undo the embeddings' prior.
+HEAD_SLOWDOWN = 10
 NORM = "‖z‖²"
 ESTIMATED_FROM_ROWS = 1_000_000  # see `light_terms_every`
 LIGHT_TERMS_EVERY = 4
@@ -35,7 +38,7 @@ def light_terms_every(model: Model, epoch_rows: int) -> int:
     By default an epoch of under `ESTIMATED_FROM_ROWS` rows takes them at every step: it is quick
     anyway, and averages out less noise.
     """
-    if not model.method.has_light_terms:
+    if not model.has_light_terms:
         return 1
     automatic = LIGHT_TERMS_EVERY if epoch_rows >= ESTIMATED_FROM_ROWS else 1
     return model.settings.light_terms_every or automatic
@@ -52,6 +55,14 @@ def embedding_prior(model: Model, epoch_rows: int) -> float:
         return configured
     growth = 1 if model.method.is_pairwise else (epoch_rows / 10_000) ** (1 / 3)
     return min(max(8 * growth, 8), 25)
+
+
+def adagrad_parts(model: Model) -> list[int]:
+    """Return the widths of the parts of an embedding that are trained by different losses."""
+    method = model.method
+    parts = list(method.blocks) if method.copies_ranker else [sum(method.blocks)]
+    parts += [HEAD_DIM] * len(model.layout.heads)
+    return parts + ([model.ranker.dim] if model.ranker else [])
 
 
 class Stepper:
@@ -74,18 +85,20 @@ class Stepper:
         if model.ranker:
             rate = settings.learning_rate * model.ranker.strength_scale
             groups.append(groups[0] | {"params": [model.ranker.factorisation.strength], "lr": rate})
+        prior = embedding_prior(model, epoch_rows)
+        if model.layout.with_numbers:
+            groups.append({"params": [*model.numbers.weights], "weight_decay": prior / epoch_rows})
+        if heads := model.heads:
+            exposure += [heads.shift, heads.click_weight]
+            readers, rate = [heads.strength, heads.product, heads.bias], settings.learning_rate
+            groups.append(groups[0] | {"params": readers, "lr": rate / HEAD_SLOWDOWN})
         if exposure:
             rate = settings.learning_rate * EXPOSURE_SPEEDUP
             groups.append({"params": exposure, "lr": rate, "weight_decay": 1 / epoch_rows})
         self.dense = torch.optim.Adam(
             groups, lr=settings.learning_rate, fused=True, capturable=on_gpu
         )
-        self.sparse = RowAdagrad(
-            model.table,
-            settings,
-            prior=embedding_prior(model, epoch_rows),
-            part_dims=model.block_dims(False) if model.method.copies_ranker else [model.dim],
-        )
+        self.sparse = RowAdagrad(model.table, settings, prior, adagrad_parts(model))
         self.bins = OrderedBins(model.table) if model.layout.numeric else None
 
         # The loss terms and all dense gradients are views of one buffer: one allreduce a step.
@@ -129,8 +142,8 @@ class Stepper:
         ]
         with torch.autocast(model.device.type, torch.bfloat16, enabled=self.is_mixed):
             by_row = model.terms(blocks, batch, served_only)
-        if counted is not None:
-            by_row = [t * counted[:: len(counted) // len(t)] for t in by_row]
+        weight = batch.log_weight.exp() * (1 if counted is None else counted)
+        by_row = [t * weight[:: len(weight) // len(t)] for t in by_row]
         terms = torch.stack([t.sum(dtype=exact) for t in by_row])
         terms = pad(terms, (0, len(self.method_weights) - len(terms)))
         grads = torch.autograd.grad(
@@ -162,6 +175,7 @@ class Stepper:
             for running_sum, part in zip(self.sums, parts, strict=True):
                 running_sum += part
             torch.cat(gradients, 2, out=gradient[rows])
+        model.numbers.backward(batch.ids, gradient)
         return model.table.row_gradients(batch.ids, gradient)
 
     def update_rows(self, touched: Tensor, gradient: Tensor, epochs: Tensor | float) -> None:

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from dib_model.batch import COLUMNS, NULL, PADDING, UNSEEN, Batch, Layout
+from dib_model.batch import COLUMNS, ITEM_ID, NULL, PADDING, UNSEEN, Batch, Head, Layout
 from dib_serving.kinds import KINDS
 
 TRANSPOSED_ROWS = 512  # so many rows are transposed at a time, to stay in the CPU's cache
 # A model that was saved in an earlier format has none of these attributes.
-SINCE_FORMAT_5 = ("contexts", "ranker_scores", "counters")
+SINCE_FORMAT_5 = ("contexts", "ranker_scores", "counters", "item_lists", "heads")
 
 
 class Field(NamedTuple):
@@ -50,6 +50,8 @@ class Encoder:
     contexts: Sequence[str] = ()  # the contexts whose attention is learned separately
     ranker_scores: Sequence[float] = ()  # evenly spaced quantiles of the logging ranker's score
     counters: Sequence[str] = ()  # the fields that count earlier days' rows
+    item_lists: Sequence[str] = ()  # the lists of items, which share the embeddings of `item_id`
+    heads: Sequence[Head] = ()
 
     @cached_property
     def layout(self) -> Layout:
@@ -61,6 +63,7 @@ class Encoder:
             KINDS[field.kind].row_count(values)
             for field, values in zip(self.fields, self.values, strict=True)
         )
+        kinds = [KINDS[field.kind] for field in self.fields]
         return Layout(
             tuple(sizes),
             tuple(self.widths),
@@ -69,7 +72,12 @@ class Encoder:
             contexts=len(self.contexts) + 1,
             has_ranker_score=bool(self.ranker_scores),
             counters=tuple(n for n, field in enumerate(self.fields) if field.name in self.counters),
-            numeric=tuple(n for n, field in enumerate(self.fields) if KINDS[field.kind].is_ordered),
+            numeric=tuple(n for n, kind in enumerate(kinds) if kind.is_ordered),
+            with_numbers=tuple(
+                n for n, k in enumerate(kinds) if self.widths[n] > 1 and not k.is_list
+            ),
+            borrowing=tuple(n for n, f in enumerate(self.fields) if f.name in self.item_lists),
+            heads=tuple(map(Head._make, self.heads)),
         )
 
     def names(self, *entities: str) -> list[str]:
@@ -103,22 +111,22 @@ class Encoder:
         return Batch.of(from_numpy(self.ids(rows)), **columns)
 
     def ids(self, rows: pa.Table | pa.RecordBatch) -> NDArray[np.int32]:
-        """Return the embedding table's row for each value, with the shape [rows, slots].
+        """Return each value's rows of the embedding table and its numbers, as [rows, slots].
 
         A field that `rows` lacks counts as unseen. Slots that a field does not fill hold `PADDING`.
         """
         slots = np.full((sum(self.widths), len(rows)), PADDING, np.int32)
         columns, start = dict(zip(rows.column_names, rows.columns, strict=True)), 0
-        for number, (field, offset) in enumerate(
-            zip(self.fields, self.layout.offsets, strict=False)
-        ):
-            column, width = columns.get(field.name), self.widths[number]
+        offsets = self.layout.offsets
+        for number, (field, width) in enumerate(zip(self.fields, self.widths, strict=True)):
+            owner = self.entities.index(ITEM_ID) if field.name in self.item_lists else number
+            column, offset = columns.get(field.name), offsets[owner]
             if column is None:
                 slots[start] = offset + UNSEEN
             elif column.null_count == len(column):
                 slots[start] = offset + NULL
             else:
-                known, out = self.values[number], slots[start : start + width]
+                known, out = self.values[owner], slots[start : start + width]
                 KINDS[field.kind].encode(whole(column), known, offset, out)
             start += width
         ids = np.empty(slots.shape[::-1], np.int32)

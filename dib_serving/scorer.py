@@ -16,7 +16,7 @@ from dib_serving.encoder import Encoder
 from dib_serving.kinds import KINDS
 from dib_serving.kinds.base import hashed
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, MODEL, TIME = "serving.json", "model.onnx", "event_time"
 FLAGS = pa.array(["true", "false"])
 
@@ -53,9 +53,16 @@ class Scorer:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self.session = onnxruntime.InferenceSession(folder / MODEL, options)
+        self.outputs = [node.name for node in self.session.get_outputs()]
 
     def score(self, candidates: Any, request: Mapping[str, Any] | None = None) -> NDArray:
-        """Return a score for each candidate.
+        """Return the click's score for each candidate. The arguments are those of `scores`."""
+        return self.scores(candidates, request)["score"]
+
+    def scores(
+        self, candidates: Any, request: Mapping[str, Any] | None = None
+    ) -> dict[str, NDArray]:
+        """Return `score`, and `score_<name>` of each outcome, for each candidate.
 
         `candidates` is a DataFrame, or a dict with a sequence for each name. `request` has one
         value for each name, which applies to all candidates. Between them, the two must hold every
@@ -65,7 +72,7 @@ class Scorer:
         if missing := [n for n in self.inputs if n not in request and n not in candidates]:
             raise ValueError(f"no value is given for {', '.join(missing)}; None is an unknown one")
         if not count:
-            return np.zeros(0)
+            return dict.fromkeys(self.outputs, np.zeros(0))
         columns: dict[str, pa.Array] = {}
         for name in self.inputs:
             raw_values = candidates[name] if name in candidates else [request[name]]
@@ -78,7 +85,8 @@ class Scorer:
         rows = pa.table(self._complete_columns(columns))
         feed = {"ids": self.encoder.ids(rows)} | self.encoder.context(rows)
         model_inputs = {node.name: feed[node.name] for node in self.session.get_inputs()}
-        return self.session.run(None, model_inputs)[0].astype(float)
+        results = self.session.run(None, model_inputs)
+        return {name: s.astype(float) for name, s in zip(self.outputs, results, strict=True)}
 
     def _read(self, name: str, raw_values: Any) -> dict[str, pa.Array]:
         """Parse one input's values, and return the columns that they give, by field name.
@@ -98,7 +106,7 @@ class Scorer:
             raise ValueError(f"{name} is not {self.inputs[name]}: {error}") from None
 
     def _complete_columns(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
-        """Respell booleans as the log did, add the crosses, and fill in the counters' nulls.
+        """Respell booleans as the log did, add crosses and matches, and fill in counters.
 
         A null counter means that its key has no history, so it gets the counter's starting value.
         If a part of the key is null too, the counter stays null.
@@ -109,6 +117,9 @@ class Scorer:
         for name, parts in self.manifest["crosses"].items():
             rows = zip(*(columns[part].to_pylist() for part in parts), strict=True)
             columns[name] = pa.array(list(map(values.crossed, rows)))
+        for name, parts in self.manifest.get("matches", {}).items():  # format 1 has none
+            texts = (columns[part].to_pylist() for part in parts)
+            columns[name] = pa.array(list(map(values.overlap, *texts, strict=True)), pa.float64())
         for name, (key, start) in self.manifest["counters"].items():
             if columns[name].null_count:
                 filled = columns[name].fill_null(start)

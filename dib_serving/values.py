@@ -104,6 +104,12 @@ def crossed(parts: Iterable[Any]) -> str:
     return json.dumps(list(map(spelled, parts)), separators=(",", ":"), ensure_ascii=False)
 
 
+def overlap(first: list[str] | None, second: list[str] | None) -> float | None:
+    """Return the share of the shorter text's distinct words that the other has too."""
+    words, others = set(first or ()), set(second or ())
+    return len(words & others) / min(len(words), len(others)) if words and others else None
+
+
 def clock(moment: Any, timezone: str) -> dict[str, str]:
     """The time fields. A time with no zone is in the config's."""
     if not isinstance(moment, datetime | np.datetime64):

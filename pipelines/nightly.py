@@ -49,7 +49,7 @@ def leading_to(until: str | None, config: Config) -> list[Stage]:
     candidates = STAGES[: list(SUMMARIES).index(until) + 1] if until else STAGES
     last = candidates[-1]
     if until and not last.applies(config):
-        raise DibError(f"{until} needs log.user, and recommend.k above 0")
+        raise DibError(f"{until} needs {last.needs}")
     stages: list[Stage] = []
     for stage in reversed(candidates):
         is_read = any(stage.name in later.reads(config) for later in stages)

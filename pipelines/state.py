@@ -29,6 +29,9 @@ from pipelines.stages.ingest.parts import Part
 from pipelines.stages.ingest.rejected import rejected_rows, undated_outcome, undated_rows_condition
 from pipelines.stages.ingest.retention import event_days, rows_by_day
 from pipelines.stages.ingest.undated import undated_parts
+from pipelines.stages.outcomes import stage as outcomes
+from pipelines.stages.outcomes.logs import OutcomeLogs, index_outcome_logs
+from pipelines.stages.recommend.item_rules import check_rules
 from pipelines.stages.train.launcher import check_slots
 
 STAGES: list[Stage] = [import_module(f"pipelines.stages.{name}.stage").STAGE for name in SUMMARIES]
@@ -42,13 +45,15 @@ class State:
     plan_inputs: PlanInputs
     # What was found on the way, for `save` to write.
     dimensions: Contents
+    outcome_logs: OutcomeLogs
     undated: Sequence[Part]
     dead_locks: Sequence[Lock]
 
     def new_run(self, days: Iterable[date] = ()) -> Run:
         """Return a run for these days, whose plan needs nothing yet."""
         plan = Plan(STAGES, self.config, self.plan_inputs, days)
-        return Run(plan, self.models, self.index, self.dimensions, self.models.ledger.latest)
+        indexes = self.index, self.dimensions, self.outcome_logs
+        return Run(plan, self.models, *indexes, self.models.ledger.latest)
 
     def save(self) -> None:
         """Write what was found: deletions, deaths, rows with no time, and the files' contents."""
@@ -65,6 +70,7 @@ class State:
             say(f"{count:,} rows have no readable time; see the table `rejected`")
         self.index.save()
         self.dimensions.save()
+        self.outcome_logs.save()
 
 
 def open_models(config: Config, starts_spark: bool = True) -> Models:
@@ -102,6 +108,10 @@ def load_state(
         undated, dimensions = undated_parts(index), Contents()
         if index.columns:
             dimensions = index_dimensions(lambda: warehouse.spark, config, index.columns)
+            outcomes.check_columns(config, index.columns)
+            if starts_spark and any(stage.name == "recommend" for stage in stages):
+                check_rules(warehouse.spark, config, index.columns)
+        outcome_logs = index_outcome_logs(lambda: warehouse.spark, config, day)
         notice_deletions(ledger, STAGES)
         log_days, rotated = event_days(index, ledger.records["ingest"], force)
     if index.implied_position and not config.log.position:
@@ -115,8 +125,10 @@ def load_state(
         rollbacks=models.rollbacks(),
         log_rows=rows_by_day(index, ledger.records["ingest"], rotated) if config.log.time else {},
         held_back=models.held_back(),
+        contents={"outcomes": partial(outcome_logs.contents, dict(ledger.records["outcomes"]))},
     )
-    return State(config, models, index, given, dimensions, undated, notice_deaths(ledger))
+    dead_locks = notice_deaths(ledger)
+    return State(config, models, index, given, dimensions, outcome_logs, undated, dead_locks)
 
 
 @contextmanager

@@ -40,6 +40,11 @@ class Method:
         self.settings, self.layout = settings, layout
         self.mean_inverse_propensity = 1.0  # over the training window
 
+    @classmethod
+    def takes_outcomes(cls) -> bool:
+        """Return whether it learns the chance of a click from logged rows, as heads need."""
+        return cls.learns and not (cls.is_pairwise or cls.in_pairs)
+
     @property
     def blocks(self) -> Sequence[int]:
         """The dimensions of each block. Served blocks come first."""

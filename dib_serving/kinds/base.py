@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
-from dib_model.batch import NULL, RESERVED_ROWS, UNSEEN
+from dib_model.batch import NULL, NUMBER_STEP, RESERVED_ROWS, UNSEEN
 from dib_serving.parsing import TextOps
 from dib_serving.values import PYTHON, as_text
 
 HASH_SEED = 42  # as in Spark's xxhash64
+MAX_SPREADS = 5.0  # an outlier counts as this many standard deviations
 
 
 def hashed(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
@@ -47,14 +48,15 @@ class Kind(ABC):
     order = 100  # a model's fields are sorted by this
     arrow_type: pa.DataType = pa.string()  # of what `parse` gives
     is_list = False  # then a value takes several slots, up to `train.max_list_length`
-    is_ordered = False  # then it is fitted by `fit`, and neighbouring rows are kept alike
+    sample_rows = 0  # if there are any, it has no vocabulary, and `fit` is given about so many
+    is_ordered = False  # then its neighbouring rows are kept alike
     # What is wrong with values for which `is_unreadable` holds, and how to mend them.
     problem = ""
     tolerates_few = False  # whether a few such values may count as missing
 
     @property
     def is_one_token(self) -> bool:
-        return not (self.is_list or self.is_ordered)
+        return not (self.is_list or self.sample_rows)
 
     @abstractmethod
     def parse(self, ops: TextOps, text: Any, separator: str) -> Any:
@@ -77,15 +79,19 @@ class Kind(ABC):
         return column
 
     def fit(self, sample: pa.ChunkedArray, bins: int) -> NDArray:
-        """Return what an ordered kind keeps in place of a vocabulary, from a sample of rows."""
+        """Return what the kind keeps in place of a vocabulary, from a sample of rows."""
         raise NotImplementedError
+
+    def number_count(self, known: NDArray) -> int:
+        """Return how many numbers a value has, which take the slots after its id."""
+        return 0
 
     def row_count(self, known: NDArray) -> int:
         """Return how many rows of the embedding table a field with this vocabulary takes."""
         return RESERVED_ROWS + len(known)
 
     def encode(self, column: pa.Array, known: NDArray, offset: int, out: NDArray) -> None:
-        """Write into `out`, [slots, rows], each value's row of the embedding table.
+        """Write into `out`, [slots, rows], each value's row of the table, and then its numbers.
 
         The field's rows start at `offset`.
         """
@@ -101,6 +107,12 @@ class Kind(ABC):
     def earlier_places(self, known: NDArray, earlier: NDArray) -> NDArray:
         """For a warm start, return each value's place in the earlier vocabulary, or -1."""
         return places_in(earlier, known)
+
+
+def as_steps(numbers: NDArray, spread: float = 1) -> NDArray:
+    """Convert numbers that lie around 0 to what their slots hold. NaN becomes 0."""
+    limit = MAX_SPREADS * spread
+    return np.rint(np.nan_to_num(numbers).clip(-limit, limit) / NUMBER_STEP)
 
 
 @lru_cache(maxsize=2**16, typed=True)

@@ -1,6 +1,8 @@
-"""A field of numbers, which the model sees as bins between quantiles."""
+"""A field of numbers, which the model sees as a bin between quantiles and as an exact value."""
 
 from collections.abc import Iterable
+from functools import cache
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dib_model.batch import NULL, RESERVED_ROWS
-from dib_serving.kinds.base import Kind, parse_value
+from dib_serving.kinds.base import Kind, as_steps, parse_value
 from dib_serving.parsing import TextOps, is_missing, number
 from dib_serving.values import PYTHON
 
@@ -17,7 +19,7 @@ from dib_serving.values import PYTHON
 class Numeric(Kind):
     """It keeps the edges between its bins. A value equal to an edge falls in the bin below."""
 
-    order, arrow_type, is_ordered = 1, pa.float64(), True
+    order, arrow_type, is_ordered, sample_rows = 1, pa.float64(), True, 50_000
     problem, tolerates_few = "are not clearly numbers; mend them, or make it categorical", True
 
     def parse(self, ops: TextOps, text: Any, separator: str) -> Any:
@@ -49,6 +51,9 @@ class Numeric(Kind):
         edges = np.quantile(values, np.arange(1, bins) / bins, method="lower")
         return np.unique(edges.clip(max=distinct[-2]))
 
+    def number_count(self, known: NDArray) -> int:
+        return 1
+
     def row_count(self, known: NDArray) -> int:
         return RESERVED_ROWS + len(known) + 1
 
@@ -56,6 +61,8 @@ class Numeric(Kind):
         values = np.asarray(column)
         bins = np.searchsorted(known, values, side="left")
         out[0] = offset + np.where(np.isnan(values), NULL, RESERVED_ROWS + bins)
+        if len(out) > 1:  # a model of format 4 has bins alone
+            out[1] = as_steps(normal_scores(values, known[np.isfinite(known)]))
 
     def merged(self, known: NDArray, earlier: NDArray, limit: int) -> NDArray:
         return known
@@ -63,6 +70,26 @@ class Numeric(Kind):
     def earlier_places(self, known: NDArray, earlier: NDArray) -> NDArray:
         """A bin takes the place of the earlier bin that held its upper edge."""
         return np.searchsorted(earlier, [*known, np.inf])
+
+
+def normal_scores(values: NDArray, edges: NDArray) -> NDArray:
+    """Map values to about a standard normal distribution, keeping their order.
+
+    The edges go to its quantiles, with straight lines between them. Beyond the outer edges the map
+    turns logarithmic.
+    """
+    if (count := len(edges)) < 2:
+        return np.zeros_like(values)
+    scores = normal_quantiles(count)
+    with np.errstate(over="ignore", invalid="ignore"):
+        below = np.minimum(values - edges[0], 0) / (edges[1] - edges[0])
+        above = np.maximum(values - edges[-1], 0) / (edges[-1] - edges[-2])
+    return np.interp(values, edges, scores) + (scores[1] - scores[0]) * np.arcsinh(below + above)
+
+
+@cache
+def normal_quantiles(count: int) -> NDArray:
+    return np.array([NormalDist().inv_cdf((n + 1) / (count + 1)) for n in range(count)])
 
 
 KIND = Numeric()

@@ -8,7 +8,6 @@ from rich import print as show
 
 from pipelines.cli.options import Conf, Day, Overrides, read_config
 from pipelines.runtime.console import print_table, say
-from pipelines.runtime.errors import DibError
 
 app = typer.Typer()
 
@@ -24,16 +23,10 @@ def tune(
     """Search for training settings on the validation rows, and write them into a config."""
 
     config = read_config(conf, overrides)
-    if out.resolve() == conf.resolve():
-        raise DibError("--out is the config itself, which would lose its comments; name a new file")
-    if not out.parent.is_dir():
-        raise DibError(f"--out: there is no folder {out.parent}")
 
-    from pipelines.tools.experiments import tune as tuning
-    from pipelines.tools.experiments.workbench import workbench
+    from pipelines.tools.experiments.tune import tune_into
 
-    with workbench(config, day.date()) as bench:
-        tuning.write_config(config, tuning.tune(bench, config.train, trials), out)
+    tune_into(config, conf, day.date(), trials, out)
     say(f"Wrote {out}")
 
 

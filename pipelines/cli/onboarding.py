@@ -46,10 +46,6 @@ def init(
     """Sample a log and its dimension tables, and write a commented config for them."""
     from pipelines.io.sources.settings import Source
 
-    if out.exists():
-        raise DibError(f"{out} exists; remove it, or name another with --out")
-    if not out.parent.is_dir():
-        raise DibError(f"--out: there is no folder {out.parent}")
     if file_format not in (None, "csv", "json", "parquet", "delta"):
         raise DibError(f"--format must be csv, json, parquet or delta, not {file_format!r}")
     shared = {"options": {"encoding": encoding} if encoding else {}}

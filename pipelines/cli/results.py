@@ -73,3 +73,20 @@ def export(
     from pipelines.tools.operations import export
 
     answer(export.export(config, day.date(), out, force))
+
+
+@app.command()
+def predict(
+    conf: Conf,
+    day: Annotated[datetime, date_option("--date", "The day to serve. It needs no log yet.")],
+    source: Annotated[str, typer.Option("--input", help="The candidates: a path or schema.table.")],
+    target: Annotated[str, typer.Option("--output", help="A Delta table: a path or schema.table.")],
+    overrides: Overrides = None,
+) -> None:
+    """Score a table of candidate rows with the model in service."""
+
+    config = read_config(conf, overrides)
+
+    from pipelines.tools.operations import predict
+
+    answer(f"Wrote {predict.predict(config, day.date(), source, target):,} rows to {target}")

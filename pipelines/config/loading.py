@@ -127,6 +127,8 @@ def keys_under(parents: Sequence[str | int]) -> list[str]:
     This relies on each section's class being named for its key: `dimensions` holds `Dimension`s.
     """
     schema = Config.model_json_schema()
+    if parents[:1] == ["outcomes"]:  # the next key is the user's own name
+        return list(schema["$defs"]["OutcomeLog" if parents[2:] else "Outcome"]["properties"])
     if names := [parent.capitalize() for parent in parents if isinstance(parent, str)]:
         schema = schema["$defs"].get(names[-1]) or schema["$defs"][names[-1].removesuffix("s")]
     return list(schema["properties"])

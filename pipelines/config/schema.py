@@ -1,14 +1,16 @@
 """The whole config. Each section is defined beside the code that it configures."""
 
+from typing import Self
 from zoneinfo import available_timezones
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from pipelines.runtime.errors import suggest
 from pipelines.runtime.settings import Days, Location, Options, Section
 from pipelines.stages.audit.settings import Audit
 from pipelines.stages.features.settings import Dimension, Fields
 from pipelines.stages.ingest.settings import Log
+from pipelines.stages.outcomes.settings import Outcomes
 from pipelines.stages.recommend.settings import Recommend
 from pipelines.stages.stats.settings import Stats
 from pipelines.stages.train.settings import Train
@@ -36,6 +38,9 @@ class Config(Section):
     fields: Fields = Fields()
     """This section says which fields the model takes as inputs, and of what kind each is."""
 
+    outcomes: Outcomes = {}
+    """The model predicts each of these besides the click, such as a purchase or its revenue."""
+
     stats: Stats = Stats()
     """This section says how the statistics of items and positions are computed."""
 
@@ -59,9 +64,16 @@ class Config(Section):
             raise ValueError(f"{name!r} is not a time zone; {suggest(name, zones)}")
         return name
 
+    @model_validator(mode="after")
+    def _outcomes_can_be_dated(self) -> Self:
+        if not self.log.time and any(outcome.log for outcome in self.outcomes.values()):
+            raise ValueError("an outcome's own log needs log.time, to apply its window")
+        return self
+
     @property
     def locations(self) -> list[str]:
         """Return every path that a run reads or writes."""
         log, recommend = self.log, self.recommend
         sources = [log, log.clicks, *self.dimensions, recommend.candidates, recommend.popularity]
+        sources += [outcome.log for outcome in self.outcomes.values()]
         return [self.warehouse, *(source.path for source in sources if source)]

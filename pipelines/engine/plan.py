@@ -28,6 +28,8 @@ class PlanInputs:
     fixed_models: Mapping[date, ModelKey] = field(default_factory=dict)
     log_rows: Mapping[date, int] = field(default_factory=dict)  # by day, if the log has times
     held_back: Collection[date] = ()  # the days whose output last failed to be published
+    # By stage, what its own sources other than the log hold for a day.
+    contents: Mapping[str, Callable[[date], object]] = field(default_factory=dict)
 
 
 class Plan:
@@ -100,7 +102,8 @@ class Plan:
     def settings(self, stage: Stage, day: date) -> str:
         """Return the fingerprint of the settings that the stage uses for the day."""
         shared = self._settings(stage, tuple(self.given.dimension_hashes(day).values()))
-        of_day = stage.depends_on_day(self.config, day)
+        contents = self.given.contents.get(stage.name)
+        of_day = contents(day) if contents else stage.depends_on_day(self.config, day)
         return fingerprint(shared, of_day) if of_day else shared
 
     def basis(self, stage: Stage, day: date) -> dict[str, str]:

@@ -21,6 +21,7 @@ class Run:
     models: Models
     source: Any  # the index of the log, for `Inputs.source`
     dimensions: Any  # the index of the dimensions, for `Inputs.dimensions`
+    outcome_logs: Any  # the index of the outcomes' own logs, for `Inputs.outcome_logs`
     planned_at: datetime  # the time of the latest row of `runs` that the plan has seen
 
     @property
@@ -78,6 +79,7 @@ class Run:
             source=self.source,
             model=model,
             dimensions=self.dimensions,
+            outcome_logs=self.outcome_logs,
             published=published,
         )
 

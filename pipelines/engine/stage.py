@@ -27,6 +27,7 @@ class Inputs:
     source: Any = None  # the index of the log, which the engine only passes on
     model: ModelKey | None = None  # the one that serves the day; for training, the previous one
     dimensions: Any = None  # the index of the dimensions, which is likewise only passed on
+    outcome_logs: Any = None  # and so is that of the outcomes' own logs
     # The records of the day's published output that is to stay as it was served, by stage.
     published: Mapping[str, Record] = field(default_factory=dict)
 
@@ -91,11 +92,13 @@ class Stage:
     depends_on_day: Callable[[Config, date], object] = lambda config, day: None
     settings_name: str = "the settings"  # those two in words, for `dib status`
     applies: Callable[[Config], bool] = lambda config: True
+    needs: str = ""  # what it takes to apply, in words
     # True if it works on the events of day D. False if it sums up earlier days, and needs no log.
     follows_events: bool = False
     uses_model: bool = False  # then it needs a model for the day, and builds one day at a time
     is_daily: bool = False  # then it builds one day at a time, though it uses no model
     trains: bool = False  # true of the one stage that makes models
     publishes: bool = False  # then consumers serve its output, so a nightly run never replaces it
+    keeps_rows: bool = False  # then it may read what it has stored for the days that it builds
     # If true, a column may change its type. Other days are then dropped, and rebuilt when needed.
     may_retype: bool = False

@@ -25,7 +25,9 @@ def build_and_record(
 ) -> None:
     """The caller holds `lock` on the days. Days that are built together share the time equally."""
     plan, warehouse, started = run.plan, run.warehouse, time.monotonic()
-    inputs = run.inputs({d: plan.fingerprint(stage, d) for d in days}, plan.inputs(stage, days))
+    planned = {day: plan.fingerprint(stage, day) for day in days}
+    own = {stage.name: planned} if stage.keeps_rows else {}
+    inputs = run.inputs(planned, plan.inputs(stage, days) | own)
     try:
         with ExitStack() as folders:
             workspace = Workspace(

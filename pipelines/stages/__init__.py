@@ -8,6 +8,7 @@ SUMMARIES = {
     "ingest": "Read the log into `events` and `rejected`.",
     "stats": "Build `item_stats` and `position_stats`.",
     "features": "Build `features`.",
+    "outcomes": "Build `outcomes`: what followed each impression besides a click.",
     "train": "Train the day's model on the days before it.",
     "score": "Score the day's events into `predictions`.",
     "entities": "Build `user_features`, `item_features` and the like, as of the start of the day.",
@@ -16,4 +17,4 @@ SUMMARIES = {
     "export": "Write the model in service as ONNX, with its feature tables, and print its folder.",
 }
 # A run builds these only if it is asked for one by name, or if a later stage reads it.
-ON_REQUEST = ("entities", "export")
+ON_REQUEST = ("outcomes", "entities", "export")

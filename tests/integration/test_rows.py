@@ -258,7 +258,7 @@ def test_a_reused_file_name_and_changed_roles_after_rotation(tmp_path):
             ingest(tmp_path, None, other, date(2026, 3, 3))
 
 
-def test_init_leaves_out_embeddings_and_proposes_line_breaks_and_hour_stamps(tmp_path, capsys):
+def test_init_proposes_vectors_line_breaks_and_hour_stamps(tmp_path):
     log = LOG.assign(time=LOG.time.dt.strftime("%Y%m%d%H"))
     log.to_csv(tmp_path / "log.csv", index=False)
     items = pd.DataFrame({"item": range(20), "blurb": ["Soft,\nwarm", "Light"] * 10})
@@ -268,8 +268,7 @@ def test_init_leaves_out_embeddings_and_proposes_line_breaks_and_hour_stamps(tmp
     config = init(tmp_path, tmp_path / "log.csv", tmp_path / "items.csv")
     assert config["log"]["time_format"] == "yyyyMMddHH"
     assert config["dimensions"][0]["options"] == {"multiLine": "true"}
-    assert "sizes" in config["fields"]["multi"] and "embedding" not in str(config["fields"])
-    assert "embedding is a list of measurements" in capsys.readouterr().out
+    assert "sizes" in config["fields"]["multi"] and config["fields"]["vector"] == ["embedding"]
 
 
 def test_fields_under_a_path_with_escapes_and_after_column_mapping(spark, tmp_path):

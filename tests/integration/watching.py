@@ -12,7 +12,7 @@ from deltalake import DeltaTable
 from pipelines.state import STAGES
 from tests.conftest import QUICK_SPARK
 
-TABLES = [table for stage in STAGES for table in stage.writes]
+TABLES = [table for stage in STAGES for table in stage.writes if table != "outcomes"]
 # These name the warehouse's folder, or count its commits.
 INCIDENTAL = ["path", "config", "table_versions"]
 

@@ -35,7 +35,7 @@ def test_the_tables_hold_what_they_promise(built):
     uniform = predictions.query("uniform")
     assert metrics["uniform", "auc"] == pytest.approx(roc_auc_score(uniform.label, uniform.score))
     runs = table(built, "runs")
-    assert set(runs.stage) == set(SUMMARIES) - {"export"}
+    assert set(runs.stage) == set(SUMMARIES) - {"export", "outcomes"}
     assert set(runs.status) == {"succeeded"}
     assert not any((built / "warehouse/_exports").iterdir())
 

@@ -11,6 +11,7 @@ from dib_model.model import Model
 from dib_model.settings import Policy, Settings
 from dib_serving.encoder import Encoder, Field
 from dib_serving.kinds.base import hashed
+from pipelines.stages.recommend.lists import Rules
 from pipelines.stages.recommend.ranker import Ranker
 from pipelines.stages.recommend.retrieval import Retriever
 from pipelines.stages.train import store
@@ -58,6 +59,34 @@ def test_other_users_get_nearly_their_exact_lists_and_nothing_excluded(folder, p
     seen = ITEM_HASHES[: len(ITEMS) - 15].tolist()
     left = lists(users([seen] * len(USERS))[:3], retriever)
     assert len(left) == 30 and left.item_id.astype(int).min() >= len(seen)
+
+
+@pytest.mark.parametrize("source", ["all", "retrieved", "offered"])
+def test_the_rules_hold_wherever_the_options_come_from(folder, source):
+    rng = np.random.default_rng(0)
+    price, seller = rng.lognormal(0, 0.3, len(ITEMS)), rng.integers(15, size=len(ITEMS))
+    price[::2] = np.nan
+    catalogue = {"item_id": ITEMS, "_item": ITEM_HASHES, "_forecast": seller, "_clicks": seller}
+    ranker = Ranker(folder, [pa.record_batch(catalogue | {"_term0": price, "_group0": seller})])
+    rules, retriever = Rules(formula=("mul", ["score", "_term0"]), caps=[1]), None
+    audience = users([ITEM_HASHES[:100].tolist()] * len(USERS))[512:560]
+    if source == "retrieved":
+        retriever, _ = ranker.retriever(users()[:400], Policy(), 5, 0.8, rules)
+    if source == "offered":
+        audience = audience.append_column("_offered", [ITEM_HASHES[:300].tolist()] * len(audience))
+
+    def lists(rules):
+        rows = pa.concat_batches(ranker.lists(audience, {"": Policy()}, 5, retriever, rules))
+        return rows.to_pandas().astype({"item_id": int})
+
+    ranked, explored = lists(rules), lists(rules._replace(explore=0.5))
+    assert len(ranked) == 5 * len(audience)
+    assert list(ranked.adjusted_score) == pytest.approx(list(ranked.score * price[ranked.item_id]))
+    assert not ranked.assign(seller=seller[ranked.item_id]).duplicated(["user_id", "seller"]).any()
+    assert list(explored.ranked_item_id.astype(int)) == list(ranked.item_id)
+    assert explored.item_id.between(100, 299 if source == "offered" else len(ITEMS)).all()
+    assert explored.adjusted_score.notna().all() and 0.4 < explored.explored.mean() < 0.6
+    assert not explored.duplicated(["user_id", "item_id"]).any()
 
 
 def test_workers_share_one_mapped_copy_of_a_large_table(shared_spark, folder):

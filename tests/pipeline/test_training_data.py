@@ -94,7 +94,7 @@ def test_rare_capped_unseen_and_null_values(spark, tmp_path):
     table = in_delta(spark.createDataFrame(rows, SCHEMA), tmp_path)
     fitted = fit_encoder(table, len(rows), dict.fromkeys(FIELDS, OTHER), [], settings)
     encoder = Encoder.loads(*fitted.dumps())
-    assert (encoder.layout.sizes, encoder.layout.widths) == ((4, 4, 4), (1, 1, 2))
+    assert (encoder.layout.sizes, encoder.layout.widths) == ((4, 4, 4), (1, 2, 2))
 
     cases = [
         ("a", -9.0, ["x", "y", "x"]),
@@ -104,7 +104,7 @@ def test_rare_capped_unseen_and_null_values(spark, tmp_path):
         (None, None, None),
     ]
     frame = spark.createDataFrame([("", *case) for case in cases], SCHEMA)
-    ids = encoder.ids(frame.toArrow())
+    ids = encoder.ids(frame.toArrow())[:, encoder.layout.id_slots]
     word, size, first = (ids[:, :3] - encoder.layout.offsets[:3]).T.tolist()
     assert sorted(word[:2]) == [2, 3] and word[2:] == [UNSEEN, UNSEEN, NULL]
     assert size == [2, 2, 3, 3, NULL]

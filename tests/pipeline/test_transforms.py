@@ -218,7 +218,7 @@ def test_published_rows_keep_their_scores_and_take_their_late_clicks(spark, even
 def test_a_list_is_for_a_users_latest_time_of_day_and_candidates_add_strangers(spark, events):
     offered = spark.createDataFrame([("v",), ("stranger",)], "user_id string")
     assert_rows(
-        latest_events("user_id", events, offered, THIRD),
+        latest_events("user_id", events, THIRD, offered),
         "user_id string, event_date date, event_time timestamp",
         [("v", THIRD, at(3, 13)), ("stranger", THIRD, None)],
     )

@@ -30,7 +30,7 @@ from pipelines.runtime.errors import DibError, suggest
 
 SAMPLE_ROWS = 1000
 # Matches a role that has no operator, bracket or single quote, and so may be a column's name.
-IS_NAME = re.compile(r"[^()<>=!+*/%|&']*")
+IS_NAME = re.compile(r"(?!\s*[-~])[^()<>=!+*/%|&']*")
 # Matches a column's name within an expression, with any backticks and nested fields.
 NAME = r"((?:`[^`]+`|[^\W\d]\w*)(?:\.(?:`[^`]+`|\w+))*+)"
 TEXT_FUNCTIONS = "length|lower|upper|[lr]?trim|substr(?:ing)?|left|right|concat|split|hash|xxhash64"
@@ -42,6 +42,7 @@ USES_AS_TEXT = (
 )
 # This working column is true where a value could not be cast to the number or flag that was needed.
 UNREADABLE = "_role_unreadable"
+FLAGS_AS_NUMBERS = "double, flags too"  # the last cast that is tried, as for `1 + is_sale`
 
 Path = tuple[str, ...]  # a column's name, followed by those of the nested fields within it
 
@@ -114,7 +115,7 @@ def with_expression(table: Table, key: str, role: str, name: str, numeric: bool)
         raise no_column
 
     value_counts = cache(lambda path: count_sample_values(table.frame, path))
-    cast_types = ["double", "bigint", "boolean"]
+    cast_types = ["double", "bigint", "boolean", FLAGS_AS_NUMBERS]
     failure: Exception | None = None
     for cast_type in [*cast_types, None] if numeric else [None, *cast_types]:
         typed = dict(typed_columns(table, role, cast_type, value_counts)) if cast_type else {}
@@ -171,13 +172,13 @@ def typed_columns(
                 "decimal(38,0)"
                 if counts.long_ids
                 else "double"
-                if cast_type == "boolean"
+                if cast_type in ("boolean", FLAGS_AS_NUMBERS)
                 else cast_type
             )
             value = F.coalesce(number(text), flag(text).cast("double"))
             yield path, F.coalesce(text.try_cast(number_type), value.try_cast(number_type))
         elif 2 * counts.flags > counts.values:
-            yield path, flag(text)
+            yield path, flag(text).cast("double" if cast_type == FLAGS_AS_NUMBERS else "boolean")
 
 
 def count_sample_values(frame: DataFrame, path: Sequence[str]) -> Contents:

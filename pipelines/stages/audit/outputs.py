@@ -25,9 +25,10 @@ class Scores(NamedTuple):
 def summarise_scores(rows: DataFrame, second_score: str) -> Scores:
     """Count the rows, their broken scores and their lists, and see whether all scores are equal.
 
-    `second_score` names the column, besides `score`, that must be a finite number.
+    `second_score` names the column, besides the scores, that must be a finite number.
     """
-    is_number = F.greatest(*map(F.abs, ("score", second_score))) < float("inf")
+    of_outcomes = (name for name in rows.columns if name.startswith(("score_", "expected_")))
+    is_number = F.greatest(*map(F.abs, ("score", second_score, *of_outcomes))) < float("inf")
     is_number &= F.col("score").isNotNull() & F.col(second_score).isNotNull()
     is_first = F.col("rank") == 1 if "rank" in rows.columns else F.lit(False)
     measures = F.count_if(~is_number), F.min("score") == F.max("score"), F.count_if(is_first)

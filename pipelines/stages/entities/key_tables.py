@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.stages.features import declared
 from pipelines.stages.features.dimensions import ROLE_ALIASES, Lookup
-from pipelines.stages.features.fields import with_crosses, with_time_fields
+from pipelines.stages.features.fields import with_combined_fields, with_time_fields
 from pipelines.stages.features.joins import with_lookup_keys
 
 SUFFIX = "_features"
@@ -60,8 +60,8 @@ class KeyTables:
 
         `table` gives each of these tables by name, for the day of the rows.
         """
-        crosses = declared.crosses(self.config)
-        parts = (self.counted.get(name) or crosses.get(name, ()) for name in names)
+        combined = declared.crosses(self.config) | declared.matches(self.config)
+        parts = (self.counted.get(name) or combined.get(name, ()) for name in names)
         needed = with_lookup_keys(set(names).union(*parts), self.lookups)
 
         def joined(rows: DataFrame, key: Key, among: Collection[str]) -> DataFrame:
@@ -78,7 +78,7 @@ class KeyTables:
         rows = with_time_fields(rows, [], self.config)
         for key in self.columns:
             rows = joined(rows, key, needed)
-        return with_crosses(self.with_starting_values(rows), self.config)
+        return with_combined_fields(self.with_starting_values(rows), self.config)
 
     def with_starting_values(self, rows: DataFrame) -> DataFrame:
         """Fill in the counters and recent clicks of keys that have no history."""

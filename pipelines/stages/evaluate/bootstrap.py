@@ -151,8 +151,8 @@ def estimate(statistic: pd.Series, note: str | None = None) -> Estimate:
     return Estimate(float(value), low, high, note)
 
 
-def with_interval(value: float, most: float) -> Estimate:
-    """Return a metric that lies between 0 and `most` as an `Estimate`, with its interval.
+def with_interval(value: float, most: float, least: float = 0.0) -> Estimate:
+    """Return a metric between `least` and `most` as an `Estimate`, with its interval.
 
     A count, which is not `Measured`, gets no interval. Where the rows are too few to resample, the
     interval is the metric's whole range.
@@ -161,5 +161,5 @@ def with_interval(value: float, most: float) -> Estimate:
         return Estimate(value)
     _, low, high, _ = estimate(pd.Series([value, *value.resamples]))
     if low is None or high is None:
-        return Estimate(float(value), 0.0, most, TOO_FEW)
-    return Estimate(float(value), max(low, 0.0), min(high, most))
+        return Estimate(float(value), least, most, TOO_FEW)
+    return Estimate(float(value), max(low, least), min(high, most))

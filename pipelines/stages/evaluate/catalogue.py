@@ -1,6 +1,6 @@
 """Metrics of the top-K lists: whether they hold the day's clicks, and how they spread."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.io.frames import broadcast_if_small, materialize
+from pipelines.io.frames import broadcast_if_small, materialize, union
 from pipelines.stages.evaluate.ranking import CUTOFFS, means
 from pipelines.stages.evaluate.slices import (
     Metrics,
@@ -29,12 +29,18 @@ def list_cutoffs(k: int) -> list[int]:
 
 
 def judge_lists(
-    lists: DataFrame, today: DataFrame, window: DataFrame, k: int, scratch: str
+    lists: DataFrame,
+    today: DataFrame,
+    window: DataFrame,
+    k: int,
+    scratch: str,
+    rival: Callable[[DataFrame], DataFrame] | None = None,
 ) -> Mapping[str, Metrics]:
     """Return each model's metrics of its lists: how well they rank the clicks, and their spread.
 
     `today` has the events of the lists' day, and `window` those before it. The window sorts users
-    into activity groups and items into popularity groups, each of which gets a slice.
+    into activity groups and items into popularity groups, each of which gets a slice. `rival` gives
+    the same clicks the `model_id` and `rank` of other lists, which are then judged too.
     """
     activity = window.dropna(subset=["user_id"]).groupBy("user_id").agg(F.count("*").alias("n"))
     activity = materialize(activity, scratch)
@@ -61,6 +67,7 @@ def judge_lists(
     lists = materialize(lists.join(clicks.select("user_id"), "user_id", "left_semi"), scratch)
     listed = clicks.join(lists.where("rank = 1").select("model_id", "user_id"), "user_id", "inner")
     ranked = listed.join(lists, ["model_id", "user_id", "item_id"], "left")
+    ranked = union([ranked, rival(listed)]) if rival else ranked
     slices = uniform_slice(), F.col("user_group"), F.col("item_group")
     ranking_metrics = means(sliced(ranked, *slices), list_cutoffs(k), PREFIX)
     spreads = spread(sliced(with_item_group(listed_items), F.col("user_group")), sizes)

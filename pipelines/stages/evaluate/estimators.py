@@ -40,7 +40,7 @@ def off_policy(
         "matched": (weight > 0).cast("int"),
         "cut": (F.col("weight") > weight_limit).cast("int"),
         "gain": weight * label,
-        "gain_squares": weight * weight * label,
+        "gain_squares": (weight * label) ** 2,
         "target": F.col("target"),
         "residual": weight * (label - F.col("expected")),
     }

@@ -13,7 +13,8 @@ def headlines(metrics: Estimates) -> list[Table]:
     shown = {
         (name, metric): value
         for (name, metric), value in metrics.items()
-        if name in ("all", "uniform") and ("@" not in metric or metric in AT_CUTOFFS)
+        if name in ("all", "uniform")
+        and ("@" not in metric or metric in AT_CUTOFFS or metric.startswith("recall_over"))
     }
     slices = sorted({name for name, _ in shown})
     table = Table("metric", *slices)
@@ -25,4 +26,8 @@ def headlines(metrics: Estimates) -> list[Table]:
     for name, policy in POLICIES.items():
         if lift := metrics.get((name, "lift")):
             lifts.add_row(policy, lift.spelled("+.1%"), "" if lift.value is None else lift.note)
+    for (name, metric), lift in sorted(metrics.items()):
+        if name == "lists" and metric.endswith("_lift") and lift.value is not None:
+            outcome = metric.removesuffix("_lift")
+            lifts.add_row(f"{POLICIES[name]}, in {outcome}", lift.spelled("+.1%"), lift.note)
     return [table, lifts] if lifts.rows else [table]

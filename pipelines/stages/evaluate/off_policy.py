@@ -42,6 +42,8 @@ def estimate_list_lift(
     no_estimates = dict.fromkeys([*ESTIMATORS, "lift"], Estimate(None, note=NO_PROPENSITIES))
     if predictions.where(is_logged | is_uniform).isEmpty():
         return no_estimates
+    if "ranked_item_id" in lists.columns:  # a list must not depend on the draws that made the log
+        lists = lists.withColumn("item_id", F.coalesce("ranked_item_id", "item_id"))
     lists = lists.select(F.col("user_id").alias(key), "item_id", F.col("score").alias("listed"))
     lists = lists.join(predictions.select(key), key, "left_semi")
     list_totals = lists.groupBy(key).agg(

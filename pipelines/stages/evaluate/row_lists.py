@@ -10,8 +10,9 @@ from pipelines.config import Config
 from pipelines.engine.ledger import total_rows
 from pipelines.engine.stage import Inputs, Workspace
 from pipelines.stages.audit.sampling import is_sampled
+from pipelines.stages.recommend.audience import with_no_history
 from pipelines.stages.recommend.lists import top_k
-from pipelines.stages.recommend.stage import audience_of
+from pipelines.stages.recommend.stage import audience_of, list_rules
 from pipelines.stages.train.registry import require_fields
 from pipelines.stages.train.store import load_encoder
 
@@ -34,14 +35,11 @@ def lists_by_row(config: Config, inputs: Inputs, workspace: Workspace) -> DataFr
         return None
     model, list_count = require_fields(config, inputs.model), MAX_PAIRS // item_count
     folder, row_count = model.folder(config.warehouse), inputs.records["features"][day].rows
-    encoder, empty_list = load_encoder(folder), F.array().cast("array<long>")
     rows = inputs.table("features").where(is_sampled({day: row_count}, list_count))
-    users = rows.select(
-        F.col("event_id").alias("user_id"),
-        *encoder.names(OTHER),
-        *(empty_list.alias(name) for name in ("_clicked", "_excluded")),
-    )
+    fields = load_encoder(folder).names(OTHER)
+    users = with_no_history(rows.select(F.col("event_id").alias("user_id"), *fields))
     audience = audience_of(config, inputs, workspace, folder)
     audience = replace(audience, users=users, size=min(list_count, row_count))
     policies = {folder: {model.model_id: config.recommend}}
-    return top_k(audience, policies, config.recommend.k, workspace.scratch)
+    rules = list_rules(config, folder, day)
+    return top_k(audience, policies, config.recommend.k, workspace.scratch, rules=rules)

@@ -12,7 +12,7 @@ from pipelines.config import Config
 from pipelines.engine.ledger import total_rows
 from pipelines.engine.serving import ModelKey, model_of
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
-from pipelines.io.frames import of_model, on_days, small_frame
+from pipelines.io.frames import materialize, of_model, on_days, small_frame, union
 from pipelines.io.names import RANKER_SCORE, SHUFFLED, optional
 from pipelines.stages.evaluate import row_lists
 from pipelines.stages.evaluate.auc_gain import against_ranker
@@ -20,11 +20,17 @@ from pipelines.stages.evaluate.bootstrap import Estimate, Estimates, with_interv
 from pipelines.stages.evaluate.catalogue import judge_lists
 from pipelines.stages.evaluate.corrected import corrected_ranking, with_seen
 from pipelines.stages.evaluate.metrics import UNBOUNDED, compute
+from pipelines.stages.evaluate.most_popular import over_most_popular, popular_ranks
 from pipelines.stages.evaluate.off_policy import estimate_list_lift
+from pipelines.stages.evaluate.outcomes import as_clicks, outcome_metrics
 from pipelines.stages.evaluate.slate_lift import Slates, slate_sample
 from pipelines.stages.evaluate.slices import KINDS, Metrics, main_contexts, other_slices, with_kinds
 from pipelines.stages.ingest.events import label_as_of
+from pipelines.stages.outcomes.labels import labels_of
+from pipelines.stages.outcomes.settings import heads_of
 from pipelines.stages.recommend import stage as recommend
+from pipelines.stages.recommend.audience import is_excluded
+from pipelines.stages.recommend.stage import FALLBACK, MOST_POPULAR
 
 METRICS = pa.schema(
     {
@@ -42,7 +48,8 @@ def reads(config: Config) -> dict[str, tuple[int, int]]:
     """Return the stages that a day's evaluation reads, with the first and last day's offset."""
     for_row_lists = ["features", "entities", "train"] * row_lists.applies(config)
     of_the_day = dict.fromkeys(["score", "recommend", "stats", *for_row_lists], (0, 0))
-    return {"ingest": (-config.train.window_days, 0), **of_the_day}
+    of_the_window = ["ingest", *["outcomes"] * bool(config.outcomes)]
+    return dict.fromkeys(of_the_window, (-config.train.window_days, 0)) | of_the_day
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
@@ -52,7 +59,7 @@ def depends_on(config: Config, dimensions: Sequence[int]) -> object:
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     """Compute the day's rows of `metrics`, for the model that scored the day."""
-    day, lists = inputs.day, None
+    day, lists, gains = inputs.day, None, {}
     scored = inputs.records["score"][day]
     model = model_of(scored).model_id
     rows = with_kinds(inputs.table("predictions"), inputs.table("item_stats"), config)
@@ -60,8 +67,13 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     metrics = compute(rows, *other_slices(rows, contexts))[model]
     if total_rows(inputs.records["recommend"]):
         lists = inputs.table("recommendations").drop("event_date")
-        metrics |= judge(inputs.table("events"), day, lists, config, workspace.scratch)[model]
-    results = {
+        has_popular = FALLBACK in inputs.records["recommend"][day].details["tables"]
+        popular = inputs.table(FALLBACK) if has_popular else None
+        events = inputs.table("events")
+        judged = judge(events, day, lists, config, workspace.scratch, fallback=popular)
+        metrics |= judged[model]
+        gains = dict(over_most_popular(judged[model], judged[MOST_POPULAR], config.recommend.k))
+    results = gains | {
         (name, metric): with_interval(value, most=math.inf if metric in UNBOUNDED else 1.0)
         for (name, metric), value in metrics.items()
     }
@@ -72,6 +84,8 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         results |= estimates(
             rows, scored.rows, position_stats, contexts, lists, config, workspace.scratch
         )
+    if config.outcomes:
+        results |= judge_outcomes(config, inputs, workspace, lists)
     records = [
         {"event_date": day, "model_id": model, "slice": name, "metric": metric, **value._asdict()}
         for (name, metric), value in sorted(results.items())
@@ -81,6 +95,30 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         {day: {"rows_in": scored.rows, "rows_out": len(records), "model_id": model}},
         replaces=of_model(day, model),
     )
+
+
+def judge_outcomes(
+    config: Config, inputs: Inputs, workspace: Workspace, lists: DataFrame | None
+) -> Estimates:
+    """Return the metrics of the outcomes that were scored, and the lists' lifts in them."""
+    predictions, ingested = inputs.table("predictions"), inputs.records["ingest"]
+    heads = heads_of(config.outcomes)
+    scored = {h.name: n for n, h in enumerate(heads) if f"score_{h.name}" in predictions.columns}
+    if not scored:
+        return {}
+    rows_by_day = {day: record.rows for day, record in ingested.items()}
+    labels = labels_of(inputs.table("outcomes"), rows_by_day, config, workspace.scratch)
+    rows = with_seen(labels.added_to(predictions), inputs.table("position_stats"), config.stats)
+    rows = materialize(rows, workspace.scratch)
+    by_outcome = {name: as_clicks(rows, name, number) for name, number in scored.items()}
+    results = outcome_metrics(union(list(by_outcome.values())), heads)
+    for name, outcome_rows in by_outcome.items():
+        if lists and f"score_{name}" in lists.columns:
+            key = "user_id" if config.log.user else "event_id"
+            scores = lists.withColumn("score", F.col(f"score_{name}"))
+            lifts = estimate_list_lift(outcome_rows, scores, key, workspace.scratch)
+            results |= {("lists", f"{name}_lift"): lifts["lift"]} if lifts else {}
+    return results
 
 
 def estimates(
@@ -127,16 +165,25 @@ def judge(
     config: Config,
     scratch: str,
     counts: Column | str = "true",
+    fallback: DataFrame | None = None,
 ) -> Mapping[str, Metrics]:
     """Return each model's metrics of its lists, against the day's events where `counts` is true.
 
     Users' activity and items' popularity come from the training window. Popularity leaves out
-    clicks on uniform rows, and clicks that were not yet known on `day`.
+    clicks on uniform rows, and clicks that were not yet known on `day`. With the day's `fallback`
+    lists, the most popular items are judged too, as the model `MOST_POPULAR`.
     """
     window = events.where(on_days(config.train.window(day)))
+    excluded = window.where(is_excluded(day, config.recommend)).select("user_id", "item_id")
+
+    def most_popular(clicks: DataFrame) -> DataFrame:
+        assert fallback
+        popular = fallback.where(F.col("policy") == MOST_POPULAR)
+        return popular_ranks(clicks, popular, excluded).withColumn("model_id", F.lit(MOST_POPULAR))
+
     window = window.withColumn("label", F.when(F.col("uniform"), 0).otherwise(label_as_of(day)))
-    today = events.where(on_days([day])).where(counts)
-    return judge_lists(lists, today, window, config.recommend.k, scratch)
+    today, rival = events.where(on_days([day])).where(counts), most_popular if fallback else None
+    return judge_lists(lists, today, window, config.recommend.k, scratch, rival)
 
 
 def read_metrics(metrics: DataFrame, day: date, model: ModelKey) -> Estimates:
@@ -147,7 +194,7 @@ def read_metrics(metrics: DataFrame, day: date, model: ModelKey) -> Estimates:
 
 STAGE = Stage(
     "evaluate",
-    version=2,
+    version=3,
     writes=("metrics",),
     reads=reads,
     build=build,

@@ -9,7 +9,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from dib_model.batch import COLUMNS, PADDING, Batch
+from dib_model.batch import BY_HEAD, COLUMNS, NUMBER_STEP, PADDING, Batch, score_names
 from dib_model.methods.base import Method
 from dib_model.model import Model
 
@@ -23,40 +23,52 @@ class Served(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model, method = model, model.method
-        # Keep only the embedding blocks that the method reads at serving time.
-        reads_all = type(method).offset is not Method.offset
-        self.dims = list(method.blocks[: None if reads_all else len(method.passes[0])])
-        if model.ranker:
-            self.dims.append(model.ranker.dim)
+        # Keep only the embedding blocks that the model reads at serving time.
+        reads_all = type(method).offset is not Method.offset or model.heads
+        self.dims = model.block_dims(False)[: None if reads_all else len(method.passes[0])]
         self.weight = nn.Buffer(model.table.weight[:, : sum(self.dims)].clone())
 
-    def forward(self, ids: Tensor, clicks: Tensor, popularity: Tensor) -> Tensor:
-        """Return the scores [rows], given `ids` [rows, slots] and the items' statistics [rows].
+    def forward(self, ids: Tensor, clicks: Tensor, popularity: Tensor) -> list[Tensor]:
+        """Return each score [rows], given `ids` [rows, slots] and the items' statistics [rows].
 
         A list field's embedding is the mean over its slots that are not padding.
         """
         model, method = self.model, self.model.method
         ids, fields, start = model.visible_ids(ids), [], 0
-        for width, same_width in groupby(model.layout.widths):
+        table_ids = model.table.without_numbers(ids)
+        for width, same_width in groupby(model.layout.id_widths):
             count = len(list(same_width))
-            slots = ids[:, start : (start := start + count * width)].unflatten(1, (count, width))
+            slots = table_ids[:, start : (start := start + count * width)]
+            slots = slots.unflatten(1, (count, width))
             embeddings = nn.functional.embedding(slots, self.weight)
             lengths = (slots != PADDING).float().sum(2, keepdim=True)
             fields.append(embeddings[:, :, 0] if width == 1 else embeddings.sum(2) / lengths)
-        blocks, zeros = torch.cat(fields, 1).split(self.dims, 2), torch.zeros_like(ids[:, 0])
-        columns = dict.fromkeys(COLUMNS, zeros) | {"clicks": clicks, "popularity": popularity}
+        embeddings, zeros = torch.cat(fields, 1), torch.zeros_like(ids[:, 0])
+        for run, numbers, weight in model.numbers.by_run(ids):
+            added = (numbers.transpose(0, 1) @ weight[:, :, : sum(self.dims)]).transpose(0, 1)
+            parts = (
+                embeddings[:, : run.start],
+                embeddings[:, run] + added,
+                embeddings[:, run.stop :],
+            )
+            embeddings = torch.cat([part for part in parts if part.shape[1]], 1)
+        blocks, columns = embeddings.split(self.dims, 2), dict.fromkeys([*COLUMNS, *BY_HEAD], zeros)
+        columns |= {"clicks": clicks, "popularity": popularity}
         logit = model.base_logit + method.offset(blocks, Batch(ids, **columns))
         if method.learns:
             logit = logit + model.backbone(blocks, method.passes[:1])[0]
         if model.ranker:
             logit = logit + model.ranker(blocks[-1])
-        return method.score(logit)
+        if not (heads := model.heads):
+            return [method.score(logit)]
+        logits = heads.logits(*model.head_vectors(blocks), logit - model.base_logit)
+        return [method.score(logit), *heads.scores(logits, logit).unbind(1)]
 
 
 class ServedByIds(Served):
     """Takes only ids as input. It serves the methods that learn, which read no item statistics."""
 
-    def forward(self, ids: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, ids: Tensor) -> list[Tensor]:  # type: ignore[override]
         return super().forward(ids, ids[:, 0], ids[:, 0])
 
 
@@ -75,7 +87,7 @@ def write_onnx(model: Model, path: Path) -> None:
             tuple(inputs.values()),
             path,
             input_names=list(inputs),
-            output_names=["score"],
+            output_names=score_names(model.layout.heads),
             dynamic_shapes=[{0: "rows"}] * len(inputs),
             external_data=True,
             verbose=False,
@@ -90,6 +102,8 @@ def onnx_faults(model: Model, path: Path) -> list[str]:
         for by_field in (layout.offsets[:-1], layout.sizes)
     )
     ids = first_ids + torch.randint(2**62, (AUDITED_ROWS, len(sizes)), generator=generator) % sizes
+    numbers = (torch.randn(ids.shape, generator=generator) / NUMBER_STEP).long()
+    ids = numbers.index_copy(1, model.table.id_slots, model.table.without_numbers(ids))
     statistic = torch.rand(AUDITED_ROWS, generator=generator)
     batch = Batch.of(ids.int(), clicks=statistic, popularity=statistic)
     session = onnxruntime.InferenceSession(path)
@@ -97,7 +111,9 @@ def onnx_faults(model: Model, path: Path) -> list[str]:
         onnx_input.name: getattr(batch, onnx_input.name).numpy()
         for onnx_input in session.get_inputs()
     }
-    exported, expected = torch.from_numpy(session.run(None, feed)[0]), model.predict(batch)[0]
+    exported = torch.stack(list(map(torch.from_numpy, session.run(None, feed))))
+    predictions = model.predictions(batch)
+    expected = torch.stack([predictions[name] for name in score_names(layout.heads)])
     gap = float(((exported - expected).abs() / expected.clamp(min=1)).max())
     return (
         [] if gap < TOLERANCE else [f"ONNX gives scores that differ from the model's by {gap:.2g}"]

@@ -60,6 +60,7 @@ def manifest(config: Config, fields: Sequence[str], learns: bool) -> dict:
     popularity are inputs too.
     """
     crosses = {name: key for name, key in declared.crosses(config).items() if name in fields}
+    matches = {name: key for name, key in declared.matches(config).items() if name in fields}
     counters = {
         name: counter for name, counter in declared.counters(config).items() if name in fields
     }
@@ -71,7 +72,7 @@ def manifest(config: Config, fields: Sequence[str], learns: bool) -> dict:
     inputs: dict[str, str] = {
         name: kinds.get(name, declared.ID_KIND)
         for name in needed
-        if name not in {*crosses, *time_fields}
+        if name not in {*crosses, *matches, *time_fields}
     }
     if time_fields:
         inputs[TIME] = "a time"
@@ -83,6 +84,7 @@ def manifest(config: Config, fields: Sequence[str], learns: bool) -> dict:
         "list_separator": config.fields.list_separator,
         "time": time_fields,
         "crosses": crosses,
+        "matches": matches,
         "counters": counters,
     }
 

@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
 
 from dib_serving.encoder import Field
 from dib_serving.kinds import KINDS
 from pipelines.config import Config
 from pipelines.io.names import mentioned_columns, slug, stored
+from pipelines.runtime import sql
 from pipelines.runtime.errors import DibError, suggest
+from pipelines.stages.outcomes.settings import log_owner
 
 MAX_FIELDS = 1000
 RECENT_CLICKS = "recent_clicks"
+CLICKED_ITEMS = Field(RECENT_CLICKS, "multi")
 IDS = ("user_id", "item_id")
 ID_KIND = "categorical"  # the kind of ids, and also of keys, crosses and time fields
 
@@ -43,6 +48,12 @@ def crosses(config: Config) -> dict[str, list[str]]:
     """Return the columns that each cross combines, by the cross's name."""
     keys = ([resolve(config, name) for name in cross] for cross in config.fields.crosses)
     return {joined_name(key): key for key in keys}
+
+
+def matches(config: Config) -> dict[str, list[str]]:
+    """Return each two text fields, by the name of the field that says how many words they share."""
+    texts = [name for name, kind in column_fields(config) if kind == "text"]
+    return {f"{a}_matches_{b}": [a, b] for a, b in combinations(texts, 2)}
 
 
 def counter_keys(config: Config) -> dict[str, list[str]]:
@@ -151,8 +162,8 @@ def declared_fields(config: Config) -> list[Field]:
         *(Field(name, ID_KIND) for name in id_fields(config)),
         *column_fields(config),
         *(Field(name, ID_KIND) for name in [*time_fields(config), *crosses(config)]),
-        *(Field(name, "numeric") for name in counters(config)),
-        *[Field(RECENT_CLICKS, "multi")] * has_recent_clicks(config),
+        *(Field(name, "numeric") for name in [*matches(config), *counters(config)]),
+        *[CLICKED_ITEMS] * has_recent_clicks(config),
     ]
     if len(fields) > MAX_FIELDS:
         raise DibError(f"fields: {len(fields):,} are declared, and the limit is {MAX_FIELDS:,}")
@@ -182,15 +193,24 @@ def check_ignored(config: Config, fields: Sequence[Field]) -> None:
 
 
 def refuse_leaks(config: Config) -> None:
-    """Refuse a field or a dimension's key that uses a column of the label or of the position."""
-    harms = {
-        "label": "the model would be shown the answer",
-        "position": "scores would carry the position's bias; it is modelled on its own",
-    }
+    """Refuse a field or a dimension's key that uses a column of an outcome or of the position."""
+    leak = "the model would be shown the answer"
+    bias = "scores would carry the position's bias; it is modelled on its own"
+    harms = {"log.label": (config.log.label, leak), "log.position": (config.log.position, bias)}
     field_columns, keys = source_columns(config), dimension_keys(config)
-    for role, harm in harms.items():
-        for name in mentioned_columns(getattr(config.log, role) or ""):
+    for role, (expression, harm) in harms.items():
+        for name in mentioned_columns(expression or ""):
             if stored(name) in field_columns:
-                raise DibError(f"fields: {name} is part of log.{role}, so as a field {harm}")
+                raise DibError(f"fields: {name} is part of {role}, so as a field {harm}")
             if stored(name) in keys:
-                raise DibError(f"dimensions: {name} is part of log.{role}, so as a key {harm}")
+                raise DibError(f"dimensions: {name} is part of {role}, so as a key {harm}")
+    # An outcome may use a field, as `purchased * price` does, but must not follow from fields.
+    for name, outcome in config.outcomes.items():
+        if outcome.value and not log_owner(config.outcomes, name):
+            columns = {outcome.value}
+            with suppress(DibError):  # it may be a name with spaces
+                columns = sql.columns_of(sql.parse(name, outcome.value))
+            if columns and set(map(stored, columns)) <= field_columns | keys:
+                raise DibError(
+                    f"fields: {min(columns)} gives outcomes.{name}, so as a field {leak}"
+                )

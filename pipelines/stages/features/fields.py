@@ -60,7 +60,7 @@ def with_time_fields(
     events = with_dimension_columns(
         events, dimensions, [name for lookup in keyed_by_time for name in lookup.columns]
     )
-    time_values = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_time") + 1}
+    time_values = {"hour_of_day": F.hour("event_time"), "day_of_week": F.weekday("event_date") + 1}
     return events.withColumns({name: time_values[name].cast("string") for name in names})
 
 
@@ -90,12 +90,25 @@ def history_tables(
         yield key, union([history.counters(keyed, name, key, config, each) for each in groups])
 
 
-def with_crosses(events: DataFrame, config: Config) -> DataFrame:
-    """Add each cross whose parts `events` have, as a JSON array of those parts."""
+def with_combined_fields(events: DataFrame, config: Config) -> DataFrame:
+    """Add each cross and each match whose parts `events` have."""
+    rules = (declared.crosses(config), crossed), (declared.matches(config), overlap)
     return events.withColumns(
         {
-            name: F.to_json(F.array(*(F.col(part).cast("string") for part in key)))
-            for name, key in declared.crosses(config).items()
-            if set(key) <= set(events.columns)
+            name: combine(*map(F.col, parts))
+            for fields, combine in rules
+            for name, parts in fields.items()
+            if set(parts) <= set(events.columns)
         }
     )
+
+
+def crossed(*parts: Column) -> Column:
+    """Return the parts as a JSON array of texts."""
+    return F.to_json(F.array(*(part.cast("string") for part in parts)))
+
+
+def overlap(*texts: Column) -> Column:
+    """Return the share of the shorter text's distinct words that the other has too."""
+    shorter = F.least(*(F.array_size(F.array_distinct(words)) for words in texts))
+    return F.try_divide(F.array_size(F.array_intersect(*texts)), shorter)

@@ -137,7 +137,7 @@ def build_features(
         rows = rows.join(
             broadcast_if_small(table, row_count * size_factor), [*key, "event_date"], "left"
         )
-    rows = fields.with_crosses(
+    rows = fields.with_combined_fields(
         with_dimension_columns(rows, dimensions, declared.source_columns(config)), config
     )
     names = (field.name for field in declared.declared_fields(config))

@@ -10,21 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from dib_model.batch import Batch
-from dib_model.pairs import Pairs
-from dib_model.ranking import Options, best, considered, short_head
+from dib_model.ranking import Options, best, considered, within_caps
 from dib_model.settings import Policy
-from dib_serving.kinds.base import places_in
 from pipelines.runtime import storage
+from pipelines.stages.recommend.catalogue import Catalogue
+from pipelines.stages.recommend.exploration import explored_lists
+from pipelines.stages.recommend.lists import BY_CLICKS, Rules
 from pipelines.stages.recommend.retrieval import Retriever
 from pipelines.stages.train.field_reader import open_file
-from pipelines.stages.train.store import load_encoder, load_model
 
 SCORES_AT_ONCE = 2**21
 RETRIEVED_USERS = 256
 ANCHOR_USERS = 256
+DEPTH_FOR_CAPS = 4  # caps pass over items, so this many times as many are looked at
 
 
 @lru_cache(maxsize=1)
@@ -48,22 +49,12 @@ def load_retriever(location: str) -> Retriever:
 
 
 class Ranker:
-    """Holds one model and the encoded catalogue, and makes users' lists from them."""
+    """Makes users' lists from a catalogue, with the model in one folder."""
 
-    def __init__(self, folder: str, catalogue: Iterable[pa.RecordBatch]) -> None:
-        """`catalogue` has the columns of `Audience.items`, in any order of the rows."""
+    def __init__(self, folder: str, items: Iterable[pa.RecordBatch]) -> None:
         torch.set_num_threads(1)
         faiss.omp_set_num_threads(1)
-        self.encoder, self.model = load_encoder(folder), load_model(folder)
-        # Only a batch of the items' fields is ever held as text.
-        parts = [(self.encoder.batch(b), b.select(["item_id", "_forecast"])) for b in catalogue]
-        encoded = Batch.joined([batch for batch, _ in parts])
-        items = pa.concat_batches([columns for _, columns in parts])
-        order = encoded.item.argsort()
-        self.pairs, items = Pairs(self.model, encoded[order]), items.take(order.numpy())
-        self.names, self.hashes = items["item_id"], self.pairs.items.item.numpy()
-        self.forecast = torch.tensor(np.asarray(items["_forecast"], np.float32))
-        self.is_head = short_head(self.pairs.items.clicks)
+        self.catalogue = Catalogue(folder, items)
 
     def lists(
         self,
@@ -71,39 +62,55 @@ class Ranker:
         policies: Mapping[str, Policy],
         k: int,
         retriever: Retriever | None = None,
+        rules: Rules = BY_CLICKS,
     ) -> Iterator[pa.RecordBatch]:
         """Yield each user's `k` best items under each policy, whose key becomes the `model_id`.
 
         A `retriever` is made for one policy, and limits each user to the items that it finds. Users
         are scored a few at a time, to bound the memory that their scores take.
         """
-        policies = {model_id: self._resolved(policy) for model_id, policy in policies.items()}
-        every_id = torch.from_numpy(self.encoder.ids(users))
+        policies = {
+            model_id: self.catalogue.resolved(policy) for model_id, policy in policies.items()
+        }
+        every_id = torch.from_numpy(self.catalogue.encoder.ids(users))
         wanted = max(considered(policy, k) for policy in policies.values())
+        wanted *= DEPTH_FOR_CAPS if rules.caps else 1
         for rows in self._groups(users, wanted + retriever.spare_items if retriever else 0):
             user_slice, ids = users[rows], every_id[rows]
             shortlists = None
             if retriever:
                 (policy,) = policies.values()
                 excluded = pc.max(pc.list_value_length(user_slice["_excluded"])).as_py() or 0
-                count = wanted + excluded
-                shortlists = retriever.shortlists(partial(self._values, policy), ids, count)
-            items, options = self._options(user_slice, ids, shortlists)
+                values = partial(self.catalogue.values, policy, rules)
+                shortlists = retriever.shortlists(values, ids, wanted + excluded)
+            items, logit, options = self.catalogue.options(user_slice, ids, shortlists, rules)
             for model_id, policy in policies.items():
-                chosen, adjusted = best(options, policy, k)
-                user, place = kept = options.allowed.gather(1, chosen).nonzero(as_tuple=True)
+                user, option = self._chosen(options, items, policy, k, rules)
+                item, item_logit = items[user, option], logit[user, option]
+                added: dict[str, NDArray] = {}
+                if rules.explore:
+                    ranked, (item, added) = item, self._explored(user_slice, user, item, rules)
+                    is_new = item != ranked
+                    item_logit[is_new] = self.catalogue.pairs.some(ids[user[is_new]], item[is_new])
+                place = torch.arange(len(user)) - torch.searchsorted(user, user)
                 columns = {
                     "model_id": pa.repeat(model_id, len(user)),
                     "user_id": user_slice["user_id"].take(user.numpy()),
                     "rank": (place + 1).int().numpy(),
-                    "item_id": self.names.take(items[user, chosen[kept]].numpy()),
-                    "score": options.score[user, chosen[kept]].double().numpy(),
-                    "adjusted_score": adjusted[kept].double().numpy(),
+                    "item_id": self.catalogue.names.take(item.numpy()),
+                    **self.catalogue.listed_scores(
+                        ids, (user, place), item, item_logit, policy, rules
+                    ),
                 }
-                yield pa.record_batch(columns)
+                yield pa.record_batch(columns | added)
 
     def retriever(
-        self, sample: pa.RecordBatch, policy: Policy, k: int, min_recall: float
+        self,
+        sample: pa.RecordBatch,
+        policy: Policy,
+        k: int,
+        min_recall: float,
+        rules: Rules = BY_CLICKS,
     ) -> tuple[Retriever, float] | None:
         """Return the fastest retriever that finds enough of the exact lists, with its recall.
 
@@ -111,22 +118,64 @@ class Ranker:
         allow for their sampling error, it may miss only half of what `min_recall` allows. Return
         None if no retriever does so and is faster than scoring every item.
         """
+        rules, others = rules._replace(explore=0), sample[ANCHOR_USERS:]
 
         def listed(retriever: Retriever | None) -> set[tuple[str, str]]:
-            rows = pa.concat_batches(self.lists(sample[ANCHOR_USERS:], {"": policy}, k, retriever))
+            rows = pa.concat_batches(self.lists(others, {"": policy}, k, retriever, rules))
             return set(zip(rows["user_id"].to_pylist(), rows["item_id"].to_pylist(), strict=True))
 
         anchor_users, exact = (
-            torch.from_numpy(self.encoder.ids(sample[:ANCHOR_USERS])),
+            torch.from_numpy(self.catalogue.encoder.ids(sample[:ANCHOR_USERS])),
             listed(None),
         )
-        values = partial(self._values, self._resolved(policy))
-        retriever = Retriever.fitted(values, anchor_users, len(self.names))
+        values = partial(self.catalogue.values, self.catalogue.resolved(policy), rules)
+        retriever = Retriever.fitted(values, anchor_users, len(self.catalogue.names))
         while exact and not retriever.is_exhaustive:
             if (recall := len(listed(retriever) & exact) / len(exact)) >= (1 + min_recall) / 2:
                 return retriever, recall
             retriever = replace(retriever, effort=2 * retriever.effort)
         return None
+
+    def _chosen(
+        self, options: Options, items: Tensor, policy: Policy, k: int, rules: Rules
+    ) -> tuple[Tensor, Tensor]:
+        """Return the user and the option of each place in the lists, by user and best first."""
+        depth = k * (DEPTH_FOR_CAPS if rules.caps else 1)
+        while True:
+            chosen = best(options, policy, depth)[0]
+            is_taken = allowed = options.allowed.gather(1, chosen)
+            if not rules.caps:
+                break
+            ranked = items.gather(1, chosen)
+            groups = [self.catalogue.by_rule[f"_group{n}"][ranked] for n in range(len(rules.caps))]
+            is_taken = within_caps(allowed, torch.stack(groups, 2), rules.caps, k)
+            if depth >= items.shape[1] or not ((is_taken.sum(1) < k) & allowed[:, -1]).any():
+                break
+            depth *= DEPTH_FOR_CAPS
+        return is_taken.nonzero()[:, 0], chosen[is_taken]
+
+    def _explored(
+        self, users: pa.RecordBatch, user: Tensor, item: Tensor, rules: Rules
+    ) -> tuple[Tensor, dict[str, NDArray]]:
+        """Return the lists' items after exploration, and the columns that describe it."""
+
+        def by_user(owner: Tensor, entry: Tensor) -> list[NDArray]:
+            return np.split(entry.numpy(), owner.numpy().searchsorted(np.arange(1, len(users))))
+
+        lists, excluded = by_user(user, item), by_user(*self.catalogue.entries(users["_excluded"]))
+        is_offered = "_offered" in users.column_names
+        offered = by_user(*self.catalogue.entries(users["_offered"])) if is_offered else None
+        items, propensity, is_open = explored_lists(
+            users["user_id"],
+            lists,
+            excluded,
+            offered or len(self.catalogue.names),
+            rules.explore,
+            rules.seed,
+        )
+        ranked = self.catalogue.names.take(item.numpy())
+        columns = {"propensity": propensity, "explored": is_open, "ranked_item_id": ranked}
+        return torch.from_numpy(items), columns
 
     def _groups(self, users: pa.RecordBatch, retrieved: int) -> Iterator[slice]:
         """Cut the users into groups that are scored together. Each of a group gets as many options
@@ -136,7 +185,7 @@ class Ranker:
         """
         is_offered = "_offered" in users.column_names
         if not (is_offered or retrieved):
-            size = max(SCORES_AT_ONCE // len(self.names), 1)
+            size = max(SCORES_AT_ONCE // len(self.catalogue.names), 1)
             yield from (slice(start, start + size) for start in range(0, len(users), size))
             return
         lists = users["_offered" if is_offered else "_excluded"]
@@ -148,70 +197,3 @@ class Ranker:
             ):
                 size //= 2
             yield slice(start, start := start + size)
-
-    def _resolved(self, policy: Policy) -> Policy:
-        """Fill in the method's own `popularity_weight`, if the policy has none."""
-        if policy.popularity_weight is None:
-            return replace(policy, popularity_weight=self.model.method.popularity_weight)
-        return policy
-
-    def _values(self, policy: Policy, users: Tensor, items: Tensor | slice) -> Tensor:
-        """Return values that order items as their adjusted scores do, on a logit's scale."""
-        logit = self.pairs.all(users, items)
-        if not policy.popularity_weight:
-            return logit
-        log_score = self.model.method.score(logit).clamp(min=1e-30).log()
-        return log_score + policy.popularity_weight * self.forecast[items].log()
-
-    def _options(
-        self, users: pa.RecordBatch, ids: Tensor, shortlists: Tensor | None
-    ) -> tuple[Tensor, Options]:
-        """Score each user's candidates, or else their shortlist, or else all items.
-
-        `ids` are the users as encoded. Return each option's index in the catalogue [users,
-        options], and the `Options` to rank.
-        """
-        item_count, excluded = len(self.names), self._entries(users["_excluded"])
-
-        def is_allowed(user: Tensor, item: Tensor) -> Tensor:
-            return ~torch.isin(user * item_count + item, excluded[0] * item_count + excluded[1])
-
-        if "_offered" in users.column_names:
-            user, item = self._entries(users["_offered"])
-            cell = user, torch.arange(len(user)) - torch.searchsorted(user, user)
-            items = item.new_zeros(len(users), int(cell[1].max()) + 1).index_put_(cell, item)
-            logit = torch.zeros(items.shape).index_put_(cell, self.pairs.some(ids[user], item))
-            allowed = torch.zeros(items.shape, dtype=torch.bool)
-            allowed[cell] = is_allowed(user, item)
-        elif shortlists is not None:
-            items, logit = shortlists, self.pairs.among(ids, shortlists)
-            allowed = is_allowed(torch.arange(len(users))[:, None], items)
-        else:
-            items, logit = torch.arange(item_count)[None], self.pairs.all(ids)
-            allowed = torch.ones(logit.shape, dtype=torch.bool)
-            allowed[excluded] = False
-
-        user, item = self._entries(users["_clicked"])
-        head_clicks, clicks = (
-            clickers.bincount(minlength=len(users)) for clickers in (user[self.is_head[item]], user)
-        )
-        options = Options(
-            self.model.method.score(logit),
-            allowed,
-            self.forecast[items],
-            self.pairs.items.clicks[items],
-            self.is_head[items],
-            (head_clicks / clicks).nan_to_num(0.5)[:, None],
-        )
-        return items.expand_as(logit), options
-
-    def _entries(self, lists: pa.ListArray) -> tuple[Tensor, Tensor]:
-        """Flatten lists of item hashes into two sorted tensors: user index and catalogue index.
-
-        Items that the catalogue lacks are dropped.
-        """
-        item = places_in(self.hashes, np.asarray(pc.list_flatten(lists)))
-        user = np.asarray(pc.list_parent_indices(lists))
-        order = np.lexsort((item, user))
-        order = order[item[order] >= 0]
-        return torch.from_numpy(user[order]), torch.from_numpy(item[order])

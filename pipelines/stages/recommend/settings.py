@@ -1,14 +1,14 @@
 """The config's section `recommend`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from dib_model.bounds import bounded
 from dib_model.settings import Policy
 from pipelines.io.sources.settings import Source
-from pipelines.runtime.settings import (
-    Text,
-)
+from pipelines.runtime.settings import Options, Text
 
 
 class Candidates(Source):
@@ -42,6 +42,25 @@ class Recommend(Policy):
     """A list leaves out the items that the user `clicked` in the training window, or those that the
     user was `shown` in it. With `none`, it leaves out nothing."""
 
+    objective: Text | None = None
+    """Lists are ranked by this SQL expression over the scores and the item's columns, such as
+    `score_purchase * price`. The default is `score`."""
+
+    where: Text | None = None
+    """Only the items that meet this SQL condition on their columns are listed."""
+
+    context: Options = field(default_factory=dict, hash=False)
+    """These columns of the log have these values for every user, such as `{surface: home}`."""
+
+    caps: dict[Text, Annotated[int, Field(ge=1)]] = field(default_factory=dict, hash=False)
+    """A list has at most so many items with one value of each column, such as `{seller: 2}`."""
+
+    explore: float = bounded(0.0, ge=0, le=1)
+    """Each place in a list gets a random item with this chance."""
+
+    new: tuple[Literal["users", "items"], ...] = ("users", "items")
+    """These are taken from the dimensions too, and not only from the training window."""
+
     min_recall: float = bounded(0.95, ge=0.5, le=1)
     """For a large catalogue, items are retrieved before they are scored. The lists then hold at
     least this share of the exact lists' items. A value of 1 scores every item."""
@@ -51,3 +70,7 @@ class Recommend(Policy):
 
     popularity: Popularity | None = None
     """If set, the items' popularity comes from this table instead of from the forecast."""
+
+    def __post_init__(self) -> None:
+        if self.caps and self.reranker == "xquad":
+            raise ValueError("give `caps` or the re-ranker xquad, not both")

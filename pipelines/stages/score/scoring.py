@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from dib_model.batch import prediction_names
 from pipelines.io.frames import fits_broadcast, on_days
 from pipelines.io.names import event_columns
 from pipelines.stages.train.device import task_device
@@ -18,7 +19,7 @@ from pipelines.stages.train.field_reader import (
     with_row_location,
 )
 from pipelines.stages.train.row_context import how_shown_columns, with_served_stats
-from pipelines.stages.train.store import load_encoder, load_model
+from pipelines.stages.train.store import load_encoder, load_model, stored_heads
 
 
 def rows_to_score(
@@ -36,12 +37,14 @@ def rows_to_score(
 def score(
     features: DataFrame, folders: Mapping[str, str], device: str, lost: Collection[str] = ()
 ) -> DataFrame:
-    """Return the event columns with `score`, `probability` and `model_id`, once for each model.
+    """Return the event columns with the `prediction_names` and `model_id`, once for each model.
 
     `features` comes from `rows_to_score`. `folders` maps each `model_id` to its folder, and the
-    models must share an encoder. The fields named in `lost` count as null.
+    models must share an encoder. Several give only the click's columns.
+    The fields named in `lost` count as null.
     """
     event_names, encoder_folder = event_columns(features), next(iter(folders.values()))
+    predicted = prediction_names(stored_heads(encoder_folder) if len(folders) == 1 else ())
 
     def predict(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         import torch
@@ -52,13 +55,14 @@ def score(
         for rows in with_fields(batches, encoder.names()):
             batch = encoder.batch(rows).to(torch_device)
             for name, model in models.items():
-                scores, probabilities = (values.cpu().numpy() for values in model.predict(batch))
-                added = [scores, probabilities, pa.repeat(name, len(rows))]
+                columns = model.predictions(batch)
+                added = [*(columns[n].cpu().numpy() for n in predicted), pa.repeat(name, len(rows))]
                 yield from pa.table([*rows.select(event_names).columns, *added], names).to_batches()
 
     schema = StructType(list(features.select(event_names).schema))
-    schema.add("score", "double").add("probability", "double").add("model_id", "string")
-    names = schema.names
+    for name in predicted:
+        schema.add(name, "double")
+    names = schema.add("model_id", "string").names
     nulls = (F.lit(None).cast("string").alias(name) for name in lost if name not in event_names)
     shown_columns = (value.alias(name) for name, value in how_shown_columns(features).items())
     inputs = features.select(

@@ -6,7 +6,7 @@ from pipelines.config import Config
 from pipelines.engine.ledger import total_rows
 from pipelines.engine.serving import ModelKey, model_of
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
-from pipelines.io.frames import materialize
+from pipelines.io.frames import materialize, union
 from pipelines.io.names import event_columns
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
@@ -16,7 +16,7 @@ from pipelines.stages.score.scoring import rows_to_score, score
 from pipelines.stages.train.field_reader import in_file_order
 from pipelines.stages.train.registry import lost_fields, require_fields
 
-SAME_ROW, SCORES = ["event_id", "item_id"], ["score", "probability", "model_id"]
+SAME_ROW = ["event_id", "item_id"]
 
 
 def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
@@ -36,7 +36,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
             late_scores, audits_model = score_with_model(
                 in_file_order(late), config, model, is_served=True
             )
-            predictions = predictions.unionByName(late_scores)
+            predictions = union([predictions, late_scores])
         model = published_model
     else:
         predictions, audits_model = score_with_model(
@@ -82,8 +82,9 @@ def with_published_scores(rows: DataFrame, published: DataFrame) -> tuple[DataFr
 
     The published rows get the scores that they were published with, and keep their current labels.
     """
-    scores = published.select(*SAME_ROW, *SCORES)
-    kept = rows.join(scores, SAME_ROW, "inner").select(*event_columns(rows), *SCORES)
+    predicted = [name for name in published.columns if name not in event_columns(published)]
+    scores = published.select(*SAME_ROW, *predicted)
+    kept = rows.join(scores, SAME_ROW, "inner").select(*event_columns(rows), *predicted)
     return kept, rows.join(scores, SAME_ROW, "left_anti")
 
 

@@ -19,6 +19,7 @@ from pipelines.runtime import storage
 from pipelines.runtime.days import stretches
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.index import reading_settings
+from pipelines.stages.outcomes import stage as outcomes
 from pipelines.stages.train.store import (
     FORMAT,
     LINEAGE_FILE,
@@ -59,7 +60,8 @@ def lineage_settings(config: Config) -> str:
     continues."""
     recipe = config.train.recipe | {"workers": None}
     log = reading_settings(config, None)
-    return fingerprint(FORMAT, recipe, log, config.fields, config.dimensions, config.stats)
+    inputs = config.fields, config.dimensions, config.stats, outcomes.depends_on(config, ())
+    return fingerprint(FORMAT, recipe, log, *inputs)
 
 
 def predecessor(

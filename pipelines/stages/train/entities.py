@@ -35,7 +35,7 @@ def field_entities(
     entity of its keys, and describes the pair if those differ.
     """
     keys = {name: lookup.log_key for lookup in lookups for name in lookup.columns}
-    keys |= declared.crosses(config)
+    keys |= declared.crosses(config) | declared.matches(config)
     keys |= {name: key for name, (key, _) in declared.counters(config).items()}
 
     column_entities = {

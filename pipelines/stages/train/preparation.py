@@ -21,6 +21,9 @@ from pipelines.stages.features.declared import IDS, counters
 from pipelines.stages.features.snapshots import StageDimensions
 from pipelines.stages.ingest.floods import cached_flooding_users
 from pipelines.stages.ingest.slates import has_click_above, with_slates
+from pipelines.stages.outcomes import stage as outcomes
+from pipelines.stages.outcomes.labels import checked_totals, labels_of
+from pipelines.stages.outcomes.settings import heads_of
 from pipelines.stages.stats.conformity import conformity
 from pipelines.stages.stats.curves import pooled, with_curve
 from pipelines.stages.train import exposure
@@ -118,7 +121,17 @@ def prepare(
     max_stats_rows = total_rows(inputs.records["stats"], stats_days)
     floor = propensity_floor(rows, config.stats) if config.log.propensity else None
     splits = as_trained(splits, item_stats, days, day, config.stats, max_stats_rows, floor)
-    shard_sets = write_shards(splits, by_split.rows.to_dict(), folder, settings.workers)
+    outcome_totals = []
+    if outcomes.applies(config):
+        earlier_days = settings.window(day)  # an experiment's inputs have the day itself too
+        sound_days = set(earlier_days).intersection(built) - left_out.keys()
+        rows_by_day = {other: built[other].rows for other in sound_days}
+        known = inputs.table("outcomes").where(on_days(earlier_days))
+        labels = labels_of(known, rows_by_day, config, folder)
+        splits, outcome_totals = labels.added_to(splits), checked_totals(labels, rows_by_day)
+    counts, heads = by_split.rows.to_dict(), len(encoder.heads)
+    shard_sets = write_shards(splits, counts, folder, settings.workers, heads)
+    totals = exposure.log_totals(cells, encoder, list(curve.values()))
 
     estimated_conformity = 0.0
     if settings.conformity is None and len(days) > 2 and not continued:
@@ -133,7 +146,7 @@ def prepare(
         training=shard_sets.get(TRAINING) or shard_sets[VALIDATION],
         validation=shard_sets[VALIDATION if can_validate else TRAINING],
         folder=folder,
-        totals=exposure.log_totals(cells, encoder, list(curve.values())),
+        totals=replace(totals, outcomes=outcome_totals),
         conformity=estimated_conformity,
         table_versions=versions,
         validation_day=validation_day,
@@ -162,4 +175,5 @@ def new_encoder(
         contexts=exposure.common_contexts(rows),
         ranker_scores=exposure.score_quantiles(rows, count),
         counters=list(counters(config)),
+        heads=heads_of(config.outcomes),
     )

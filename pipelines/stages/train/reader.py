@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from dib_model.batch import COLUMNS, Batch
+from dib_model.batch import BY_HEAD, COLUMNS, Batch
 from pipelines.runtime.errors import DibError
 from pipelines.stages.train.petastorm_bridge import read_in_order
-from pipelines.stages.train.shards import ShardSet, unpacked
+from pipelines.stages.train.shards import ShardSet, head_columns, unpacked
 
 PIECE_ROWS = 2**13  # a larger batch is put together from pieces, so that it can span chunks
 
@@ -78,4 +78,7 @@ class Shard:
         columns = group._asdict() if group else defaultdict(list)
         ids = unpacked(columns["ids"], self.slots)
         others = (torch.from_numpy(np.array(columns[n], kind)) for n, kind in COLUMNS.items())
-        return Batch(torch.from_numpy(ids), *others)
+        heads = self.shard_set.heads
+        by_head = np.array([columns[name] for name in head_columns(heads)], np.float32)
+        by_head = by_head.reshape(len(BY_HEAD), heads, len(ids))
+        return Batch(torch.from_numpy(ids), *others, *torch.from_numpy(by_head).mT)

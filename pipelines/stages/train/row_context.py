@@ -118,6 +118,7 @@ def as_trained(
             **how_shown_columns(rows),
             "_ranker_score": optional(rows, RANKER_SCORE),
             "_sampled": F.lit(0),
+            "_log_weight": F.lit(0),
             "_key": F.xxhash64("event_date", "event_id"),
             "_item": F.xxhash64("item_id"),
             "_period": period(F.col("event_date")),

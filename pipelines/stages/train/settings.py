@@ -42,6 +42,10 @@ class Train(Settings):
     If it is above 0, no other row validates, and there is no `refit`.
     """
 
+    weight: str | None = None
+    """This column or expression of the log gives each row's weight in training. The default, and
+    that of a row with no value, is 1."""
+
     workers: int = bounded(1, ge=1, le=1024)
     """This many ranks train together. Each needs a Spark task slot."""
 
@@ -118,5 +122,6 @@ class Train(Settings):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """The settings that go into a model's id: all but those in `OPERATING`."""
-        return {key: value for key, value in asdict(self).items() if key not in OPERATING}
+        """The settings that go into a model's id: all but `OPERATING` and an unset `weight`."""
+        left_out = OPERATING if self.weight else (*OPERATING, "weight")
+        return {key: value for key, value in asdict(self).items() if key not in left_out}

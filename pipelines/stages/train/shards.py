@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from dib_model.batch import COLUMNS
+from dib_model.batch import BY_HEAD, COLUMNS
 from pipelines.runtime import storage
 from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
 from pipelines.stages.train.store import load_encoder
@@ -34,6 +34,7 @@ class ShardSet:
     ranks: int
     chunks: dict[int, int]  # each chunk's number of rows
     weight: float = 0  # the sum of 1 / propensity
+    heads: int = 0
 
     @property
     def rows(self) -> int:
@@ -45,6 +46,11 @@ class ShardSet:
     def rows_of(self, chunk: int, rank: int) -> np.ndarray:
         """Return the indexes, within the chunk, of the rows that this rank holds."""
         return np.arange((rank - chunk) % self.ranks, self.chunks[chunk], self.ranks)
+
+
+def head_columns(heads: int) -> list[str]:
+    """Return the names under which a batch's columns `BY_HEAD` are stored, one for each head."""
+    return [f"{name}{head}" for name in BY_HEAD for head in range(heads)]
 
 
 def encoded(rows: DataFrame, kept: Sequence[str], folder: str) -> DataFrame:
@@ -82,7 +88,7 @@ def unpacked(rows: Iterable[bytes], slots: int) -> np.ndarray:
 
 
 def write_shards(
-    splits: DataFrame, counts: dict[str, int], folder: str, ranks: int
+    splits: DataFrame, counts: dict[str, int], folder: str, ranks: int, heads: int = 0
 ) -> dict[str, ShardSet]:
     """Write rows from `encoded` as shards, and return a `ShardSet` for each value of `_split`.
 
@@ -95,6 +101,7 @@ def write_shards(
         "_split",
         F.pmod("_key", chunk_counts[F.col("_split")]).alias("_chunk"),
         *(name if name == "position" else f"_{name}" for name in COLUMNS),
+        *(f"_{name}" for name in head_columns(heads)),
         "_ids",
     )
     write = partial(write_chunk, folder, ranks)
@@ -106,9 +113,8 @@ def write_shards(
     for split in counts:
         split_chunks = [row for row in chunk_totals if row.split == split]
         sizes = {row.chunk: row.rows for row in split_chunks}
-        shard_sets[split] = ShardSet(
-            f"{folder}/{split}", ranks, sizes, sum(row.weight for row in split_chunks)
-        )
+        weight = sum(row.weight for row in split_chunks)
+        shard_sets[split] = ShardSet(f"{folder}/{split}", ranks, sizes, weight, heads)
     return shard_sets
 
 
@@ -122,7 +128,8 @@ def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:
     order = np.argsort(np.asarray(table["_key"]))
     ids, context = table["_ids"].combine_chunks(), encoder.context(table)
     target = ShardSet(f"{folder}/{split}", ranks, {chunk: len(table)})
-    rows = pa.table({"ids": ids} | context)
+    by_head = {name: table[f"_{name}"] for name in head_columns(len(encoder.heads))}
+    rows = pa.table({"ids": ids} | context | by_head)
     options = {"use_dictionary": False, "write_statistics": False}
     with (
         storage.open_file(target.file(chunk), "wb") as file,

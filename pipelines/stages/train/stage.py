@@ -13,11 +13,13 @@ from pipelines.engine.stage import Inputs, Output, Stage, Workspace
 from pipelines.io.frames import of_model, small_frame
 from pipelines.runtime import storage
 from pipelines.runtime.console import say
-from pipelines.runtime.errors import DivergenceError, describe
+from pipelines.runtime.errors import DibError, DivergenceError, describe
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.runtime.secrets import redact_urls
 from pipelines.stages.audit.left_out import print_left_out
 from pipelines.stages.features.declared import declared_entities
+from pipelines.stages.outcomes import stage as outcomes
+from pipelines.stages.outcomes.settings import heads_of
 from pipelines.stages.train.continuing import Predecessor, predecessor
 from pipelines.stages.train.launcher import Send, run_ranks
 from pipelines.stages.train.preparation import left_out_of_window, prepare
@@ -53,19 +55,26 @@ UNRECORDED = {
     "audit": True,
     "log": {"options": True, "clicks": {"options"}},
     "dimensions": {"__all__": {"options"}},
+    "outcomes": {"__all__": {"log": {"options"}}},
 }
 
 
 def reads(config: Config) -> dict[str, tuple[int, int]]:
     back = -config.train.window_days
     previous = {"train": (-1, -1)} if config.train.warm_start or config.train.may_continue else {}
-    return {"ingest": (back, -1), "features": (back, -1), "stats": (back, 0), **previous}
+    labels = {"outcomes": (back, -1)} if outcomes.applies(config) else {}
+    return {"ingest": (back, -1), "features": (back, -1), "stats": (back, 0), **labels, **previous}
 
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
     """Return the settings that a model depends on: the recipe, any declared entities, and any
-    choice of how it starts."""
+    choice of how it starts. Refuse outcomes with a method that cannot learn them."""
     train, entities = config.train, declared_entities(config)
+    if config.outcomes and train.method != "dib":  # asking takes torch, which is slow to import
+        from dib_model.methods.base import method_named
+
+        if not method_named(train.method).takes_outcomes():
+            raise DibError(f"train.method {train.method} cannot learn `outcomes`; use dib")
     start = {"full_every_days": train.full_every_days, "warm_start": train.warm_start}
     chosen = {key: value for key, value in start.items() if value}
     return train.recipe | ({"entity": sorted(entities.items())} if entities else {}) | chosen
@@ -84,9 +93,10 @@ def prepared(config: Config, inputs: Inputs, workspace: Workspace) -> Training:
                 continued = "the new rows alone are too few"
         say(f"  Training on the whole window: {continued}")
     if previous and config.train.warm_start:
-        if can_inherit(config.train, folder := previous.folder(config.warehouse)):
+        folder = previous.folder(config.warehouse)
+        if can_inherit(config.train, heads_of(config.outcomes), folder):
             return prepare(config, inputs, workspace, folder)
-        say(f"  Starting afresh: {previous.model_id} has another backbone, method or size")
+        say(f"  Starting afresh: {previous.model_id} has another backbone, method, size or head")
     return prepare(config, inputs, workspace)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from pyspark import SparkFiles, TaskContext
 
+from dib_model.batch import Head
 from dib_serving.encoder import Encoder
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError
@@ -83,6 +84,12 @@ def load_description(folder: str, name: str) -> str:
             f"{folder} has format {stored_format}, and this dib reads up to {FORMAT}; upgrade dib"
         )
     return description
+
+
+def stored_heads(folder: str) -> list[Head]:
+    """Return the outcomes that the model in `folder` predicts. Its weights are not read."""
+    layout = json.loads(load_description(folder, "model"))["layout"]
+    return list(map(Head._make, layout.get("heads", ())))
 
 
 def load_part(folder: str, name: str) -> tuple[str, bytes]:

@@ -15,11 +15,10 @@ from dib_serving.encoder import Encoder, Field, whole
 from dib_serving.kinds import KINDS
 from dib_serving.kinds.base import hashed
 from pipelines.runtime.errors import DibError
-from pipelines.stages.features.declared import IDS
+from pipelines.stages.features.declared import CLICKED_ITEMS, IDS
 from pipelines.stages.train.field_reader import ROW_LOCATION, with_fields
 from pipelines.stages.train.settings import Train
 
-SAMPLE_ROWS = 50_000  # for bin edges
 COUNTS_AT_ONCE = 2**22  # a task holds about this many counts before it hands them to Spark
 
 
@@ -36,33 +35,26 @@ def fit_encoder(
     encode to their entities, and `positions` are those that the attention curve has.
     """
     fields = list(entities)
+    kinds = [KINDS[field.kind] for field in fields]
     values = vocabularies(rows, count, fields, settings)
-    text_fields = {n: fields[n] for n in values}
+    for size in {kind.sample_rows for kind in kinds} - {0}:
+        names = {n: fields[n].name for n, kind in enumerate(kinds) if kind.sample_rows == size}
+        is_drawn = F.pmod(F.xxhash64("event_id", F.lit("bins")), math.ceil(count / size)) == 0
+        sample = rows.where(is_drawn).select(*names.values()).toArrow()
+        values |= {n: kinds[n].fit(sample[name], settings.bins) for n, name in names.items()}
 
-    max_lengths = {
-        n: F.max(F.size(field.name))
-        for n, field in text_fields.items()
-        if KINDS[field.kind].is_list
-    }
-    longest = rows.agg(*max_lengths.values()).collect()[0] if max_lengths else []
-    widths = {n: size or 1 for n, size in zip(max_lengths, longest, strict=True)}
-
-    if numeric := {n: field.name for n, field in enumerate(fields) if n not in text_fields}:
-        is_drawn = (
-            F.pmod(F.xxhash64("event_id", F.lit("bins")), math.ceil(count / SAMPLE_ROWS)) == 0
-        )
-        sample = rows.where(is_drawn).select(*numeric.values()).toArrow()
-        values |= {
-            n: KINDS[fields[n].kind].fit(sample[f], settings.bins) for n, f in numeric.items()
-        }
-
-    numbers = range(len(fields))
+    widths = [1 + kind.number_count(values[n]) for n, kind in enumerate(kinds)]
+    if lists := [n for n, kind in enumerate(kinds) if kind.is_list]:
+        longest = rows.agg(*(F.max(F.size(fields[n].name)) for n in lists)).collect()[0]
+        for n, size in zip(lists, longest, strict=True):
+            widths[n] = min(max(size or 1, 1), settings.max_list_length)
     encoder = Encoder(
         fields,
-        [values[n] for n in numbers],
-        [min(max(widths.get(n, 1), 1), settings.max_list_length) for n in numbers],
+        [values[n] for n in range(len(fields))],
+        widths,
         np.array(positions, np.int64),
         list(entities.values()),
+        item_lists=[field.name for field in fields if field == CLICKED_ITEMS],
     )
     if encoder.layout.offsets[-1] >= 2**31:
         raise DibError("the vocabularies hold over 2^31 values; lower train.max_vocabulary")
@@ -91,9 +83,13 @@ def vocabularies(
     settings: Train,
     uncounted: Sequence[int] = (),
 ) -> dict[int, NDArray]:
-    """Return the sorted hashes of the frequent values of each field that has no bins, by number."""
-    text_fields = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].is_ordered}
-    frequent = frequent_values(rows, count, text_fields, settings, uncounted)
+    """Return the sorted hashes of the frequent values of each field that is not fitted, by number.
+
+    The clicked items get none, since they share the item's.
+    """
+    text_fields = {n: field for n, field in enumerate(fields) if not KINDS[field.kind].sample_rows}
+    counted = {n: field for n, field in text_fields.items() if field != CLICKED_ITEMS}
+    frequent = frequent_values(rows, count, counted, settings, uncounted)
     field_numbers, hashes = np.asarray(frequent["field"]), np.asarray(frequent["hash"])
     return {n: np.sort(hashes[field_numbers == n]) for n in text_fields}
 

@@ -4,13 +4,14 @@ An embedding is carried over by the value that it stands for, never by its row n
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dib_model.batch import RESERVED_ROWS
+from dib_model.batch import RESERVED_ROWS, Head
 from dib_model.settings import Settings, stored_settings
 from dib_serving.encoder import Encoder
 from dib_serving.kinds import KINDS
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
 
 # These settings decide what the numbers in an embedding mean.
 EMBEDDING_SETTINGS = ("backbone", "method", "dim", "ranker_dim", "z_share", "shared_share")
-LAYERS = ("backbone.", "ranker.")  # prefixes of the parameters that read the embeddings
+# These are the prefixes of the parameters that read the embeddings.
+LAYERS = ("backbone.", "ranker.", "heads.")
 
 
-def can_inherit(settings: Settings, previous: str) -> bool:
+def can_inherit(settings: Settings, heads: Sequence[Head], previous: str) -> bool:
     """Return whether the embeddings of the model in the folder `previous` suit these settings."""
     earlier = stored_settings(json.loads(load_description(previous, "model")))
-    return all(getattr(earlier, name) == getattr(settings, name) for name in EMBEDDING_SETTINGS)
+    is_alike = all(getattr(earlier, name) == getattr(settings, name) for name in EMBEDDING_SETTINGS)
+    return is_alike and load_encoder(previous).layout.heads == tuple(heads)
 
 
 def with_previous_values(encoder: Encoder, previous: Encoder, limit: int) -> Encoder:

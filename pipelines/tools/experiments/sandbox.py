@@ -3,7 +3,7 @@
 An experiment thus never writes a production table.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -23,16 +23,20 @@ class Sandbox(Warehouse):
     """A temporary warehouse that reads some tables from another, as they were when it was made."""
 
     def __init__(
-        self, root: str, lender: Warehouse, borrowed: Collection[str], event_days: Collection[date]
+        self,
+        root: str,
+        lender: Warehouse,
+        borrowed: Collection[str],
+        lent_days: Mapping[str, Collection[date]],
     ) -> None:
         """Pin the current versions of the `borrowed` tables of `lender`, the real warehouse.
 
-        Even if `events` is not borrowed, its `event_days` are still read from the lender, since the
-        log may no longer have those days.
+        Even if a table is not borrowed, its `lent_days` are still read from the lender, since the
+        logs may no longer have those days.
         """
-        self.lender, self.event_days = lender, event_days
+        self.lender, self.lent_days = lender, lent_days
         self.borrowed = {table: lender.version(table) for table in borrowed}
-        self.events_version = lender.version("events")
+        self.lent_versions = {table: lender.version(table) for table in lent_days}
         super().__init__(lambda: lender.spark, root)
 
     def path(self, *parts: str) -> str:
@@ -46,15 +50,15 @@ class Sandbox(Warehouse):
     ) -> DataFrame:
         """Read a borrowed table at its pinned version, and any other table from the sandbox.
 
-        The sandbox's `events` are combined with the lender's events of `event_days`.
+        The sandbox's rows are combined with the lender's rows of `lent_days`.
         """
         if table in self.borrowed:
             return self.lender.read_days(table, days, self.borrowed[table])
         rows = super().read_days(table, days, version)
-        if table != "events" or not (borrowed_days := set(days).intersection(self.event_days)):
+        if not (lent_days := set(days).intersection(self.lent_days.get(table, ()))):
             return rows
-        borrowed_events = self.lender.read_days(table, borrowed_days, self.events_version)
-        return rows.unionByName(borrowed_events, allowMissingColumns=True)
+        lent_rows = self.lender.read_days(table, lent_days, self.lent_versions[table])
+        return rows.unionByName(lent_rows, allowMissingColumns=True)
 
     def writing(self, table: str) -> AbstractContextManager[object]:
         assert table not in self.borrowed, f"{table} is a production table"
@@ -77,11 +81,15 @@ def built_in_sandbox(run: Run, stages: Sequence[Stage]) -> Iterator[Run]:
                 stage for stage in stages if days_to_build(run, stage, needed[stage.name], False)
             ]
             borrowed = [table for stage in stages if stage not in stale for table in stage.writes]
-            event_days = [day for day in needed["ingest"] if run.is_current("ingest", day)]
-            sandbox = Sandbox(folder, production, borrowed, event_days)
+            lent_days = {
+                table: [day for day in needed[name] if run.is_current(name, day)]
+                for name, table in (("ingest", "events"), ("outcomes", "outcomes"))
+            }
+            sandbox = Sandbox(folder, production, borrowed, lent_days)
         # From here on the ledger describes the sandbox, which gets a `runs` of its own.
         ledger.warehouse, ledger.version = sandbox, -1
         for stage in (stage for stage in stale if stage.name != "ingest"):
-            ledger.assume(stage.name, ledger.records[stage.name], DROPPED)
+            dropped = ledger.records[stage.name].keys() - lent_days.get(stage.name, [])
+            ledger.assume(stage.name, dropped, DROPPED)
         build_needed(sandbox_run := replace(run, planned_at=ledger.latest), stages)
         yield sandbox_run

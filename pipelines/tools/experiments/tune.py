@@ -5,6 +5,7 @@ Trials are kept in the table `trials`, so an interrupted search resumes.
 
 import json
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from pipelines.runtime.console import activity
 from pipelines.runtime.errors import DibError, DivergenceError
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.train.settings import Train
-from pipelines.tools.experiments.workbench import Workbench
+from pipelines.tools.experiments.workbench import Workbench, workbench
 
 TRIALS = pa.schema(
     {
@@ -48,6 +49,16 @@ def with_parameters(settings: Train, parameters: dict[str, Any]) -> Train:
     if "alpha_share" in changes:
         changes["alpha"] = changes["gamma"] * changes.pop("alpha_share")
     return replace(settings, **changes)
+
+
+def tune_into(config: Config, conf: Path, day: date, trials: int, out: Path) -> None:
+    """Tune the config that was read from `conf`, and write the result to `out`."""
+    if out.resolve() == conf.resolve():
+        raise DibError("--out is the config itself, which would lose its comments; name a new file")
+    if not out.parent.is_dir():
+        raise DibError(f"--out: there is no folder {out.parent}")
+    with workbench(config, day) as bench:
+        write_config(config, tune(bench, config.train, trials), out)
 
 
 def tune(bench: Workbench, settings: Train, trials: int) -> Train:

@@ -27,6 +27,7 @@ from pipelines.stages.evaluate.slices import Metrics
 from pipelines.stages.evaluate.stage import judge
 from pipelines.stages.features.declared import unread_counters
 from pipelines.stages.ingest.events import label_settled_on
+from pipelines.stages.outcomes import stage as outcomes
 from pipelines.stages.recommend.audience import Audience
 from pipelines.stages.recommend.lists import PoliciesByFolder, top_k
 from pipelines.stages.recommend.stage import audience_of
@@ -193,7 +194,7 @@ def workbench(config: Config, day: date) -> Iterator[Workbench]:
     """
     afresh = replace(config.train, every_days=1, full_every_days=1, warm_start=False)
     config = config.model_copy(update={"train": afresh})
-    stages = nightly.leading_to("features", config)
+    stages = nightly.leading_to("features", config) + [outcomes.STAGE] * outcomes.applies(config)
     run = nightly.planned(load_state(config, stages, day, trains=True), stages, [day])
     nightly.require_rows(run.plan, day, [run.plan.trainer, *stages])
     results, needed = run.warehouse, run.plan.needed

@@ -39,8 +39,11 @@ from pipelines.stages.ingest.parsing import (
     source_of,
     with_single_items,
 )
+from pipelines.stages.outcomes import stage as outcomes
 from pipelines.stages.recommend import stage as recommend
 from pipelines.stages.recommend.candidates import read_candidates, read_popularity
+from pipelines.stages.recommend.item_rules import check_rules
+from pipelines.stages.train import stage as train
 from pipelines.tools.onboarding.attention import differences
 from pipelines.tools.onboarding.findings import Findings
 from pipelines.tools.onboarding.init import ANY_DAY
@@ -91,8 +94,17 @@ def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
             if config.log.label or is_whole:
                 check_contexts(events, config, findings)
             check_positions(events, findings)
+    if columns and outcomes.applies(config):
+        with findings.of("outcomes"):
+            outcomes.check_columns(config, columns)
+            train.depends_on(config, ())
+            for name, outcome in config.outcomes.items():
+                if outcome.log:
+                    list_files(outcome.log, f"outcomes.{name}.log")
     with findings.of("recommend"):
         recommend.depends_on(config, ())
+        if columns:
+            check_rules(spark, config, columns)
         if candidates := config.recommend.candidates:
             read_candidates(spark, candidates)
         if popularity := config.recommend.popularity:

@@ -26,12 +26,17 @@ CODES = re.compile(
     r"(?<!b|a)id$|(^|_)(code|type|zip|zipcode|postcode|category|cat|class|onehot)($|_)"
 )
 LISTS = word_pattern("tag genre keyword topic categories label interest")
+TEXTS = word_pattern("title query description caption headline summary text")
 FEW_VALUES, MIN_ROWS, LONG_TEXT, BINS, LEAKING_AUC = 20, 20, 100, 20, 0.9
 
 
 def kind_of(sample: Sample, name: str, separator: str) -> str:
-    """Guess from a column's values and name whether it is categorical, numeric or a list."""
+    """Guess from a column's values and name which kind of field it is."""
     texts = sample.text[name].dropna()
+    if is_vector(texts):
+        return "vector"
+    if is_text(texts, sample.words(name)):
+        return "text"
     has_separator, numbers = texts.str.contains(separator, regex=False), sample.read(name, "number")
     # `20,43` is a number with a decimal comma, unless other values or the name say that it is not.
     is_list = LISTS.search(name) or numbers[texts.index[has_separator]].isna().any()
@@ -68,10 +73,8 @@ def why_useless(sample: Sample, name: str, kind: str) -> str | None:
         return "has the same value on every sampled row"
     if name.startswith("unnamed"):
         return "has no name, like a saved row number"
-    if is_vector(texts.dropna()):
-        return "is a list of measurements, such as an embedding, whose values are no names"
-    if texts.str.len().mean() > LONG_TEXT and kind != "multi":
-        return "is free text"
+    if texts.str.len().mean() > LONG_TEXT and kind == "categorical":
+        return "has long values that are not words"
     is_unique = texts.nunique() > NEARLY_ALL * max(texts.count(), MIN_ROWS)
     numbers = sample.read(name, "number").dropna()
     is_row_number = (
@@ -80,6 +83,20 @@ def why_useless(sample: Sample, name: str, kind: str) -> str | None:
     if is_unique and (kind == "categorical" or is_row_number):
         return "differs on nearly every row, like a row id"
     return None
+
+
+def is_text(texts: pd.Series, words: str) -> bool:
+    """Return whether the values are many different phrases, or the column is named like text."""
+    has_letters = texts.str.contains("[^-+.,:/ 0-9]").mean() > 0.5
+    if (
+        LISTS.search(words)
+        or CODES.search(words)
+        or texts.str.match(r"[\[{]").all()
+        or not has_letters
+    ):
+        return False
+    is_wordy = texts.nunique() > FEW_VALUES and texts.str.split().str.len().mean() >= 3
+    return is_wordy or bool(TEXTS.fullmatch(words.rpartition("_")[2]))
 
 
 def is_vector(texts: pd.Series) -> bool:

@@ -16,13 +16,14 @@ from pipelines.io.sources.csv_files import OPEN_QUOTE, SWALLOWED_ROWS
 from pipelines.io.sources.settings import Source
 from pipelines.runtime import s3
 from pipelines.runtime.console import activity
-from pipelines.runtime.errors import DibError
+from pipelines.runtime.errors import DibError, suggest
 from pipelines.runtime.session import prepare, start_spark
 from pipelines.stages.features.declared import MAX_FIELDS
 from pipelines.tools.onboarding import fields
 from pipelines.tools.onboarding.attention import MAX_CONTEXT_VALUES, differences
 from pipelines.tools.onboarding.item_lists import one_row_per_item
 from pipelines.tools.onboarding.keys import find_key, stem
+from pipelines.tools.onboarding.outcomes import find_outcomes
 from pipelines.tools.onboarding.roles import CONTEXTS, Roles, find_roles, header_names
 from pipelines.tools.onboarding.sample import Sample, draw
 
@@ -39,7 +40,8 @@ ROLE_NOTES = {
     "ranker_score": "the logging ranker's own score, which helps training",
 }
 ANY_DAY = date(2000, 1, 2)  # for a log with no time
-BUILT_IN_FIELDS = 20  # room kept for the fields that dib adds, such as ids and counters
+MAX_TEXTS = 4  # each two of them make a further field
+BUILT_IN_FIELDS = 30  # room kept for the fields that dib adds, such as ids and counters
 
 
 @dataclass
@@ -52,9 +54,12 @@ class Proposal:
     kinds: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by column
     contexts: dict[str, str] = field(default_factory=dict)  # the reason, by column
+    outcomes: dict[str, dict[str, str]] = field(default_factory=dict)  # as in the config
 
     def take(self, name: str, kind: str, why_not: str | None) -> None:
         """Add the column as a field, or leave it out if `why_not` or the field limit says so."""
+        if kind == "text" and list(self.kinds.values()).count(kind) >= MAX_TEXTS:
+            why_not = why_not or f"is free text, and {MAX_TEXTS} such fields are proposed already"
         if len(self.kinds) >= MAX_FIELDS - BUILT_IN_FIELDS:
             why_not = why_not or f"would pass the limit of {MAX_FIELDS:,} fields"
         (self.left_out if why_not else self.kinds)[name] = why_not or kind
@@ -85,6 +90,12 @@ def init(
     `sources` are the dimensions, and `keys` has a `--key` for each of them or is empty.
     `role_flags` has the values of flags such as `--user`, by role.
     """
+    if out.exists():
+        raise DibError(f"{out} exists; remove it, or name another with --out")
+    if not out.parent.is_dir():
+        raise DibError(f"--out: there is no folder {out.parent}")
+    for role in sorted(role_flags.keys() - {*ROLE_NOTES, "time_format"}):
+        raise DibError(f"there is no role {role!r}; {suggest(role, ROLE_NOTES)}")
     if keys and len(keys) != len(sources):
         raise DibError("give --key once for each dimension, in their order, or not at all")
     s3.connect({}, paths := [source.path for source in (log, *sources)])
@@ -118,6 +129,7 @@ def init(
             *(f"  context: {name} ({why})" for name, why in proposal.contexts.items()),
             *(f"  no {role}: {note}" for role, note in roles.notes.items()),
             *(f"  left out: {name} {why}" for name, why in proposal.left_out.items()),
+            *(f"  outcome, commented out: {name}" for name in proposal.outcomes),
             f"Read it, and then:\n  dib check {conf}\n  {run}",
         ]
     )
@@ -154,6 +166,8 @@ def propose(
         kind = fields.kind_of(log, name, proposal.separator)
         proposal.take(name, kind, fields.why_unfit_in_log(log, name, kind, roles.label))
 
+    suspects = [name for name, why in proposal.left_out.items() if "an outcome" in why]
+    proposal.outcomes = find_outcomes(log, suspects, roles.label)
     proposal.contexts = contexts(log, roles, [n for n in log.names if n in proposal.kinds])
 
     leaking = set().union(
@@ -237,7 +251,7 @@ def config_text(proposal: Proposal, log: dict, dimensions: Sequence[dict], run_c
     if dimensions:
         lines += ["\ndimensions:", *(f"  - {inline_yaml(dimension)}" for dimension in dimensions)]
     lines += ["\n# Name only what is known when the item is shown.", "fields:"]
-    for kind in ("categorical", "numeric", "multi"):
+    for kind in dict.fromkeys(["categorical", "numeric", "multi", *proposal.kinds.values()]):
         names = [name for name, field_kind in proposal.kinds.items() if field_kind == kind]
         wrapped = textwrap.wrap(
             f"  {kind}: {inline_yaml(names)}", 100, subsequent_indent="    ", break_long_words=False
@@ -246,4 +260,7 @@ def config_text(proposal: Proposal, log: dict, dimensions: Sequence[dict], run_c
     if proposal.separator != ",":
         lines.append(f"  list_separator: {inline_yaml(proposal.separator)}")
     lines += [f"  # Left out: {name} {why}" for name, why in proposal.left_out.items()]
+    if proposal.outcomes:
+        lines += ["\n# To predict these besides the click, uncomment them.", "# outcomes:"]
+        lines += [f"#   {name}: {inline_yaml(keys)}" for name, keys in proposal.outcomes.items()]
     return "\n".join(lines) + "\n"

@@ -13,11 +13,12 @@ from pipelines.runtime.console import activity, say
 from pipelines.runtime.errors import DibError
 from pipelines.stages.entities.key_tables import SUFFIX
 from pipelines.stages.features.snapshots import BASES
+from pipelines.stages.recommend.stage import FALLBACK
 from pipelines.stages.train.preparation import READ
 from pipelines.state import STAGES, open_models
 from pipelines.tools.operations.expiry import expire
 
-TABLES = (*(table for stage in STAGES for table in stage.writes), "runs", "trials", "comparisons")
+TABLES = {FALLBACK, "runs", "trials", "comparisons"}.union(*(stage.writes for stage in STAGES))
 HOUR = 3600
 WEEK_HOURS = 168  # Delta forgets a replaced file after this long, so no vacuum can spare it longer
 

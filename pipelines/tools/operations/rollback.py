@@ -13,6 +13,7 @@ from pipelines.runtime.days import stretches
 from pipelines.runtime.errors import DibError, suggest
 from pipelines.stages import ON_REQUEST
 from pipelines.stages.audit.settings import Audit
+from pipelines.stages.recommend.stage import list_rules
 from pipelines.stages.train.registry import require_fields
 from pipelines.state import STAGES, preparing_to_write
 
@@ -36,6 +37,7 @@ def rollback(config: Config, day: date, model_id: str | None = None) -> None:
         if target.day > day:
             raise DibError(f"model {target.model_id} has learnt from {day}, so it cannot serve it")
         require_fields(config, target)
+        list_rules(config, target.folder(config.warehouse), day)
         record(plan, models, day, current, target)
         days = {day}
     replaced = {current, *(model for model, by in models.withdrawn().items() if by == target)}

@@ -47,13 +47,21 @@ class ModelSample:
         does.
         """
         embeddings, z = self.model.table.weight[self.items.row.tolist()], self.z_dims
-        return {"z": embeddings[:, :z]} | ({"r": embeddings[:, z:]} if z < self.model.dim else {})
+        return {"z": embeddings[:, :z]} | ({"r": embeddings[:, self.r_dims]} if self.r_dims else {})
 
     @property
     def z_dims(self) -> int:
         """Return how many of an embedding's leading dimensions belong to `z`."""
+        method = self.model.method
+        return sum(method.blocks[: len(method.passes[0]) if method.has_light_terms else None])
+
+    @property
+    def r_dims(self) -> range:
+        """Return the dimensions that belong to `r`. The outcomes' heads have their own."""
         model = self.model
-        return sum(model.block_dims(served_only=True)[: -1 if model.ranker else None])
+        if model.ranker:
+            return range(model.dim - model.ranker.dim, model.dim)
+        return range(self.z_dims, sum(model.method.blocks))
 
     @cached_property
     def codes(self) -> pd.DataFrame:
@@ -170,6 +178,7 @@ def effect_through_r(inside: ModelSample) -> pd.Series:
     if model.ranker:
         logit = model.ranker.parts(model.ranker.vectors(blocks[-1]))
     else:
+        blocks = blocks[: len(model.method.blocks)]
         logit = model.backbone(blocks, [tuple(range(len(blocks)))])
     (slope,) = torch.autograd.grad(logit.sum(), blocks[-1])
     moved = (slope * (blocks[-1] - blocks[-1].mean(0))).sum(2).std(0)
@@ -180,7 +189,7 @@ def biased_fields(inside: ModelSample) -> Section | None:
     """Return the section on which fields reveal a row's position, and which act through `r`."""
     ranked = inside.rows[~inside.rows.uniform]
     has_positions = ranked["_seen"].nunique() > 1
-    has_r = inside.z_dims < inside.model.dim and len(inside.rows) > 1
+    has_r = bool(inside.r_dims) and len(inside.rows) > 1
     if not (has_positions or has_r):
         return None
     figure, all_axes = panels(has_positions + has_r, 3.1)
