@@ -25,6 +25,8 @@ def kuairand(config):
     named = [field.name for field in column_fields(config)]
     own, users, items = config.log.path, *(dimension.path for dimension in config.dimensions)
     log = {"user_id": LOG.user, "video_id": LOG.item, "is_click": LOG.click, "tab": LOG.slot}
+    log |= {"long_view": LOG.click * LOG.random, "is_like": LOG.random}
+    log |= {"play_time_ms": 1000 * LOG.price, "duration_ms": 1000 * LOG.item}
     of_items = pd.DataFrame({"video_id": range(20), "tag": "39,68", "author_id": 7.0})
     of_users = pd.DataFrame({"user_id": range(30)})
     others = [name for name in named if name not in {*log, *of_items}]
