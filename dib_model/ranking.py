@@ -50,11 +50,10 @@ def top(value: Tensor, count: int) -> Tensor:
     return order.topk(min(count, value.shape[1])).indices
 
 
-def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
+def best(options: Options, policy: Policy, k: int) -> Tensor:
     """Choose each user's top `k` options, after the popularity adjustment and any re-ranker.
 
-    Return their indices [users, k or fewer], best first, and their adjusted scores. Options that
-    are not allowed come last.
+    Return their indices [users, k or fewer], best first. Options that are not allowed come last.
     """
     value = score = adjusted(options.score, options.forecast, policy.popularity_weight or 0)
     if policy.reranker == "compensation":
@@ -67,7 +66,7 @@ def best(options: Options, policy: Policy, k: int) -> tuple[Tensor, Tensor]:
             value.gather(1, chosen), is_head, options.head_taste, policy.reranker_weight, k
         )
         chosen = chosen.gather(1, order)
-    return chosen, score.gather(1, chosen)
+    return chosen
 
 
 def within_caps(allowed: Tensor, groups: Tensor, caps: Sequence[int], k: int) -> Tensor:

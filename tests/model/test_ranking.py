@@ -56,7 +56,7 @@ def options(seed, count=12):
 
 
 def listed(given, k, **policy):
-    chosen = best(given, Policy(**policy), k)[0][0]
+    chosen = best(given, Policy(**policy), k)[0]
     return chosen[given.allowed[0, chosen]].tolist()
 
 

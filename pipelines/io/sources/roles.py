@@ -25,7 +25,14 @@ from pipelines.io.sources.table import (
     leaves,
     replace_nested_columns,
 )
-from pipelines.io.sources.values import as_text, field_as_text, flag, is_missing, number
+from pipelines.io.sources.values import (
+    as_text,
+    field_as_text,
+    flag,
+    is_missing,
+    number,
+    number_or_flag,
+)
 from pipelines.runtime.errors import DibError, suggest
 
 SAMPLE_ROWS = 1000
@@ -175,7 +182,7 @@ def typed_columns(
                 if cast_type in ("boolean", FLAGS_AS_NUMBERS)
                 else cast_type
             )
-            value = F.coalesce(number(text), flag(text).cast("double"))
+            value = number_or_flag(text)
             yield path, F.coalesce(text.try_cast(number_type), value.try_cast(number_type))
         elif 2 * counts.flags > counts.values:
             yield path, flag(text).cast("double" if cast_type == FLAGS_AS_NUMBERS else "boolean")

@@ -134,6 +134,11 @@ def flag(text: Column) -> Column:
     )
 
 
+def number_or_flag(text: Column) -> Column:
+    """Read a number, or a boolean as 0 or 1. Anything else is null."""
+    return F.coalesce(number(text), flag(text).cast("double"))
+
+
 def is_plausible(time: Column) -> Column:
     """Return whether the time is in the years 1971 to 2199, unlike the usual placeholders."""
     return F.year(time).between(1971, 2199)

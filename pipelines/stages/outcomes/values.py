@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from dib_model.batch import CLICK
 from pipelines.config import Config
 from pipelines.io.expressions import over_columns, with_value
-from pipelines.io.sources.values import flag, is_missing, number
+from pipelines.io.sources.values import is_missing, number, number_or_flag
 from pipelines.stages.outcomes.settings import Outcome, log_owner
 
 WEIGHT = "_weight"  # the name under which `train.weight` is stored, which no outcome can have
@@ -48,7 +48,7 @@ def key_of(name: str) -> str:
 
 def value_of(text: Column, outcome: Outcome, usual: float) -> Column:
     """Read a value, which is `usual` if it is missing, and null if it is unreadable or negative."""
-    value = F.coalesce(number(text), flag(text).cast("double"))
+    value = number_or_flag(text)
     value = F.when(value.between(0, 1e12), value if outcome.kind == "amount" else F.sign(value))
     return F.when(is_missing(text), usual).otherwise(value)
 

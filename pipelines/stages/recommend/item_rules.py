@@ -17,7 +17,7 @@ from pipelines.config import Config
 from pipelines.io.expressions import over_columns, with_value
 from pipelines.io.frames import materialize
 from pipelines.io.names import mentioned_columns, stored
-from pipelines.io.sources.values import flag, identifier, number
+from pipelines.io.sources.values import identifier, number_or_flag
 from pipelines.runtime import sql
 from pipelines.runtime.errors import DibError, suggest
 from pipelines.stages.features import declared
@@ -115,7 +115,7 @@ def rule_values(
             own = F.xxhash64("item_id", F.lit(1))
             value = F.when(identifier(text).isNull(), own).otherwise(F.xxhash64(identifier(text)))
         else:
-            value = F.coalesce(number(text), flag(text).cast("double"))
+            value = number_or_flag(text)
         rows = rows.withColumn(f"_role_rule{column}", value)
         values.append(F.col(f"_role_rule{column}").alias(column))
     return rows.select("item_id", *values)

@@ -142,7 +142,7 @@ class Ranker:
         """Return the user and the option of each place in the lists, by user and best first."""
         depth = k * (DEPTH_FOR_CAPS if rules.caps else 1)
         while True:
-            chosen = best(options, policy, depth)[0]
+            chosen = best(options, policy, depth)
             is_taken = allowed = options.allowed.gather(1, chosen)
             if not rules.caps:
                 break
