@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pendulum
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import DAG, CronDataIntervalTimetable, chain
+from airflow.sdk import DAG, chain
 from airflow.sdk.types import DagRunProtocol
+from airflow.timetables.interval import CronDataIntervalTimetable
 
 HOME = os.environ.get("DIB_HOME", "/opt/dib")  # the archive of `./pixiw run pack`, unpacked
 ARCHIVE = os.environ.get("DIB_ARCHIVE")  # the archive itself, for executors that have no HOME

@@ -3,7 +3,7 @@
 All other packages may change without notice.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Self
@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from pipelines import nightly
 from pipelines.config import load_config
 from pipelines.io.frames import on_days
-from pipelines.io.sources.settings import Source
+from pipelines.io.outside import source_at
 from pipelines.io.warehouse import open_warehouse
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError, suggest
@@ -78,7 +78,7 @@ class Project:
         """
         from pipelines.tools.onboarding.init import init
 
-        first, *others = (Source(path=str(path)) for path in (log, *dimensions))
+        first, *others = (source_at(str(path)) for path in (log, *dimensions))
         say(init(first, others, roles, keys, Path(out)))
         return cls(out)
 
@@ -125,6 +125,13 @@ class Project:
         if not 0 <= keep_hours <= WEEK_HOURS:
             raise DibError(f"keep_hours must be from 0 to {WEEK_HOURS}")
         maintain(self.config, keep_hours)
+
+    @settings_restored()
+    def forget(self, users: Iterable[str | int]) -> int:
+        """Erase these users from the warehouse for good, and return how many of them had rows."""
+        from pipelines.tools.forgetting.forget import forget
+
+        return forget(self.config, [users] if isinstance(users, str | int) else users)
 
     @settings_restored()
     def tune(self, day: Day, out: str | Path, trials: int = 30) -> Project:

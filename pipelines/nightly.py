@@ -14,6 +14,7 @@ from pipelines.runtime.days import listed
 from pipelines.runtime.errors import DibError
 from pipelines.stages import ON_REQUEST, SUMMARIES
 from pipelines.state import STAGES, State, preparing_to_write
+from pipelines.tracking import track
 
 
 def run(
@@ -37,6 +38,8 @@ def run(
     if any(stage.name == "evaluate" for stage in stages):
         require_one_model(tonight.plan, day)
     build_needed(tonight, stages, force)
+    if stages[-1].uses_model:
+        track(config, tonight.models)
     tell_what_stays(tonight.plan, state.new_run([day]).plan, stages, day)
     return tonight
 

@@ -17,6 +17,7 @@ from pipelines.engine.run import Run
 from pipelines.engine.serving import Models
 from pipelines.engine.stage import Stage
 from pipelines.io.locks import Lock
+from pipelines.io.scratch import require_shared
 from pipelines.io.warehouse import open_warehouse
 from pipelines.runtime import s3
 from pipelines.runtime.console import activity, say
@@ -58,6 +59,7 @@ class State:
     def save(self) -> None:
         """Write what was found: deletions, deaths, rows with no time, and the files' contents."""
         ledger, warehouse = self.models.ledger, self.models.ledger.warehouse
+        warehouse.register(warehouse.tables() if warehouse.catalog else ())
         save_findings(ledger, self.dead_locks)
         if self.undated or (any(self.index.scanned.values()) and warehouse.exists("rejected")):
             rows = rejected_rows(warehouse.spark, self.index, self.undated)
@@ -96,6 +98,7 @@ def load_state(
         raise DibError("a log with no time has no days of its own; give the run's date as --to")
     check_ignored(config, declared_fields(config))
     s3.connect(config.spark, config.locations)
+    open_warehouse(config, starts_spark=False)
     for stage in stages:
         stage.depends_on(config, ())
     files = list_log(config)
@@ -145,4 +148,5 @@ def preparing_to_write(
         if SparkSession.getActiveSession() and (ledger := open_models(config).ledger).rows:
             ledger.mark("ingest", [day], FAILED, error=describe(error))
         raise
+    require_shared(state.models.ledger.warehouse)
     state.save()

@@ -42,7 +42,9 @@ def pytest_collection_modifyitems(items):
 def shared_spark():
     from pipelines.runtime.session import start_spark
 
-    return start_spark({"master": "local[2]", **QUICK_SPARK}, workers=2)
+    # Without Arrow, which older releases leave off, a missing text in pandas becomes "NaN".
+    settings = {"master": "local[2]", "sql.execution.arrow.pyspark.enabled": "true"}
+    return start_spark(settings | QUICK_SPARK, workers=2)
 
 
 @pytest.fixture

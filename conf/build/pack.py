@@ -12,12 +12,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Annotated
 
-import pyspark
 import typer
 
 from pipelines.runtime.console import activity, say
 from pipelines.runtime.errors import DibError
-from pipelines.runtime.jars import PACKED, delta_package, package_jars, s3_package
+from pipelines.runtime.jars import PACKED, avro_package, delta_package, package_jars, s3_package
+from pipelines.runtime.spark_versions import shipped_version
 
 HERE, PREFIX = Path(__file__).resolve().parent, Path(sys.prefix)
 CHECKOUT = HERE.parents[1]
@@ -37,7 +37,8 @@ def pack(
 ) -> None:
     if not out.name.endswith((".tar.gz", ".tgz")):
         raise DibError("--out must end in .tar.gz, or Spark will not unpack it")
-    packages = [delta_package(), *([s3_package(hadoop_version())] if s3 else [])]
+    packages = [delta_package(), avro_package()]
+    packages += [s3_package(shipped_version("hadoop-client-api"))] * s3
     jars = [jar for package in packages for jar in package_jars(package)]
     out.parent.mkdir(parents=True, exist_ok=True)
     with activity("Packing"), tempfile.TemporaryDirectory(dir=out.parent) as scratch:
@@ -60,11 +61,6 @@ def pack(
 
 def wanted(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return None if any(fnmatch(member.name, pattern) for pattern in LEFT_OUT) else member
-
-
-def hadoop_version() -> str:
-    (jar,) = Path(pyspark.__file__).parent.glob("jars/hadoop-client-api-*.jar")
-    return jar.stem.removeprefix("hadoop-client-api-")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The commands that get a new log going."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -18,7 +18,7 @@ def role(summary: str) -> Any:
 
 @app.command()
 def init(
-    log: Annotated[str, typer.Argument(help="A file, a folder, a quoted glob or a Delta table.")],
+    log: Annotated[str, typer.Argument(help="A file, a folder, a quoted glob or a table.")],
     dimensions: Annotated[
         list[str] | None, typer.Argument(help="Of users, items and so on.")
     ] = None,
@@ -39,19 +39,23 @@ def init(
     ] = None,
     columns: Annotated[str | None, typer.Option(help="Of a log with no header: a,b,c.")] = None,
     file_format: Annotated[
-        str | None, typer.Option("--format", help="Of the log: csv, json, parquet or delta.")
+        str | None,
+        typer.Option("--format", help="Of the log: csv, json, parquet, orc, avro or delta."),
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="Of text files that are not UTF-8.")] = None,
 ) -> None:
     """Sample a log and its dimension tables, and write a commented config for them."""
-    from pipelines.io.sources.settings import Source
+    from pipelines.io.outside import source_at
+    from pipelines.io.sources.settings import Format
 
-    if file_format not in (None, "csv", "json", "parquet", "delta"):
-        raise DibError(f"--format must be csv, json, parquet or delta, not {file_format!r}")
+    if file_format not in (None, *get_args(Format)):
+        raise DibError(
+            f"--format must be one of {', '.join(get_args(Format))}, not {file_format!r}"
+        )
     shared = {"options": {"encoding": encoding} if encoding else {}}
     names = columns and [name.strip() or "unnamed" for name in columns.split(",")]
-    source = Source.model_validate({"path": log, "format": file_format, "columns": names} | shared)
-    others = [Source.model_validate({"path": path} | shared) for path in dimensions or []]
+    source = source_at(log, format=file_format, columns=names, **shared)
+    others = [source_at(path, **shared) for path in dimensions or []]
     given = {"user": user, "item": item, "label": label, "time": time, "position": position}
     given |= {"propensity": propensity, "uniform": uniform, "time_format": time_format}
     given |= {"shuffled": shuffled, "request": request, "ranker_score": ranker_score}

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -94,3 +95,20 @@ def maintain(
     from pipelines.tools.operations import maintain
 
     maintain.maintain(config, keep_hours)
+
+
+@app.command()
+def forget(
+    conf: Conf,
+    user: Annotated[list[str] | None, typer.Option(help="An id. It may be repeated.")] = None,
+    users: Annotated[Path | None, typer.Option(help="A file with an id on each line.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Erase users from every table, model and export, and keep them out of later runs."""
+
+    config = read_config(conf, overrides)
+
+    from pipelines.tools.forgetting.forget import forget
+    from pipelines.tools.forgetting.users import ids_in_file
+
+    forget(config, [*(user or ()), *(ids_in_file(users) if users else ())])

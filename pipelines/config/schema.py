@@ -5,8 +5,9 @@ from zoneinfo import available_timezones
 
 from pydantic import field_validator, model_validator
 
+from pipelines.io.sources.settings import Source
 from pipelines.runtime.errors import suggest
-from pipelines.runtime.settings import Days, Location, Options, Section
+from pipelines.runtime.settings import CatalogName, Days, Location, Options, Section, Text
 from pipelines.stages.audit.settings import Audit
 from pipelines.stages.features.settings import Dimension, Fields
 from pipelines.stages.ingest.settings import Log
@@ -16,11 +17,24 @@ from pipelines.stages.stats.settings import Stats
 from pipelines.stages.train.settings import Train
 
 
+class Mlflow(Section):
+    """The section `mlflow`."""
+
+    tracking_uri: Text | None = None
+    """This is the tracking server's address. The default is the variable `MLFLOW_TRACKING_URI`."""
+
+    experiment: Text = "dib"
+    """Each model is one run of this experiment, which is created if need be."""
+
+
 class Config(Section):
     """The settings of one YAML file."""
 
     warehouse: Location
     """dib writes its tables and models under this folder or URL."""
+
+    catalog: CatalogName | None = None
+    """The tables are registered in this schema of Spark's catalog, such as `analytics.dib`."""
 
     timezone: str = "UTC"
     """Days begin at midnight in this time zone, and times without an offset are read in it."""
@@ -53,6 +67,9 @@ class Config(Section):
     audit: Audit = Audit()
     """This section sets the limits that a stage's output must meet before it is written."""
 
+    mlflow: Mlflow | None = None
+    """This section says where each model's settings, metrics and export are logged."""
+
     spark: Options = {}
     """These settings are passed to Spark, such as `driver.memory: 8g` or `master: local[4]`.
     Flags given to `spark-submit` override them."""
@@ -71,9 +88,13 @@ class Config(Section):
         return self
 
     @property
-    def locations(self) -> list[str]:
-        """Return every path that a run reads or writes."""
+    def sources(self) -> list[Source]:
+        """Return the settings of everything that a run reads rows from."""
         log, recommend = self.log, self.recommend
         sources = [log, log.clicks, *self.dimensions, recommend.candidates, recommend.popularity]
-        sources += [outcome.log for outcome in self.outcomes.values()]
-        return [self.warehouse, *(source.path for source in sources if source)]
+        return list(filter(None, [*sources, *(outcome.log for outcome in self.outcomes.values())]))
+
+    @property
+    def locations(self) -> list[str]:
+        """Return every path that a run reads or writes."""
+        return [self.warehouse, *(source.path for source in self.sources if source.path)]

@@ -8,14 +8,21 @@ files directly avoids both.
 import json
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from delta.tables import DeltaTable
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Row, SparkSession
 
 from pipelines.io.frames import column, escape_glob
 from pipelines.runtime import storage
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.settings import quoted
 
+if TYPE_CHECKING:
+    from delta.tables import DeltaTable
+
+# In the metadata of a frame's `event_date`, this says that its files have other column names.
+HAS_OTHER_NAMES = "dib.has_other_names"
 # These table features change nothing about how a data file is read. Others may, such as deletion
 # vectors and column mapping.
 HARMLESS_FEATURES = {
@@ -25,13 +32,25 @@ HARMLESS_FEATURES = {
 }
 
 
-def is_plain(table: DataFrame, url: str) -> bool:
-    """Return whether the Delta table at `url`, opened as `table`, can be read as plain Parquet.
+def delta_table_at(spark: SparkSession, url: str) -> DeltaTable:
+    from delta.tables import DeltaTable  # it may come from Delta's jar, once Spark has started
+
+    return DeltaTable.forPath(spark, url)
+
+
+def detail_of(spark: SparkSession, table: str) -> Row:
+    """Return what Delta says about the table at this path, or of this name."""
+    if "/" in table:
+        return delta_table_at(spark, table).detail().collect()[0]
+    return spark.sql(f"DESCRIBE DETAIL {quoted(table)}").collect()[0]
+
+
+def is_plain(table: DataFrame, detail: Row) -> bool:
+    """Return whether a Delta table, opened as `table`, can be read as plain Parquet.
 
     Its files must then also lie under one root, in folders that name their partition values.
     Writers differ in how they escape those, and in a timestamp's zone, so neither is accepted.
     """
-    (detail,) = DeltaTable.forPath(table.sparkSession, url).detail().collect()
     prefixes = [f"{name}=" for name in reversed(detail.partitionColumns)]
     folders = [PurePosixPath(file).parents for file in table.inputFiles()]
     names = ((f[n].name, prefix) for f in folders for n, prefix in enumerate(prefixes))
@@ -63,11 +82,11 @@ def names_added(url: str, after: int, until: int) -> set[str] | None:
     """Return the names of the data files that the commits in (`after`, `until`] have added.
 
     A file is added again when its deletion vector changes. Return None if Delta has already cleaned
-    up one of the commits.
+    up one of the commits, or if only the catalog may read them.
     """
     try:
         commits = (storage.read(commit_file(url, n)) for n in range(after + 1, until + 1))
         actions = (json.loads(line) for commit in commits for line in commit.splitlines())
         return {unquote(a["add"]["path"].rpartition("/")[2]) for a in actions if a.get("add")}
-    except FileNotFoundError:
+    except OSError, DibError:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pyspark.sql import Column, DataFrame
 
 from pipelines.io.names import slug
-from pipelines.io.sources.listing import File
+from pipelines.io.sources.file import File
 from pipelines.io.sources.roles import IS_NAME, with_role
 from pipelines.io.sources.table import Table, text_columns
 from pipelines.runtime import sql

@@ -8,7 +8,6 @@ clash, at least one sees the other, so all that the storage must provide is up-t
 import os
 import random
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
@@ -17,12 +16,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from pipelines.io.leases import LEASE_SECONDS, Lease
 from pipelines.runtime import storage
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
 
-RENEW_SECONDS = 10
-LEASE_SECONDS = 120  # a lock from another machine expires this long after its last renewal
+EVERYTHING = "everything"  # a lock that writes this clashes with any other
 QUIET_SECONDS = 5  # a shorter wait gets no message
 
 
@@ -77,6 +76,8 @@ class Lock(BaseModel):
 
     def clash(self, other: Lock) -> set[str]:
         """Return the names that one of the two locks writes and the other reads or writes."""
+        if EVERYTHING in self.writes | other.writes:
+            return {EVERYTHING}
         return self.writes & (other.writes | other.reads) | self.reads & other.writes
 
 
@@ -101,11 +102,19 @@ class Locks:
             storage.remove(self._file(lock.name))
 
     @contextmanager
-    def hold(self, reads: Collection[str] = (), writes: Collection[str] = ()) -> Iterator[Lock]:
+    def hold(
+        self,
+        reads: Collection[str] = (),
+        writes: Collection[str] = (),
+        if_lost: Callable[[], None] | None = None,
+    ) -> Iterator[Lock]:
         """Hold a lock for the length of the block, and renew it in the background.
 
         This waits until no other run writes any of these names, or reads one of `writes`. If the
         block sets the lock's `error`, the file is left behind, so that others can read why.
+
+        `if_lost` is called from another thread if the lock could not be renewed for so long that
+        another run may soon take it. The block then fails.
         """
         lock = Lock(
             name=f"{uuid.uuid4().hex}.json",
@@ -123,7 +132,7 @@ class Locks:
             self._take(lock)
             self.held.add(lock.name)
             self._check()
-            with repeating(lambda: self._renew(lock), RENEW_SECONDS):
+            with Lease(lambda: self._renew(lock), if_lost).kept():
                 yield lock
         finally:
             self.held.discard(lock.name)
@@ -164,10 +173,11 @@ class Locks:
         if not all(storage.exists(self._file(name)) for name in self.held):
             raise DibError("this run was out of reach for so long that another took over its work")
 
-    def _renew(self, lock: Lock) -> None:
-        """Extend the lock's lease, unless another run has removed its file."""
-        if storage.exists(self._file(lock.name)):
+    def _renew(self, lock: Lock) -> bool:
+        """Extend the lock's lease. Return False if another run has removed its file."""
+        if is_held := storage.exists(self._file(lock.name)):
             self._write(lock)
+        return is_held
 
     def _write(self, lock: Lock) -> None:
         lock.renewed = time.time()
@@ -175,21 +185,3 @@ class Locks:
 
     def _file(self, name: str) -> str:
         return f"{self.folder}/{name}"
-
-
-@contextmanager
-def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
-    """Call `action` every `seconds` in a thread while the block runs, and ignore its errors."""
-
-    def repeat() -> None:
-        while not ended.wait(seconds):
-            with suppress(Exception):  # the storage may be back by the next time
-                action()
-
-    ended, thread = threading.Event(), threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()

@@ -5,13 +5,12 @@ from collections.abc import Collection
 from datetime import date
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from pipelines.io.frames import on_days
-from pipelines.io.sources.listing import File, delta_table, known_format, list_files
+from pipelines.io.sources.listing import delta_table, known_format, list_files
 from pipelines.io.sources.reading import read_tables
 from pipelines.io.sources.settings import Source
-from pipelines.io.sources.table import MALFORMED, Table, text_columns
+from pipelines.io.sources.table import Table
 from pipelines.io.warehouse import retry_conflicts
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError
@@ -25,18 +24,17 @@ def is_name(target: str) -> bool:
     return bool(is_dotted and not known_format(target) and not storage.exists(target))
 
 
+def source_at(target: str, **settings: object) -> Source:
+    """Return the source that a command's argument stands for: a catalog's table, or files."""
+    return Source.model_validate({"table" if is_name(target) else "path": target} | settings)
+
+
 def read_outside(
     spark: SparkSession, target: str, key: str, expected: Collection[str]
 ) -> list[Table]:
     """Open a catalog's table, or any files that a log could be. `key` names it in messages."""
-    if not is_name(target):
-        source = Source(path=target)
-        return read_tables(spark, source, list_files(source, key), expected)
-    if not spark.catalog.tableExists(target):
-        raise DibError(f"{key}: Spark's catalog has no table {target}")
-    frame, file = spark.table(target), File(target, "", "")
-    rows = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
-    return [Table(rows, [file], text_columns(frame, file), ())]
+    source = source_at(target)
+    return read_tables(spark, source, list_files(source, key), expected)
 
 
 def refuse_other_data(spark: SparkSession, target: str, key: str) -> None:
@@ -45,7 +43,7 @@ def refuse_other_data(spark: SparkSession, target: str, key: str) -> None:
         if not spark.catalog.databaseExists(schema := target.rpartition(".")[0]):
             raise DibError(f"{key}: Spark's catalog has no schema {schema}")
         fields = spark.table(target).schema.fields if spark.catalog.tableExists(target) else None
-    elif delta_table(url := Source(path=target).path):
+    elif delta_table(url := Source(path=target).origin):
         fields = spark.read.format("delta").load(url).schema.fields
     else:
         filesystem, path = storage.filesystem(url)
@@ -62,4 +60,4 @@ def replace_day(rows: DataFrame, target: str, day: date) -> None:
     if is_name(target):
         writer.saveAsTable(target, "delta", "overwrite", "event_date")
     else:
-        writer.save(Source(path=target).path, "delta", "overwrite", "event_date")
+        writer.save(Source(path=target).origin, "delta", "overwrite", "event_date")

@@ -1,11 +1,14 @@
 """Folders in the warehouse that one run works in."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipelines.io.warehouse import Warehouse
 from pipelines.runtime import storage
+from pipelines.runtime.errors import DibError
+from pipelines.runtime.session import is_one_process
 
 EXPORTS, CHECKPOINTS = "_exports", "_checkpoints"
 CACHE = "_log_index"  # for files that outlive a run, and are safe to delete
@@ -39,3 +42,18 @@ def checkpoint_folder(warehouse: Warehouse, name: str) -> Iterator[str]:
     with locked_folder(warehouse, CHECKPOINTS, name) as folder:
         yield folder
         storage.remove(folder)
+
+
+def require_shared(warehouse: Warehouse) -> None:
+    """Refuse a warehouse on the driver's own disk, where a cluster's executors cannot find it."""
+    context = warehouse.spark.sparkContext
+    if "://" in warehouse.root or is_one_process(str(context.master)):
+        return
+    with scratch_folder(warehouse) as folder:
+        storage.write(f"{folder}/mark", b"")
+        tasks = context.parallelize([folder] * context.defaultParallelism)
+        if not all(tasks.map(os.path.exists).collect()):
+            raise DibError(
+                f"the executors cannot see {warehouse.root}; a bare path is on the driver's disk, "
+                "so give a shared mount, or a URL such as s3a://bucket/dib or hdfs:///dib"
+            )

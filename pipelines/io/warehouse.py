@@ -6,23 +6,35 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from datetime import date
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from delta.tables import DeltaTable
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from pipelines.config import Config
-from pipelines.io.delta_files import commit_file, is_plain, read_files
+from pipelines.io.delta_files import (
+    HAS_OTHER_NAMES,
+    commit_file,
+    delta_table_at,
+    detail_of,
+    is_plain,
+    read_files,
+)
 from pipelines.io.frames import on_days
 from pipelines.io.locks import Locks
+from pipelines.io.registering import register
 from pipelines.runtime import s3, secrets, storage
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.fingerprint import fingerprint
-from pipelines.runtime.session import prepare, start_spark
+from pipelines.runtime.session import halt_spark, prepare, start_spark
+
+if TYPE_CHECKING:
+    from delta.tables import DeltaTable
 
 # The format's version is kept in the metadata of each table's `event_date` column, so that it is
 # committed together with the data.
 FORMAT_KEY, FORMAT = "dib.format", 1
+MAPPING_MODE = "delta.columnMapping.mode"
 CONFLICTS = ("DELTA_CONCURRENT", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED")
 
 retry_conflicts = retry(
@@ -36,11 +48,14 @@ retry_conflicts = retry(
 class Warehouse:
     """The folder that holds dib's Delta tables, with the Spark session and this run's locks."""
 
-    def __init__(self, get_spark: Callable[[], SparkSession], root: str) -> None:
-        """`get_spark` is called once, when Spark is first needed."""
-        self.get_spark, self.root = get_spark, root
+    def __init__(
+        self, get_spark: Callable[[], SparkSession], root: str, catalog: str | None = None
+    ) -> None:
+        """`get_spark` is called once, when Spark is first needed. `catalog` is the schema in which
+        the tables are registered."""
+        self.get_spark, self.root, self.catalog = get_spark, root, catalog
         self.locks = Locks(self.path("_claims"))
-        self._is_plain: dict[str, bool] = {}  # by table
+        self._details: dict[str, Row] = {}  # by table
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -70,8 +85,9 @@ class Warehouse:
         """Return a context manager that holds the table's write lock.
 
         Delta alone would let two drivers overwrite each other's commit, on S3 and on a local disk.
+        Nothing can stop a commit that Spark is retrying, so its JVM is ended if the lock is lost.
         """
-        return self.locks.hold(writes=[f"table {table}"])
+        return self.locks.hold(writes=[f"table {table}"], if_lost=halt_spark)
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
         """Read the table at `version`, or at its latest version.
@@ -99,9 +115,11 @@ class Warehouse:
     ) -> DataFrame:
         """Read these days of a table. Queries on them are planned faster than those on `read`."""
         frame = self.read(table, version)
-        if table not in self._is_plain:
-            self._is_plain[table] = is_plain(frame, self.path(table))
-        if self._is_plain[table]:
+        if table not in self._details:
+            self._details[table] = detail_of(self.spark, self.path(table))
+        if (detail := self._details[table]).properties.get(MAPPING_MODE, "none") != "none":
+            frame = frame.withMetadata("event_date", {FORMAT_KEY: FORMAT, HAS_OTHER_NAMES: True})
+        elif is_plain(frame, detail):
             wanted = {table, *(f"event_date={day}" for day in days)}  # `runs` has no partitions
             frame = read_files(frame, [f for f in frame.inputFiles() if f.split("/")[-2] in wanted])
         return frame.where(on_days(days))
@@ -134,13 +152,13 @@ class Warehouse:
     @retry_conflicts
     def delete(self, table: str, where: str) -> None:
         with self.writing(table):
-            self._delta(table).delete(where)
+            self.delta_table(table).delete(where)
 
     @retry_conflicts
     def compact(self, table: str) -> None:
         """Merge each day's small files. No row changes."""
         with self.writing(table):
-            self._delta(table).optimize().executeCompaction()
+            self.delta_table(table).optimize().executeCompaction()
 
     def vacuum(self, table: str, hours: float) -> None:
         """Delete the files that no version of the last `hours` needs."""
@@ -149,12 +167,19 @@ class Warehouse:
         tasks = 4 * self.spark.sparkContext.defaultParallelism
         self.spark.conf.set("spark.sql.sources.parallelPartitionDiscovery.parallelism", tasks)
         with self.writing(table):
-            self._delta(table).vacuum(math.ceil(hours))  # Delta would round to the nearest hour
+            self.delta_table(table).vacuum(
+                math.ceil(hours)
+            )  # Delta would round to the nearest hour
 
-    def _delta(self, table: str) -> DeltaTable:
+    def register(self, tables: Collection[str]) -> None:
+        """Give these tables their names in the catalog, if the config asks for that."""
+        if self.catalog:
+            register(self.spark, self.catalog, {table: self.path(table) for table in tables})
+
+    def delta_table(self, table: str) -> DeltaTable:
         """Return the table as a `DeltaTable`, after `read` has checked that it is dib's."""
         self.read(table)
-        return DeltaTable.forPath(self.spark, self.path(table))
+        return delta_table_at(self.spark, self.path(table))
 
     @retry_conflicts
     def _save(
@@ -162,16 +187,19 @@ class Warehouse:
     ) -> None:
         """Write the rows under the table's lock, marked with the version of dib's format."""
         with self.writing(table):
-            if self.exists(table):
+            if was_there := self.exists(table):
                 self.read(table)  # refuses a table that is not ours to write
             stamped = frame.withMetadata("event_date", {FORMAT_KEY: FORMAT})
             stamped.write.save(self.path(table), "delta", mode, partition, **options)
+        if not was_there:
+            self.register([table])
 
 
 def open_warehouse(config: Config, starts_spark: bool = True) -> Warehouse:
     """Start Spark if it is not running, and apply the settings that results depend on.
 
-    Without `starts_spark`, that is put off until the warehouse's `spark` is used.
+    Without `starts_spark`, that is put off until the warehouse's `spark` is used, unless a source
+    is a table of the catalog, which only Spark can list.
     """
 
     def get_spark() -> SparkSession:
@@ -181,7 +209,7 @@ def open_warehouse(config: Config, starts_spark: bool = True) -> Warehouse:
         return spark
 
     s3.connect(config.spark, [config.warehouse])
-    warehouse = Warehouse(get_spark, config.warehouse)
-    if starts_spark:
+    warehouse = Warehouse(get_spark, config.warehouse, config.catalog)
+    if starts_spark or any(source.table for source in config.sources):
         warehouse.spark = get_spark()
     return warehouse

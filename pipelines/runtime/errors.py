@@ -35,7 +35,7 @@ def describe(error: BaseException) -> str:
         raised = re.findall(r"^[\w.]*(?:DibError|DivergedError): (.+)", text, re.MULTILINE)
         causes = re.findall(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception): .+)", text, re.M)
         first_line = text.strip().partition("\n")[0]
-        raised += re.findall(r"\[USER_RAISED_EXCEPTION\] (.+) SQLSTATE", text)
+        raised += re.findall(r" DibError: (.+?)(?: SQLSTATE.*)?$", text, re.M)  # raised in SQL
         file = re.search(r"Encountered error while reading file (\S+)\. ", text)
         text = (
             raised[0]

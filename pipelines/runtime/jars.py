@@ -4,14 +4,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 import pyspark
+from packaging.version import Version
 from pyspark.find_spark_home import _find_spark_home
 
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.spark_versions import release, scala
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dib")
 PACKED = Path("share/dib")  # within a packed environment, whose hosts may not reach Maven
@@ -33,9 +34,13 @@ SHIPPED_WITH_SPARK = (
 
 
 def delta_package() -> str:
-    """Return the Maven coordinates of the Delta jar that fits the installed Python packages."""
-    spark = ".".join(pyspark.__version__.split(".")[:2])
-    return f"io.delta:delta-spark_{spark}_2.13:{version('delta-spark')}"
+    """Return the Maven coordinates of the Delta jar that fits the installed Spark."""
+    return release().delta.format(scala=scala())
+
+
+def avro_package() -> str:
+    """Return the Maven coordinates of Spark's Avro reader, which Spark does not ship."""
+    return f"org.apache.spark:spark-avro_{scala()}:{Version(pyspark.__version__).base_version}"
 
 
 def s3_package(hadoop: str) -> str:
@@ -66,6 +71,11 @@ def fetch(package: str, folder: Path) -> None:
 
     This submits an empty script with `--packages`, so that Spark's own Ivy settings apply.
     """
+    if not (os.environ.get("SPARK_HOME") or Path(pyspark.__file__).exists()):
+        raise DibError(  # as in a container of YARN, which has PySpark only as a zip file
+            f"Spark lacks {package}, which cannot be fetched here; give it to spark-submit with "
+            "--packages, or pack dib with it"
+        )
     CACHE.mkdir(parents=True, exist_ok=True)
     trust = [f"-Djavax.net.ssl.trustStore={store}" for store in TRUST_STORES if store.exists()]
     java_options = " ".join([*trust[:1], os.environ.get("JAVA_TOOL_OPTIONS", "")])

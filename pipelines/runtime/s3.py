@@ -6,18 +6,23 @@ from collections.abc import Iterable, Mapping
 
 from pyspark import SparkConf, SparkContext
 
-from pipelines.runtime import storage
+from pipelines.runtime import s3_client, storage
 from pipelines.runtime.errors import DibError
 
 FILE_SYSTEM = "org.apache.hadoop.fs.s3a.S3AFileSystem"
 PREFIX = "spark.hadoop.fs.s3a."
-# Each of Hadoop's settings, without `PREFIX`, and the AWS environment variable that means the same.
+# Each of Hadoop's settings, without `PREFIX`, and the environment variable that means the same.
 VARIABLES = {
     "access.key": "AWS_ACCESS_KEY_ID",
     "secret.key": "AWS_SECRET_ACCESS_KEY",
     "session.token": "AWS_SESSION_TOKEN",
     "endpoint": "AWS_ENDPOINT_URL",
     "endpoint.region": "AWS_DEFAULT_REGION",
+    **s3_client.VARIABLES,
+}
+OLDER_KEYS = {
+    "encryption.algorithm": "server-side-encryption-algorithm",
+    "encryption.key": "server-side-encryption.key",
 }
 # In AWS's own tools, these variables override the ones above.
 SYNONYMS = {"endpoint": "AWS_ENDPOINT_URL_S3", "endpoint.region": "AWS_REGION"}
@@ -52,7 +57,13 @@ def export(settings: Mapping[str, str]) -> None:
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         SparkContext._ensure_initialized()
     conf |= dict(SparkConf().getAll())
-    configured = {key: value for key in VARIABLES if (value := conf.get(PREFIX + key))}
+    values = {k: conf.get(PREFIX + k) or conf.get(PREFIX + OLDER_KEYS.get(k, k)) for k in VARIABLES}
+    configured = {key: value for key, value in values.items() if value}
+    if (algorithm := configured.get("encryption.algorithm", "AES256")) not in s3_client.ALGORITHMS:
+        known = ", ".join(s3_client.ALGORITHMS)
+        raise DibError(f"dib cannot encrypt its files on S3 with {algorithm}; it has {known}")
+    if "AssumedRole" not in conf.get(f"{PREFIX}aws.credentials.provider", ""):
+        configured.pop("assumed.role.arn", None)  # Hadoop ignores it too
     if "://" not in configured.get("endpoint", "://"):  # Hadoop takes a bare host name
         is_plain = conf.get(f"{PREFIX}connection.ssl.enabled", "").lower() == "false"
         configured["endpoint"] = f"{'http' if is_plain else 'https'}://{configured['endpoint']}"

@@ -6,9 +6,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from urllib.parse import unquote
 
-from py4j.java_gateway import JVMView
+from py4j.java_gateway import JavaObject, JVMView
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
@@ -16,7 +19,8 @@ from pipelines.runtime import s3
 from pipelines.runtime.console import SPARK_LOG
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.fingerprint import fingerprint
-from pipelines.runtime.jars import CACHE, delta_package, package_jars, s3_package
+from pipelines.runtime.jars import CACHE, avro_package, delta_package, package_jars, s3_package
+from pipelines.runtime.spark_versions import INSTALLED, refuse_connect, release
 
 # Results depend on these. A value that does not parse must become null, to be rejected by row.
 REQUIRED = {
@@ -30,10 +34,13 @@ REQUIRED = {
     "spark.sql.json.filterPushdown.enabled": "false",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.variable.substitute": "false",  # or `${x}` in a path would not stay text
+    "fs.defaultFS": "file:///",  # a bare path is a local one to Python, on YARN too
 }
+DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 DEFAULTS = {
     "spark.app.name": "dib",
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.driver.maxResultSize": "0",  # dib's own limits bound what it collects
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.databricks.delta.snapshotPartitions": "1",
     # Every read is by day, so statistics on other columns would only slow the writes.
@@ -88,6 +95,7 @@ def start_spark(
     Spark runs locally, with a task slot for each core and at least `workers` slots. `locations` are
     the paths that the run reads and writes, which show whether S3 is needed.
     """
+    refuse_connect()
     if running := SparkSession.getActiveSession():
         return running
     from_config = {f"spark.{key.removeprefix('spark.')}": value for key, value in settings.items()}
@@ -109,7 +117,11 @@ def start_spark(
     explicit = from_config | dict(SparkConf().getAll())
     is_local = is_one_process(explicit.get("spark.master", "local"))
     conf = DEFAULTS | (LOCAL_DEFAULTS if is_local else {}) | explicit
-    jars = add_to_class_path(DEFAULTS["spark.sql.extensions"], delta_package())
+    extensions = [*conf.get("spark.sql.extensions", "").split(","), DELTA_EXTENSION]
+    conf["spark.sql.extensions"] = ",".join(dict.fromkeys(filter(None, map(str.strip, extensions))))
+    if resource("hive-site.xml") or any("hive.metastore" in key for key in conf):
+        conf.setdefault("spark.sql.catalogImplementation", "hive")
+    jars = add_to_class_path(DELTA_EXTENSION, delta_package())
     if on_s3 := s3.connect(settings, locations):
         conf = s3.spark_defaults() | conf
         hadoop = jvm().org.apache.hadoop.util.VersionInfo.getVersion()
@@ -128,9 +140,11 @@ def class_archive_options() -> str:
     """Return the Java options that keep Spark's parsed classes in the user's cache.
 
     The JVM writes the archive when it first ends, and again if Java or Spark's jars have changed.
+    Java 17 ignores the options.
     """
-    archive = CACHE / f"classes-{fingerprint(sys.prefix)}.jsa"
-    return f"-XX:+AutoCreateSharedArchive {shlex.quote(f'-XX:SharedArchiveFile={archive}')}"
+    archive = CACHE / f"classes-{fingerprint(sys.prefix, INSTALLED)}.jsa"
+    file = shlex.quote(f"-XX:SharedArchiveFile={archive}")
+    return f"-XX:+IgnoreUnrecognizedVMOptions -XX:+AutoCreateSharedArchive {file}"
 
 
 def is_one_process(master: str) -> bool:
@@ -146,7 +160,8 @@ def check_java() -> None:
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(f"{home}/bin/java" if home else "java"):
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
-        raise DibError(f"there is no Java {where}; install Java 25, or point JAVA_HOME at it")
+        fix = f"install Java {release().java}, or point JAVA_HOME at it"
+        raise DibError(f"there is no Java {where}; {fix}")
 
 
 @contextmanager
@@ -155,8 +170,9 @@ def settings_restored() -> Iterator[None]:
 
     A caller who shares the session and the process then finds them as they were.
     """
-    session = SparkSession.getActiveSession()
-    settings = session.conf.getAll if session else {}
+    refuse_connect()
+    session, keys = SparkSession.getActiveSession(), (*REQUIRED, TIME_ZONE)
+    settings = {key: session.conf.get(key, None) for key in keys} if session else {}
     silenced = {name: logging.getLogger(name).disabled for name in QUERY_LOGGERS}
     variables = s3.variables()
     try:
@@ -168,19 +184,24 @@ def settings_restored() -> Iterator[None]:
         for name, was_disabled in silenced.items():
             logging.getLogger(name).disabled = was_disabled
         if session := SparkSession.getActiveSession():
-            for key in (*REQUIRED, TIME_ZONE):
-                if key in settings:
-                    session.conf.set(key, settings[key])
+            for key in keys:
+                if (value := settings.get(key)) is not None:
+                    session.conf.set(key, value)
                 else:
                     session.conf.unset(key)
 
 
 def prepare(spark: SparkSession, timezone: str) -> None:
-    """Apply the settings that results depend on, and silence Spark's logs of query errors."""
+    """Apply the settings that results depend on, and silence Spark's logs of query errors.
+
+    Without the package delta-spark, Delta's Python API is taken from Delta's own jar.
+    """
     for key, value in (REQUIRED | {TIME_ZONE: timezone}).items():
         spark.conf.set(key, value)
     for name in QUERY_LOGGERS:
         logging.getLogger(name).disabled = True
+    if not find_spec("delta") and (module := resource("delta/tables.py")):
+        sys.path.append(unquote(module.removeprefix("jar:file:").partition("!")[0]))
 
 
 def add_to_class_path(class_name: str, package: str) -> list[str]:
@@ -188,13 +209,35 @@ def add_to_class_path(class_name: str, package: str) -> list[str]:
 
     If the class `class_name` is already there, nothing is added.
     """
-    loader = jvm().java.lang.Thread.currentThread().getContextClassLoader()
-    if loader.getResource(f"{class_name.replace('.', '/')}.class") is not None:
+    if resource(f"{class_name.replace('.', '/')}.class"):
         return []
     jars = [jar.as_uri() for jar in package_jars(package)]
     for jar in jars:
-        loader.addURL(jvm().java.net.URL(jar))
+        class_loader().addURL(jvm().java.net.URL(jar))
     return jars
+
+
+def add_avro(spark: SparkSession) -> None:
+    """Give the running session Spark's Avro reader, unless it has it."""
+    if not resource("org/apache/spark/sql/avro/AvroFileFormat.class"):
+        for jar in package_jars(avro_package()):
+            spark.sql(f"ADD JAR '{jar.as_uri()}'")
+
+
+def resource(name: str) -> str | None:
+    """Return the URL of a file on the driver's class path, or None if there is no such file."""
+    url = class_loader().getResource(name)
+    return url and url.toString()
+
+
+def class_loader() -> JavaObject:
+    return jvm().java.lang.Thread.currentThread().getContextClassLoader()
+
+
+def halt_spark() -> None:
+    """End the driver's JVM at once, so that it writes nothing more."""
+    with suppress(Py4JError, ConnectionError):  # it ends before it can answer
+        jvm().java.lang.Runtime.getRuntime().halt(1)
 
 
 def jvm() -> JVMView:

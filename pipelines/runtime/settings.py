@@ -1,6 +1,7 @@
 """The base class of the config's sections, and the types of value that they share."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,8 @@ from pydantic import (
 
 from pipelines.runtime.days import MAX_DAYS
 
+NAME_PART = r"[\w-]+|`[^`/$]+`"
+
 
 def locate(path: str, info: ValidationInfo) -> str:
     """Make a local path absolute, starting from the config file's folder.
@@ -28,6 +31,18 @@ def locate(path: str, info: ValidationInfo) -> str:
     return os.path.abspath(Path(folder, Path(path).expanduser()))
 
 
+def checked_name(name: str) -> str:
+    """Refuse what is not the name of a table or a schema, such as `shop.impressions`."""
+    if not re.fullmatch(rf"(?:{NAME_PART})(?:\.(?:{NAME_PART}))*", name):
+        raise ValueError("this must be a name in Spark's catalog, such as shop.impressions")
+    return name
+
+
+def quoted(name: str) -> str:
+    """Return a checked name as SQL, with each of its parts in backticks."""
+    return ".".join(f"`{part.strip('`')}`" for part in re.findall(NAME_PART, name))
+
+
 def spark_text(value: Any) -> Any:
     """Spell a boolean as Spark's options do, `true` or `false`. Other values are unchanged."""
     return str(value).lower() if isinstance(value, bool) else value
@@ -35,6 +50,7 @@ def spark_text(value: Any) -> Any:
 
 Text = Annotated[str, Field(min_length=1)]
 Location = Annotated[Text, AfterValidator(locate)]
+CatalogName = Annotated[Text, AfterValidator(checked_name)]
 Names = Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Key = Annotated[Names, Field(min_length=1)]
 Options = dict[str, Annotated[str, BeforeValidator(spark_text)]]

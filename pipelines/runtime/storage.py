@@ -8,23 +8,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.s3_client import client_options
 
 S3 = ("s3://", "s3a://")
 # In these stores an object appears whole or not at all, and renaming one would copy it.
 OBJECT_STORES = (*S3, "gs://", "abfs://", "abfss://")
+PACKAGES = {
+    **dict.fromkeys(["s3", "s3a"], "the package s3fs, or dib's `s3` extra"),
+    "gs": "the package gcsfs",
+    **dict.fromkeys(["abfs", "abfss"], "the package adlfs"),
+}
 
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """Return the file system that holds `location`, and the path within it."""
     if "://" not in location:
         return fsspec.filesystem("file", auto_mkdir=True), location
+    scheme = location.partition("://")[0]
     try:
+        options = client_options() if location.startswith(S3) else {}
         # Spark and other runs write there too, so a remembered listing would be stale.
-        return fsspec.url_to_fs(location, use_listings_cache=False)
-    except ImportError:
-        if not location.startswith(S3):
-            raise
-        raise DibError("S3 needs the s3fs package; install it, or dib's `s3` extra") from None
+        return fsspec.url_to_fs(location, use_listings_cache=False, **options)
+    except ImportError, ValueError:
+        package = PACKAGES.get(scheme, "a package that fsspec has for it")
+        raise DibError(f"{scheme}:// needs {package}; install it wherever dib runs") from None
 
 
 def exists(location: str) -> bool:
@@ -41,9 +48,10 @@ def names(folder: str) -> list[str]:
         return []
 
 
-def open_file(location: str, mode: str = "rb", **options: str) -> IO[bytes]:
+def open_file(location: str, mode: str = "rb") -> IO[bytes]:
+    """Open a file. Parquet's reader asks for just what it needs, so nothing is read ahead."""
     fs, path = filesystem(location)
-    return fs.open(path, mode, **options)
+    return fs.open(path, mode, cache_type="none")
 
 
 def read(location: str) -> bytes:

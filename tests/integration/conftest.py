@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -44,6 +45,18 @@ def service(name: str) -> Path:
     pixi = os.environ.get("PIXI_EXE") or pytest.fail("run these with `./pixiw run integration`")
     run(pixi, "install", "--manifest-path", folder / "pixi.toml", "--environment", name)
     return folder / ".pixi/envs" / name / "bin"
+
+
+def on_spark(environment: str, *command, **options) -> str:
+    """The output of a command in one of pixi's environments for another Spark."""
+    ours = ("PYSPARK_", "SPARK_", "PYTEST_", "PIXI_", "CONDA_", "JAVA_HOME", "LD_PRELOAD")
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return run(CHECKOUT / "pixiw", "run", "-e", environment, *command, env=variables, **options)
+
+
+def zone_where_it_is(hour: int) -> str:
+    """A time zone whose clock now shows this hour."""
+    return f"Etc/GMT{(datetime.now(UTC).hour - hour + 12) % 24 - 12:+}"
 
 
 def free_port() -> int:

@@ -2,13 +2,25 @@
 
 import json
 import shutil
+import sqlite3
 import sysconfig
-from datetime import timedelta
+import time
+from contextlib import ExitStack, closing
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from tests.conftest import QUICK_SPARK
-from tests.integration.conftest import CHECKOUT, TINY, run, service
+from tests.integration.conftest import (
+    CHECKOUT,
+    TINY,
+    background,
+    free_port,
+    run,
+    service,
+    zone_where_it_is,
+)
 from tests.pipeline.logs import DAY, click_log, table, write_config
 
 INSPECT = """if True:
@@ -88,16 +100,46 @@ def test_recommending_can_be_left_out(programs, airflow):
     assert found["tasks"] == ["ingest", "stats", "features", "train", "score", "evaluate"]
 
 
-def test_the_dag_builds_its_day_and_the_lists_of_the_next(airflow, unpacked, tmp_path):
-    folder = tmp_path / "it's a folder"
-    config = write_config(folder, {"position": "slot"}, **TINY, spark=QUICK_SPARK)
-    click_log(600).to_csv(folder / "log.csv", index=False)
-    airflow |= {"DIB_HOME": str(unpacked), "DIB_CONF": str(config), "DIB_FIRST_DAY": "2026-03-02"}
-
+def test_the_scheduler_catches_up_on_three_days(airflow, unpacked, tmp_path):
+    folder, zone = tmp_path / "it's a folder", zone_where_it_is(12)
+    today = datetime.now(ZoneInfo(zone)).date()
+    days = [today - timedelta(age) for age in (3, 2, 1)]
+    config = write_config(folder, {"position": "slot"}, **TINY, spark=QUICK_SPARK, timezone=zone)
+    log = click_log(600)
+    log.assign(time=log.time + (days[-1] - DAY)).to_csv(folder / "log.csv", index=False)
+    port = free_port()
+    airflow |= {
+        "DIB_HOME": str(unpacked),
+        "DIB_CONF": str(config),
+        "DIB_TIMEZONE": zone,
+        "DIB_FIRST_DAY": str(days[0]),
+        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+        "AIRFLOW__CORE__PARALLELISM": "2",
+        "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
+        "AIRFLOW__API_AUTH__JWT_SECRET": "only for this test " * 4,
+    }
     run("airflow", "db", "migrate", env=airflow, cwd=tmp_path)
-    run("airflow", "dags", "test", "dib", str(DAY), env=airflow, cwd=tmp_path, timeout=2400)
 
-    assert set(table(folder, "predictions").event_date) == {DAY}
-    assert set(table(folder, "metrics").event_date) == {DAY}
-    assert set(table(folder, "recommendations").event_date) == {DAY, DAY + timedelta(1)}
-    assert len(list(folder.glob("warehouse/serving/*/serving.json"))) == 1
+    def states(table):
+        with closing(sqlite3.connect(tmp_path / "airflow/airflow.db", timeout=60)) as database:
+            return [state for (state,) in database.execute(f"SELECT state FROM {table}")]
+
+    servers = {
+        "api-server": ["--host", "127.0.0.1", "--port", str(port), "--apps", "execution"],
+        "dag-processor": [],
+        "scheduler": ["--skip-serve-logs"],
+    }
+    with ExitStack() as stack:
+        for name, flags in servers.items():
+            output = tmp_path / f"{name}.log"
+            stack.enter_context(background("airflow", name, *flags, log=output, env=airflow))
+        deadline = time.monotonic() + 3600
+        while states("dag_run") != ["success"] * 3:
+            assert not {"failed", "up_for_retry"} & set(states("task_instance"))
+            assert time.monotonic() < deadline
+            time.sleep(5)
+
+    assert set(table(folder, "predictions").event_date) == set(days)
+    assert set(table(folder, "metrics").event_date) == set(days)
+    assert set(table(folder, "recommendations").event_date) == {*days, today}
+    assert len(list(folder.glob("warehouse/serving/*/serving.json"))) == 3

@@ -272,25 +272,26 @@ def test_init_proposes_vectors_line_breaks_and_hour_stamps(tmp_path):
 
 
 def test_fields_under_a_path_with_escapes_and_after_column_mapping(spark, tmp_path):
-    warehouse = Warehouse(lambda: spark, f"{tmp_path}/team%2Fa %20")
+    def warehouse():
+        return Warehouse(lambda: spark, f"{tmp_path}/team%2Fa %20")
+
     rows = spark.sql(f"SELECT DATE'{DAY}' AS event_date, 'e' AS event_id, 'x' AS old")
 
     def fields(name):
         places = (
-            with_row_location(warehouse.read("features"), "true")
+            with_row_location(warehouse().read_days("features", [DAY]), "true")
             .select(*ROW_LOCATION)
             .toArrow()
             .to_batches()
         )
         return [row[name] for part in with_fields(places, [name]) for row in part.to_pylist()]
 
-    warehouse.replace_all("features", rows)
+    warehouse().replace_all("features", rows)
     assert fields("old") == ["x"]
     mapping = "SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')"
-    spark.sql(f"ALTER TABLE delta.`{warehouse.path('features')}` {mapping}")
-    warehouse.replace("features", rows.withColumn("new", F.lit("y")), "true")
-    with pytest.raises(DibError, match="turn column mapping off"):
-        fields("new")
+    spark.sql(f"ALTER TABLE delta.`{warehouse().path('features')}` {mapping}")
+    warehouse().replace("features", rows.withColumn("new", F.lit("y")), "true")
+    assert (fields("old"), fields("new"), fields("newer")) == (["x"], ["y"], [None])
 
 
 def test_a_day_that_is_excluded_is_held_to_no_limit(tmp_path):

@@ -13,7 +13,8 @@ from deltalake import DeltaTable
 
 from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.settings import Source
-from pipelines.runtime import jars, storage
+from pipelines.runtime import jars, s3, s3_client, storage
+from pipelines.runtime.session import settings_restored
 from tests.conftest import QUICK_SPARK
 from tests.integration.conftest import (
     QUICK_JAVA,
@@ -102,6 +103,37 @@ def test_a_write_is_one_put(endpoint, bucket, monkeypatch):
     storage.write(f"s3://{bucket}/file", b"whole")
     history = other.call_s3("list_object_versions", Bucket=bucket)
     assert [version["Key"] for version in history["Versions"]] == ["file"]
+
+
+def test_plain_files_get_the_key_and_the_role_that_hadoop_has(endpoint, bucket, monkeypatch):
+    for name, value in (
+        credentials(endpoint) | dict.fromkeys(s3_client.VARIABLES.values(), "")
+    ).items():
+        monkeypatch.setenv(name, value)
+    settings = {
+        "server-side-encryption-algorithm": "SSE-KMS",
+        "encryption.key": "our-key",
+        "aws.credentials.provider": "org.apache.hadoop.fs.s3a.auth.AssumedRoleCredentialProvider",
+        "assumed.role.arn": "arn:aws:iam::123456789012:role/nightly",
+    }
+    with settings_restored():
+        s3.connect({f"hadoop.fs.s3a.{k}": v for k, v in settings.items()}, [f"s3://{bucket}/file"])
+        storage.write(f"s3://{bucket}/file", b"whole")
+        with storage.open_file(f"s3://{bucket}/streamed", "wb") as file:
+            file.write(b"whole")
+        signer = storage.filesystem(f"s3://{bucket}")[0].url(f"{bucket}/file")
+    assert KEY not in signer and "ASIA" in signer  # how a role's temporary key begins
+    for name in ("file", "streamed"):
+        head = client(endpoint).call_s3("head_object", Bucket=bucket, Key=name)
+        assert (head["ServerSideEncryption"], head["SSEKMSKeyId"]) == ("aws:kms", "our-key")
+
+
+def test_reading_a_little_of_a_file_fetches_little(endpoint, bucket, monkeypatch):
+    for name, value in credentials(endpoint).items():
+        monkeypatch.setenv(name, value)
+    storage.write(f"s3://{bucket}/file", bytes(2**22))
+    with storage.open_file(f"s3://{bucket}/file") as file:
+        assert len(file.read(10)) == file.cache.total_requested_bytes == 10
 
 
 def test_the_config_alone_can_name_the_server_and_the_keys(endpoint, bucket, tmp_path):

@@ -171,11 +171,9 @@ def train_as_rank(rank, ranks, address, as_hosts):
         os.environ["NCCL_HOSTID"] = f"host{rank}"
         collectives.identity = lambda _: [rank]
     heartbeat = Mock()
-    with connected(
-        RendezvousClient(address, rank, ["127.0.0.1"] * ranks), "torch", heartbeat
-    ) as joined:
+    with connected(RendezvousClient(address, "token", rank, ranks), "torch", heartbeat) as joined:
         if ranks == 1:  # which would not join by itself
-            joined = join(RendezvousClient(address, rank, ["127.0.0.1"]), "torch", heartbeat)
+            joined = join(RendezvousClient(address, "token", rank, 1), "torch", heartbeat)
         models = [
             trained(joined, device="cuda", dtype=dtype, **settings)[0]
             for settings, dtype in product(ON_RANKS, [torch.float64, None])
@@ -187,7 +185,10 @@ def train_as_rank(rank, ranks, address, as_hosts):
     ("ranks", "as_hosts", "carrier"), [(1, False, "cuda"), (2, True, "cuda"), (2, False, "cpu")]
 )
 def test_ranks_use_nccl_unless_they_share_a_gpu_and_train_as_the_cpu_does(ranks, as_hosts, carrier):
-    with RendezvousServer("127.0.0.1") as rendezvous, get_context("spawn").Pool(ranks) as pool:
+    with (
+        RendezvousServer("127.0.0.1", "token") as rendezvous,
+        get_context("spawn").Pool(ranks) as pool,
+    ):
         work = [(rank, ranks, ("127.0.0.1", rendezvous.port), as_hosts) for rank in range(ranks)]
         carriers, saved = zip(*pool.starmap_async(train_as_rank, work, 1).get(120), strict=True)
     assert set(carriers) == {carrier}

@@ -9,8 +9,8 @@ from delta.tables import DeltaTable
 from deltalake import write_deltalake
 
 from pipelines.io.sources.listing import list_files
-from pipelines.io.sources.parquet_files import read_delta
 from pipelines.io.sources.settings import Source
+from pipelines.io.sources.tables import read_table
 from pipelines.stages.ingest.index import index_log, list_log
 from tests.pipeline.logs import DAY, click_log, make_config
 
@@ -61,7 +61,7 @@ def test_a_value_is_read_as_it_was_written_whatever_its_folder_is_called(
     write_deltalake(tmp_path, LOG[:1].assign(shop="München: 5%"), partition_by=partitions)
     (table,) = list_files(Source(path=str(tmp_path)), "log")
     table = replace(table, data_files=frozenset(map(str, tmp_path.glob("**/*.parquet"))))
-    assert [row.shop for row in read_delta(spark, table, {}).collect()] == ["München: 5%"]
+    assert [row.shop for row in read_table(spark, table, {}).collect()] == ["München: 5%"]
 
 
 def test_rows_that_a_deletion_vector_hides_leave_the_index(spark, tmp_path):

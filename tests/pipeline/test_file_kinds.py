@@ -24,7 +24,8 @@ from pipelines.io.sources.reading import read_tables
 from pipelines.io.sources.settings import Source
 from pipelines.io.sources.table import MALFORMED, explain_read_errors
 from pipelines.runtime.errors import DibError
-from pipelines.runtime.session import prepare
+from pipelines.runtime.session import add_avro, prepare
+from pipelines.runtime.spark_versions import INSTALLED
 from tests.pipeline.test_sources import read_all
 
 LONG = 2**60 + 1
@@ -75,15 +76,33 @@ def test_parquet_times_and_bytes_of_every_kind(spark, tmp_path):
 
 def test_compressed_files_and_odd_names(spark, tmp_path):
     packers = {
-        "a.csv.zst": lambda data: pa.compress(data, "zstd", asbytes=True),
         "b.csv.bz2": bz2.compress,
-        "C.CSV.GZ": gzip.compress,
+        "c.csv.gz": gzip.compress,
         "d.csv.deflate": zlib.compress,
         "2026-03-04T10:00:00,1.csv": bytes,
     }
+    if INSTALLED >= "4.1":
+        packers["a.csv.zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
+        packers["E.CSV.GZ"] = gzip.compress
     for number, (name, pack) in enumerate(packers.items()):
         (tmp_path / name).write_bytes(pack(f"id,x\n{number},y\n".encode()))
-    assert texts(spark, tmp_path, "id") == [(str(number),) for number in range(5)]
+    assert texts(spark, tmp_path, "id") == [(str(number),) for number in range(len(packers))]
+
+
+@pytest.mark.parametrize("kind", ["orc", "avro"])
+def test_orc_and_avro_files_whose_columns_change_lose_none(spark, tmp_path, kind):
+    add_avro(spark)
+    first = spark.sql(f"SELECT {LONG} AS id, TIMESTAMP'2026-03-04 10:00:00' AS at")
+    first.write.save(f"{tmp_path}/log/shop=a", kind)
+    spark.sql("SELECT 'x' AS id, struct(2 AS slot) AS page").write.save(
+        f"{tmp_path}/log/shop=b", kind
+    )
+    assert texts(spark, tmp_path / "log", "id", "shop") == [(str(LONG), "a"), ("x", "b")]
+    assert texts(spark, tmp_path / "log/shop=a", "at") == [("2026-03-04T10:00:00.000000Z",)]
+    assert texts(spark, tmp_path / "log/shop=b", "page_slot") == [("2",)]
+    (tmp_path / f"log/cut.{kind}").write_bytes(b"not a table")
+    with pytest.raises(DibError, match=rf"cannot read \S+cut\.{kind} as {kind}"):
+        texts(spark, tmp_path / "log", "id")
 
 
 @pytest.mark.parametrize("encoding", ["windows-1252", "UTF-16"])

@@ -5,11 +5,15 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from threading import Event
 
 import psutil
 import pytest
 
-from pipelines.io.locks import LEASE_SECONDS, Locks
+from pipelines.io import leases
+from pipelines.io.leases import LEASE_SECONDS
+from pipelines.io.locks import EVERYTHING, Locks
 from pipelines.runtime.errors import DibError
 
 
@@ -72,3 +76,23 @@ def test_another_machines_claim_lapses_and_its_run_then_writes_no_more(tmp_path)
         enter(tmp_path, writes=["a"])
         with pytest.raises(DibError, match="another took over"), far.hold(writes=["table"]):
             pass
+
+
+def test_a_lock_on_everything_waits_for_any_other(tmp_path):
+    with ThreadPoolExecutor(1) as pool:
+        with Locks(str(tmp_path)).hold(reads=["a"]):
+            eraser = pool.submit(enter, tmp_path, writes=[EVERYTHING])
+            assert wait([eraser], timeout=0.3).not_done
+        eraser.result()
+
+
+@pytest.mark.parametrize("fault", ["none", "hangs", "taken"])
+def test_work_is_stopped_once_its_lease_cannot_be_renewed(monkeypatch, fault):
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(leases, "LOST_SECONDS", 1)
+    stopped = Event()
+    renew = {"none": lambda: True, "hangs": lambda: stopped.wait(9), "taken": lambda: False}[fault]
+    ending = nullcontext() if fault == "none" else pytest.raises(DibError, match="lost its lock")
+    with ending, leases.Lease(renew, stopped.set).kept():
+        stopped.wait(1.5 if fault == "none" else 9)
+    assert stopped.is_set() == (fault != "none")

@@ -1,8 +1,10 @@
 """The back ends and the launcher. Ranks that fail are in `integration/test_rank_failures.py`."""
 
 import os
+import socket
 import sys
 import time
+from contextlib import ExitStack
 from ipaddress import ip_address
 
 import psutil
@@ -12,6 +14,8 @@ from pyspark import TaskContext
 
 from pipelines.runtime.errors import DibError
 from pipelines.stages.train.launcher import BACKENDS, run_ranks
+from pipelines.stages.train.rendezvous import RendezvousClient, RendezvousServer
+from pipelines.stages.train.watch import Watch
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -89,3 +93,28 @@ def test_news_arrives_while_the_rank_runs_and_the_last_is_never_lost(shared_spar
 
     run_ranks(shared_spark, 1, work, lambda news: (tmp_path / news).touch(), stall_seconds=10)
     assert (tmp_path / "last").exists()
+
+
+def test_the_rendezvous_serves_only_those_who_have_the_token():
+    with RendezvousServer("127.0.0.1", "secret") as server:
+        rank, *strangers = (
+            RendezvousClient(("127.0.0.1", server.port), token, 0, 1)
+            for token in ("secret", "", "secre", "secret2")
+        )
+        rank.put("key", b"ours")
+        for stranger in strangers:
+            assert stranger.request("PUT", "key", b"theirs") is None
+            assert stranger.request("GET", "key") is None
+        assert list(server.values.values()) == [rank.get("key")] == [b"ours"]
+
+
+def test_a_rank_that_spark_starts_again_ends_the_training():
+    with Watch("127.0.0.1", "secret", 1, 60) as watch, ExitStack() as connections:
+        for _ in range(2):
+            connection = socket.create_connection(("127.0.0.1", watch.port))
+            connections.enter_context(connection).sendall(b"secret 0\n")
+            while not watch.ranks[0].host:
+                time.sleep(0.01)
+        assert watch.has_failure.wait(5)
+        with pytest.raises(DibError, match="rank 0 died: Spark lost its executor"):
+            watch.check()

@@ -31,7 +31,9 @@ def test_a_bad_popularity_table_is_refused(spark, tmp_path, content, message):
 def test_candidates_that_lack_their_column_are_refused(spark, tmp_path):
     (tmp_path / "offers.csv").write_text("items\na\n")
     with pytest.raises(DibError, match="has no column"):
-        read_candidates(spark, Candidates(path=str(tmp_path / "offers.csv"), item="item"))
+        read_candidates(
+            spark, Candidates(path=str(tmp_path / "offers.csv"), item="item"), str(tmp_path)
+        )
 
 
 def test_the_metrics_of_lists_equal_their_definitions(spark, tmp_path):

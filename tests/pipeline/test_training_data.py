@@ -20,6 +20,7 @@ from dib_serving.kinds.base import hashed
 from pipelines.io.frames import on_days
 from pipelines.runtime.days import span
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.spark_versions import INSTALLED
 from pipelines.stages.stats.settings import Stats
 from pipelines.stages.train import reader
 from pipelines.stages.train import shards as exporting
@@ -79,7 +80,8 @@ def test_fields_read_from_the_files_are_those_that_spark_reads(spark, tmp_path, 
     places = table.select(*ROW_LOCATION).toArrow().to_batches(max_chunksize=70)
     parts = list(with_fields(places, names))
     found = [row for part in parts for row in part.to_pylist()]
-    assert len(parts) > 4 and len(found) == 622
+    assert len(found) == 622
+    assert len(parts) > 4 or INSTALLED == "3.5"  # whose Parquet cuts row groups by bytes alone
     assert found == table.select(names).toArrow().to_pylist()
     shuffled = in_file_order(table.select(*ROW_LOCATION).repartition(3)).toArrow().to_batches()
     assert len(list(with_fields(shuffled, names))) == len(parts)

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pipelines.io.frames import escape_glob
 from pipelines.io.names import slug
 from pipelines.io.sources.csv_header import Header
-from pipelines.io.sources.listing import File
+from pipelines.io.sources.file import File
 from pipelines.io.sources.table import FILE, MALFORMED, check_width, file_name
 from pipelines.io.sources.text_files import has_wide_line_ends
 
@@ -74,5 +74,7 @@ def check_quotes(cells: Sequence[str], separator: str, options: Mapping[str, str
         closes = line.rlike(rf'^(?:[^"]|"")*+(?<!{separator_regex})"({separator_regex}|$)')
         is_wrong, fault, row_text = is_odd & (is_full | closes), OPEN_QUOTE, line
     start = F.translate(F.substring(row_text, 1, 200), "\0\r\n", f"{separator[0]}  ")
-    message = F.concat(file_name(), F.lit(f" {fault}. The row starts: "), start)
+    message = F.concat(
+        F.lit("DibError: "), file_name(), F.lit(f" {fault}. The row starts: "), start
+    )
     return F.when(is_wrong, F.raise_error(message).isNull()).otherwise(True)

@@ -7,11 +7,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from pipelines.io.frames import escape_glob
-from pipelines.io.sources.listing import File
+from pipelines.io.sources.file import File
 from pipelines.io.sources.table import FILE, MALFORMED, file_name
 from pipelines.io.sources.text_files import TextFiles, encoding_of, has_wide_line_ends
 from pipelines.io.sources.values import NUMBER_AS_TEXT
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.spark_versions import json_schema
 
 # Matches text up to a closing bracket that another object or array follows directly. Brackets
 # within strings are skipped.
@@ -27,7 +28,7 @@ def read_json(
         k: v for k, v in options.items() if k not in ("encoding", "charset", "multiline")
     }
     parser_options |= {"mode": "PERMISSIVE", "columnnameofcorruptrecord": MALFORMED}
-    inferred = spark.read.options(**parser_options).json(texts.select("value")).schema
+    inferred = json_schema(spark.read.options(**parser_options), texts.select("value"))
     schema = T.StructType([floats_as_text(field) for field in inferred if field.name != MALFORMED])
     if not schema.fields:
         if not inferred.fields:
@@ -54,7 +55,8 @@ def json_texts(spark: SparkSession, files: Sequence[File], options: Mapping[str,
     spans_lines, is_wide = options.get("multiline") == "true", has_wide_line_ends(options)
     paths = [escape_glob(file.url) for file in files]
     lines = spark.read.options(**options).text(paths, wholetext=spans_lines or is_wide)
-    text = F.ltrim(F.decode(F.col("value").cast("binary"), encoding_of(options)), F.lit("\ufeff"))
+    decoded = F.decode(F.col("value").cast("binary"), encoding_of(options))
+    text = F.regexp_replace(decoded, "^\ufeff+", "")
     if is_wide and not spans_lines:
         text = F.explode(F.split(text, "[\r\n]+"))
     lines = lines.select(text.alias("value"), file_name().alias(FILE))

@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from pipelines.io.sources.catalog import catalog_table
+from pipelines.io.sources.file import DELTA_COMMIT, File
 from pipelines.io.sources.settings import Source
 from pipelines.io.sources.table_folders import live_files
 from pipelines.io.sources.walking import is_bookkeeping, local_files, remote_files
@@ -16,50 +17,21 @@ FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    ".orc": "orc",
+    ".avro": "avro",
 }
 ARCHIVES = re.compile(r"\.(zip|7z|rar|xz|lzma|lzo|br|tgz|tar(\.\w+)?)$", re.IGNORECASE)
 COMPRESSIONS = ".gz, .bz2 and .zst files, and Hadoop's .deflate, .snappy and .lz4"
-DELTA_COMMIT = r"/_delta_log/(\d+)\.json"
-SCHEME_AND_HOST = r"^[\w+.-]+:(//[^/]*)?"
-
-
-@dataclass(frozen=True)
-class File:
-    """A file, or a whole Delta table."""
-
-    url: str
-    format: str
-    stamp: str  # changes when the content does
-    partitions: tuple[str, ...] = ()  # the names in its `name=value` folders
-    # Of a Delta table, only these data files are read. They are named as `File.name` names a file.
-    data_files: frozenset[str] | None = field(default=None, compare=False)
-
-    @property
-    def name(self) -> str:
-        """Return the path without its scheme and host, as the table `rejected` shows it."""
-        return without_host(self.url)
-
-    @property
-    def size(self) -> int:
-        """Return the file's size in bytes. A Delta table's size is not known, and counts as 0."""
-        return 0 if self.format == "delta" else int(self.stamp.partition("/")[0])
-
-
-def without_host(url: str) -> str:
-    return re.sub(SCHEME_AND_HOST, "", url)
-
-
-def delta_version(stamp: str) -> int:
-    """Return the version that a Delta table had when it got this stamp."""
-    return int(re.findall(DELTA_COMMIT, stamp)[-1])
 
 
 def list_files(source: Source, key: str) -> list[File]:
     """List the source's files, except empty ones and the bookkeeping of the tools that wrote them.
 
-    Any other file that cannot be read is named in an error. A Delta table is listed as one `File`.
-    `key` is the source's key in the config, for messages.
+    Any other file that cannot be read is named in an error. A table is listed as one `File`, for
+    which Spark must be running if it is in the catalog. `key` is the source's key in the config.
     """
+    if not source.path:
+        return [catalog_table(source.origin, key)]
     fs, path = storage.filesystem(source.path)
     is_local = "://" not in source.path
     try:

@@ -1,4 +1,4 @@
-"""Reads Delta tables, and Parquet files that share a schema, into DataFrames."""
+"""Reads Parquet files that share a schema into a DataFrame."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,11 +9,9 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.io.delta_files import is_plain, read_files
 from pipelines.io.frames import escape_glob
-from pipelines.io.sources.listing import File, delta_version, without_host
+from pipelines.io.sources.file import File
 from pipelines.io.sources.table import (
-    DATA_FILE,
     FILE,
     MALFORMED,
     check_width,
@@ -79,28 +77,7 @@ def read_parquet(
     return frame.withColumns(replace_nested_columns(times) | added_columns)
 
 
-def open_delta(spark: SparkSession, table: File, options: Mapping[str, str]) -> DataFrame:
-    """Open the version that was listed, whatever has been written to the table since."""
-    pinned = {} if "timestampasof" in options else {"versionasof": str(delta_version(table.stamp))}
-    return spark.read.format("delta").options(**{**pinned, **options}).load(table.url)
-
-
-def read_delta(spark: SparkSession, table: File, options: Mapping[str, str]) -> DataFrame:
-    """Read the table's `data_files`, or all, and add `FILE`, `DATA_FILE` and a null `MALFORMED`."""
-    frame = open_delta(spark, table, options)
-    if table.data_files is not None:
-        chosen = [file for file in frame.inputFiles() if without_host(file) in table.data_files]
-        if is_plain(frame, table.url):
-            frame = read_files(frame, chosen, **options)
-        else:  # Spark reads every file, but the other files' rows are dropped before any parsing
-            has_name = F.col("_metadata.file_name").isin([f.rpartition("/")[2] for f in chosen])
-            frame = frame.where(has_name & file_name().isin(list(table.data_files)))
-    return frame.withColumns(
-        {FILE: F.lit(table.name), DATA_FILE: file_name(), MALFORMED: F.lit(None).cast("string")}
-    )
-
-
 def nanoseconds_to_timestamp(nanoseconds: Column) -> Column:
     """Convert nanoseconds since 1970 to a timestamp without a time zone."""
     micros = F.call_function("div", nanoseconds, F.lit(1000))
-    return F.timestamp_add("MICROSECOND", micros, F.expr("TIMESTAMP_NTZ'1970-01-01'"))
+    return F.expr("TIMESTAMP_NTZ'1970-01-01'") + F.expr("INTERVAL '0.000001' SECOND") * micros

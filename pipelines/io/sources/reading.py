@@ -9,14 +9,16 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.io.names import mentioned_columns, slug
+from pipelines.io.sources import typed_files
 from pipelines.io.sources.csv_files import read_csv
 from pipelines.io.sources.csv_header import Header, find_header
+from pipelines.io.sources.file import File
 from pipelines.io.sources.json_files import read_json
-from pipelines.io.sources.listing import File
-from pipelines.io.sources.parquet_files import parquet_columns, read_delta, read_parquet
+from pipelines.io.sources.parquet_files import parquet_columns, read_parquet
 from pipelines.io.sources.roles import rows_where
 from pipelines.io.sources.settings import Source
 from pipelines.io.sources.table import FILE, Table, reader_options, text_columns
+from pipelines.io.sources.tables import read_table
 from pipelines.io.sources.text_files import TextFiles
 
 
@@ -65,7 +67,7 @@ def group_by_layout(
     """Group the files that one reader can take together, and leave out blank CSV files.
 
     A group's key is its layout and the names of its partition folders. The layout is a CSV file's
-    header, a Parquet file's columns, or else the format's name.
+    header, the columns of a Parquet, ORC or Avro file, or else the format's name.
     """
     options, column_slugs = (
         reader_options(source, files),
@@ -79,6 +81,8 @@ def group_by_layout(
             layout = find_header(text_files.head(file), options, source.columns, column_slugs)
         elif file.format == "parquet":
             layout = parquet_columns(file)
+        elif file.format in typed_files.FORMATS:
+            layout = f"{file.format} {typed_files.columns_of(spark, file, options).simpleString()}"
         if layout is not None:
             groups[layout, file.partitions].append(file)
     return groups
@@ -93,9 +97,11 @@ def read_group(
         return read_csv(spark, files, options, layout)
     if isinstance(layout, tuple):
         return read_parquet(spark, files, options, layout)
-    if layout == "delta":
-        return read_delta(spark, files[0], options)
-    return read_json(spark, files, options)
+    if files[0].format in typed_files.FORMATS:
+        return typed_files.read_typed(spark, files, options)
+    if layout == "json":
+        return read_json(spark, files, options)
+    return read_table(spark, files[0], options)
 
 
 def folder_value(name: str) -> Column:
@@ -104,5 +110,6 @@ def folder_value(name: str) -> Column:
     Hive's placeholder for a missing value becomes null.
     """
     value = F.regexp_extract(FILE, f".*/{re.escape(name)}=([^/]*)/", 1)
-    decoded = F.try_url_decode(F.replace(value, F.lit("+"), F.lit("%2B")))
+    is_encoded = ~value.rlike("%(?![0-9a-fA-F]{2})")
+    decoded = F.when(is_encoded, F.url_decode(F.replace(value, F.lit("+"), F.lit("%2B"))))
     return F.nullif(F.coalesce(decoded, value), F.lit("__HIVE_DEFAULT_PARTITION__"))

@@ -183,7 +183,9 @@ def typed_columns(
                 else cast_type
             )
             value = number_or_flag(text)
-            yield path, F.coalesce(text.try_cast(number_type), value.try_cast(number_type))
+            if number_type == "bigint":  # a cast would give the largest one for any beyond it
+                value = F.when(F.abs(value) < 2.0**63, value)
+            yield path, F.coalesce(text.cast(number_type), value.cast(number_type))
         elif 2 * counts.flags > counts.values:
             yield path, flag(text).cast("double" if cast_type == FLAGS_AS_NUMBERS else "boolean")
 

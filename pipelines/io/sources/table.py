@@ -11,13 +11,14 @@ from pyspark.sql.types import StructField, StructType
 
 from pipelines.io.frames import column
 from pipelines.io.names import slug
-from pipelines.io.sources.listing import SCHEME_AND_HOST, File
+from pipelines.io.sources.file import SCHEME_AND_HOST, File
 from pipelines.io.sources.settings import Source
 from pipelines.io.sources.values import field_as_text
 from pipelines.runtime.errors import DibError, describe
+from pipelines.runtime.spark_versions import is_read_error
 
-# The readers add these columns. Only a Delta table has `DATA_FILE`: there `FILE` names the whole
-# table, and `DATA_FILE` the Parquet file that holds the row.
+# The readers add these columns. Only a table has `DATA_FILE`: there `FILE` names the whole
+# table, and `DATA_FILE` the file that holds the row.
 OURS = FILE, DATA_FILE, MALFORMED = "_file", "_data_file", "_malformed"
 MAX_COLUMNS = 2000
 
@@ -38,7 +39,7 @@ def reader_options(source: Source, files: Sequence[File]) -> dict[str, str]:
     The defaults keep a cluster's settings from making Spark skip corrupt or missing files.
     """
     options = {"ignorecorruptfiles": "false", "ignoremissingfiles": "false"}
-    if any("://" not in file.url and ":" in file.url.rpartition("/")[2] for file in files):
+    if any(file.url.startswith("/") and ":" in file.url.rpartition("/")[2] for file in files):
         # Hadoop cannot form the name of such a file's checksum file, so it must not look for one.
         options["fs.file.impl"] = "org.apache.hadoop.fs.RawLocalFileSystem"
         options["fs.file.impl.disable.cache"] = "true"
@@ -59,7 +60,7 @@ def explain_read_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if "[FAILED_READ_FILE" in str(error) or "[USER_RAISED_EXCEPTION" in str(error):
+        if is_read_error(str(error)):
             raise DibError(describe(error)) from None
         raise
 

@@ -16,12 +16,12 @@ from fsspec import AbstractFileSystem
 from pipelines.runtime.errors import DibError
 
 SINK_LOG = "_spark_metadata"
-EXPORT = "export its rows as Parquet or Delta"
+BY_NAME = "read it by its name in the catalog, with `table`"
 # What marks the root of each kind of table, and what to do instead of reading its files.
 MARKERS = {
     "_delta_log": ("a Delta", "name the table's own folder, and choose rows with `where`"),
-    ".hoodie": ("a Hudi", EXPORT),
-    "metadata/*.metadata.json": ("an Iceberg", EXPORT),
+    ".hoodie": ("a Hudi", BY_NAME),
+    "metadata/*.metadata.json": ("an Iceberg", BY_NAME),
 }
 HIVE_TRANSACTION = re.compile(r"/(base_\d{7}|(delete_)?delta_\d{7}_\d{7})[^/]*/")
 
@@ -36,7 +36,7 @@ def live_files(
     """
     paths = {name: os.path.realpath(name) if is_local else name for name in names}
     for name in filter(HIVE_TRANSACTION.search, names):
-        raise DibError(f"{key}.path: {name} is a raw file of a transactional Hive table; {EXPORT}")
+        raise DibError(f"{key}.path: {name} is a raw file of a transactional Hive table; {BY_NAME}")
     for folder in folders_to_search(paths.values(), is_local):
         with suppress(PermissionError):  # a user may have rights only to a part of a bucket
             for marker, (kind, fix) in MARKERS.items():

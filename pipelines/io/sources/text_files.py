@@ -9,7 +9,8 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import IllegalArgumentException
 from pyspark.sql import SparkSession
 
-from pipelines.io.sources.listing import COMPRESSIONS, File
+from pipelines.io.sources.file import File
+from pipelines.io.sources.listing import COMPRESSIONS
 from pipelines.runtime.errors import DibError, describe
 
 HEAD_CHARACTERS = 130_000  # within the csv module's limit on one cell

@@ -33,7 +33,7 @@ def as_text(value: Column, data_type: T.DataType) -> Column:
             F.regexp_replace(value.cast("string"), r"\.0+$", "")
         )
     if isinstance(data_type, T.FractionalType):
-        whole, digits = value.try_cast("bigint"), value.cast("string")
+        whole, digits = value.cast("bigint"), value.cast("string")
         exact_below = 2**24 if isinstance(data_type, T.FloatType) else EXACT_BELOW
         spelled = (
             F.when(F.abs(value) >= exact_below, F.replace(digits, F.lit("E"), F.lit("E+")))
@@ -51,7 +51,8 @@ def as_text(value: Column, data_type: T.DataType) -> Column:
     if isinstance(data_type, T.BinaryType):
         # Hive and Impala store text as bytes. Other bytes, such as a packed UUID, become hex.
         text = value.cast("string")
-        is_text = F.is_valid_utf8(text) & ~text.rlike(r"[\x00-\x08\x0e-\x1f]")
+        is_utf8 = F.encode(F.decode(value, "UTF-8"), "UTF-8") == value
+        is_text = is_utf8 & ~text.rlike(r"[\x00-\x08\x0e-\x1f]")
         return F.when(is_text, text).otherwise(F.hex(value))
     return value.cast("string")
 
@@ -63,7 +64,7 @@ def field_as_text(value: Column, field: T.StructField) -> Column:
     gets the spelling of a float.
     """
     if field.metadata.get(NUMBER_AS_TEXT):
-        spelled = as_text(value.try_cast("double"), T.DoubleType())
+        spelled = as_text(value.cast("double"), T.DoubleType())
         return F.when(value.rlike(r"^-?\d+$"), value).otherwise(spelled)
     return as_text(value, field.dataType)
 
@@ -88,12 +89,12 @@ class SparkText:
         return text.contains(part) & text.rlike(pattern) if part else text.rlike(pattern)
 
     def to_float(self, text: Column) -> Column:
-        return F.nanvl(text.try_cast("double"), F.lit(None).cast("double"))
+        return F.nanvl(text.cast("double"), F.lit(None).cast("double"))
 
     def whole_digits(self, text: Column) -> Column:
-        value = text.try_cast("double")
-        whole = value.try_cast("bigint")
-        return F.when((whole == value) & (F.abs(whole) < EXACT_BELOW), whole.cast("string"))
+        value = text.cast("double")
+        whole = value.cast("bigint")
+        return F.when((whole == value) & (F.abs(value) < EXACT_BELOW), whole.cast("string"))
 
     def case(self, *cases: tuple[Column, Any], otherwise: Any = None) -> Column:
         chain = reduce(lambda chain, case: chain.when(*case), cases[1:], F.when(*cases[0]))
@@ -154,8 +155,8 @@ def moment(text: Column, pattern: str | None) -> Column:
     if pattern:
         return F.try_to_timestamp(text, F.lit(pattern))
     year_first = F.regexp_replace(text, r"^(\d{4})[/.](\d\d?)[/.]", "$1-$2-")
-    epoch = text.try_cast("decimal(28,6)")
-    is_millis = (F.octet_length(text) == 13) & (text.try_cast("bigint") >= 10**12)
+    epoch = text.cast("decimal(28,6)")
+    is_millis = (F.octet_length(text) == 13) & (text.cast("bigint") >= 10**12)
     micros = (
         F.when(epoch < 10**8, None)
         .when(epoch < 10**11, epoch * 1_000_000)
@@ -165,11 +166,11 @@ def moment(text: Column, pattern: str | None) -> Column:
     )
     # The two usual spellings come first, since they need no regular expression and no decimal.
     return (
-        F.when(text.like("____-__-__%"), text.try_cast("timestamp"))
-        .when(is_millis, F.timestamp_millis(text.try_cast("bigint")))
-        .when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.try_cast("timestamp"))
+        F.when(text.like("____-__-__%"), text.cast("timestamp"))
+        .when(is_millis, F.timestamp_millis(text.cast("bigint")))
+        .when(text.rlike(r"^\d{4}[-/.]\d\d?[-/.]\d"), year_first.cast("timestamp"))
         .when(text.rlike(r"^\d{8}$"), F.try_to_timestamp(text, F.lit("yyyyMMdd")))
         .when(text.rlike(r"^\d{14}$"), F.try_to_timestamp(text, F.lit("yyyyMMddHHmmss")))
         .when(text.rlike(r"^(20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d|[12]\d{11})$"), None)
-        .otherwise(F.timestamp_micros(micros.try_cast("bigint")))
+        .otherwise(F.timestamp_micros(micros.cast("bigint")))
     )

@@ -98,7 +98,7 @@ def dimension_faults(
         audited = {day: days[day] for day in days.keys() & audited_days}
         lost = lost_values(config, days, history.records["features"])
         for fault in chain(unmatched_keys(config, table, audited), lost):
-            yield f"{table.lookup.settings.path}: {fault}"
+            yield f"{table.lookup.settings.origin}: {fault}"
 
 
 def unmatched_keys(
@@ -124,7 +124,7 @@ def unmatched_keys(
         if late := early.keys() - over.keys():
             say(
                 f"over {limit:.0%} of the events of {stretches(late)} come before their first row "
-                f"in {lookup.settings.path}, so its columns are null for them",
+                f"in {lookup.settings.origin}, so its columns are null for them",
                 "warning",
             )
     if over:

@@ -16,8 +16,9 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.engine.ledger import Record
 from pipelines.io.scratch import CACHE
-from pipelines.io.sources.listing import File, list_files
-from pipelines.io.sources.pieces import files_of, is_divisible, piece_name, pieces_of
+from pipelines.io.sources.file import File
+from pipelines.io.sources.listing import list_files
+from pipelines.io.sources.pieces import by_data_file, files_of, is_divisible, piece_name, pieces_of
 from pipelines.io.sources.table import DATA_FILE, FILE, MALFORMED
 from pipelines.runtime import storage
 from pipelines.runtime.fingerprint import fingerprint
@@ -143,8 +144,9 @@ def scan(lookup: Lookup, pieces: Collection[str]) -> dict[str, dict[date, int]]:
     data_file = DATA_FILE if DATA_FILE in lookup.frame.columns else FILE
     groups = lookup.frame.groupBy(FILE, F.col(data_file).alias("data_file"), "_from")
     whole_files = {file.name: piece_name(file) for file in lookup.files}
+    data_files = by_data_file(pieces)
     sums: dict[str, Counter[date]] = defaultdict(Counter)
     for file, data_file, first_day, total in groups.agg(F.sum(row_hash)).collect():
-        piece = data_file if data_file in pieces else whole_files[file]
+        piece = data_files.get(data_file) or whole_files[file]
         sums[piece][first_day or date.min] += int(total)
     return {name: dict(by_day) for name, by_day in sums.items()}

@@ -10,7 +10,8 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.io.frames import union
 from pipelines.io.names import slug, stored
-from pipelines.io.sources.listing import File, list_files
+from pipelines.io.sources.file import File
+from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.reading import read_tables
 from pipelines.io.sources.roles import with_role
 from pipelines.io.sources.table import OURS
@@ -80,10 +81,10 @@ def open_dimensions(
         dimension_columns = [name for name in frame.columns if name[0] != "_"]
         for name in needed_columns.intersection(dimension_columns, origins):
             refuse(
-                f"{name} is a column of both {origins[name]} and {dimension.path}; "
+                f"{name} is a column of both {origins[name]} and {dimension.origin}; "
                 f"set {config_key}.prefix to tell them apart"
             )
-        origins |= dict.fromkeys(dimension_columns, dimension.path)
+        origins |= dict.fromkeys(dimension_columns, dimension.origin)
         columns = sorted(needed_columns.intersection(dimension_columns))
         lookups.append(Lookup(dimension, frame, log_key, columns, files))
     for problem in describe_missing(source_columns(config), origins):
@@ -135,5 +136,5 @@ def read_dimension(
         selected = (value.alias(name) for name, value in (working | value_columns).items())
         frames.append(table.frame.select(*selected, *(n for n in OURS if n in table.frame.columns)))
     if not frames:
-        raise DibError(f"{where}.path: {dimension.path} has no rows")
+        raise DibError(f"{where}: {dimension.origin} has no rows")
     return union(frames)

@@ -112,7 +112,7 @@ def load_dimension(
     if not count and events is not None:
         require_a_match(events, all_rows, lookup)
     if unreadable(rows, lookup.columns, config):
-        check_values(all_rows, lookup.columns, config, lookup.settings.path)
+        check_values(all_rows, lookup.columns, config, lookup.settings.origin)
 
     if has_repeats:
         rows = rows.dropDuplicates([*lookup.key, "_at"])
@@ -153,7 +153,7 @@ def check_dimension_rows(lookup: Lookup) -> bool:
         fix = "; keep one" + ", or if they are versions, set snapshot_date or valid_from" * (
             not lookup.is_dated
         )
-        raise DibError(f"{lookup.settings.path} has rows that disagree for {key}{fix}")
+        raise DibError(f"{lookup.settings.origin} has rows that disagree for {key}{fix}")
     return True
 
 
@@ -163,7 +163,8 @@ def require_a_match(events: DataFrame, rows: DataFrame, lookup: Lookup) -> None:
     if matched.isEmpty() and not events.isEmpty():
         log_key, row_key = events.select(lookup.log_key).first(), rows.select(lookup.key).first()
         raise DibError(
-            f"{lookup.settings.path} matches no event: the log has keys like {list(log_key or [])}"
+            f"{lookup.settings.origin} matches no event: "
+            f"the log has keys like {list(log_key or [])}"
             f", and its {', '.join(lookup.settings.key)} has {list(row_key or [])}; "
             "check key and log_key"
         )

@@ -7,7 +7,7 @@ cache, and is read in place of those files.
 
 import uuid
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from pydantic import BaseModel
@@ -16,13 +16,14 @@ from pyspark.sql import functions as F
 
 from pipelines.config import Config
 from pipelines.engine.stage import Inputs, Workspace
+from pipelines.io.forgotten import Forgotten, forgotten_in
 from pipelines.io.frames import escape_glob
-from pipelines.io.sources.listing import File
+from pipelines.io.sources.file import File
 from pipelines.io.sources.pieces import files_of, is_divisible, pieces_of
 from pipelines.runtime import storage
 from pipelines.stages.features.contents import Content
 from pipelines.stages.features.declared import key_columns
-from pipelines.stages.features.dimensions import Lookup, Narrowed, open_dimensions
+from pipelines.stages.features.dimensions import ROLE_ALIASES, Lookup, Narrowed, open_dimensions
 from pipelines.stages.features.joins import check_dimension_rows
 
 BASES = "dimensions"  # the folder in the cache
@@ -75,7 +76,9 @@ class StageDimensions:
                 return files, []
             return narrowed.get(number) or ([], [contents[number].no_rows(spark)])
 
-        return open_dimensions(spark, self.config, self.inputs.source.columns, narrow=narrow)
+        lookups = open_dimensions(spark, self.config, self.inputs.source.columns, narrow=narrow)
+        forgotten = forgotten_in(self.config.warehouse)
+        return [without_forgotten(each, forgotten) for each in lookups] if forgotten else lookups
 
     def _since(self, number: int, lookup: Lookup, day: date) -> Narrowed:
         """Return the base and the files that it lacks. Write a new base first, if one is due."""
@@ -106,6 +109,15 @@ class StageDimensions:
             merged = self._opened({number: (files, [*rows, content.no_rows(spark)])})[number]
             base = write_base(folder, latest_rows(merged), old)
         return narrowed(base, pieces)
+
+
+def without_forgotten(lookup: Lookup, forgotten: Forgotten) -> Lookup:
+    """Leave out the dimension's rows whose key has a forgotten user."""
+    rows = lookup.frame
+    for key, log_key in zip(lookup.key, lookup.log_key, strict=True):
+        if ROLE_ALIASES.get(log_key, log_key) == "user_id" and key in rows.columns:
+            rows = forgotten.without(rows, key)
+    return replace(lookup, frame=rows)
 
 
 def latest_rows(lookup: Lookup) -> DataFrame:

@@ -70,7 +70,7 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     lookups = StageDimensions(config, inputs, workspace).from_day(day_before)
     log_columns = fields.logged_columns(config, lookups)
     events = fields.with_logged_text(inputs.table("events"), log_columns, inputs.source.columns)
-    check_values(events.where(on_target_days), log_columns, config, config.log.path)
+    check_values(events.where(on_target_days), log_columns, config, config.log.origin)
     events, event_count = typed(events, log_columns, config), total_rows(ingested, inputs.days)
     matched_days = {*inputs.days, *ingested.keys() & {day_before}}
     dimensions = load_dimensions(

@@ -16,10 +16,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.config import Config
+from pipelines.io.forgotten import forgotten_in
 from pipelines.io.frames import union
 from pipelines.io.names import stored
 from pipelines.io.scratch import CACHE
-from pipelines.io.sources.listing import File, list_files
+from pipelines.io.sources.file import File
+from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.reading import require_text
 from pipelines.io.sources.table import DATA_FILE, FILE, explain_read_errors
 from pipelines.runtime import storage
@@ -27,7 +29,7 @@ from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.duplicates import resolution
-from pipelines.stages.ingest.entries import VERSION, Entry, carried_over
+from pipelines.stages.ingest.entries import VERSION, Entry, blank_examples, carried_over
 from pipelines.stages.ingest.item_lists import FIRST_POSITION
 from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS, open_log, parse, source_of
 from pipelines.stages.ingest.parts import Part, merged_by_day, summary
@@ -53,7 +55,7 @@ class LogIndex:
     entries: dict[str, Entry]  # by side and file
     scanned: dict[str, list[File]]  # the files that were new or changed
     replaced: dict[str, Entry] = field(default_factory=dict)  # old entries of the changed files
-    # For each side and each scanned data file, including those inside a Delta table, this holds the
+    # For each side and each scanned data file, including those inside a table, this holds the
     # part for the file's undated rows, and the file's total number of rows.
     undated_by_data_file: dict[str, dict[str, tuple[Part, int]]] = field(default_factory=dict)
 
@@ -154,7 +156,7 @@ class LogIndex:
     def files_holding(self, parts: Collection[Part], side: str) -> list[File]:
         """Return the files of one log that hold any of these parts.
 
-        A Delta table is limited to the data files that have rows of the parts' days.
+        A table is limited to the data files that have rows of the parts' days.
         """
         names = {part.file for part in parts if part.side == side}
         days = {part.day for part in parts if part.side == side}
@@ -176,10 +178,13 @@ class LogIndex:
 def reading_settings(config: Config, run_date: date | None) -> str:
     """Return a fingerprint of the settings that decide what a row of the log means.
 
-    Paths, limits and excluded days do not count. `run_date` counts only for a log with no time.
+    Paths, names, limits and excluded days do not count. `run_date` counts only for a log with no
+    time.
     """
     limits = ["max_rejected_share", "max_duplicate_share", "exclude_days"]
-    ignored = dict.fromkeys(["path", *limits], True) | {"clicks": {"path", "max_unmatched_share"}}
+    ignored = dict.fromkeys(["path", "table", *limits], True) | {
+        "clicks": {"path", "table", "max_unmatched_share"}
+    }
     log = config.log.model_dump(exclude=ignored, exclude_defaults=True)  # type: ignore[arg-type]
     return fingerprint(log, config.timezone, None if config.log.time else run_date)
 
@@ -218,7 +223,7 @@ def index_log(
                 if entry:
                     index.replaced[entry_key(side, file.name)] = entry
                 # A log with no time is split by comparing all its rows, so it is read whole.
-                if file.format == "delta" and config.log.time:
+                if file.has_data_files and config.log.time:
                     entry, file = carried_over(
                         get_spark(), source_of(config.log, side), file, entry
                     )
@@ -229,6 +234,8 @@ def index_log(
         if index.scanned[side]:
             with explain_read_errors():
                 scan(get_spark(), index, side, index.scanned[side])
+    if any(index.scanned.values()) and (forgotten := forgotten_in(config.warehouse)):
+        blank_examples(get_spark(), index.entries.values(), forgotten)
     check_absent_roles(index)
     return index
 
@@ -272,7 +279,7 @@ def scan(spark: SparkSession, index: LogIndex, side: str, files: Sequence[File])
             if row.garbled:
                 garbled_files.add(part.file)
     if stray := by_data_file.keys() - {n for f in files for n in f.data_files or by_data_file}:
-        raise DibError(f"{min(stray)} was read, but is not among its Delta table's files")
+        raise DibError(f"{min(stray)} was read, but is not among its table's files")
     # Valid text may hold the replacement character too, so only decoding such a file can tell.
     require_text(
         spark, source_of(log, side), [file for file in files if file.name in garbled_files]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from pipelines.io.forgotten import IS_FORGOTTEN
 from pipelines.runtime.errors import DibError
 from pipelines.stages.ingest.parsing import click_keys
 from pipelines.stages.ingest.parts import Part
@@ -38,11 +39,13 @@ class Counts(NamedTuple):
     labelled: int = 0  # kept rows that are clicks
     clicks: int = 0  # good rows of the click log
     unmatched: int = 0  # those clicks that match no impression
+    forgotten: int = 0  # rows of forgotten users, other than duplicates
 
 
 def count_by_day(rows: DataFrame) -> dict[date, Counts]:
     """Return each day's `Counts`, in one pass over rows that have the `MARKS`."""
     is_click, is_duplicate = F.col("_is_click"), F.col("_is_duplicate")
+    is_forgotten = F.col(IS_FORGOTTEN) if IS_FORGOTTEN in rows.columns else F.lit(False)
     conditions = {
         "rows": ~is_click,
         "duplicates": is_duplicate,
@@ -52,6 +55,7 @@ def count_by_day(rows: DataFrame) -> dict[date, Counts]:
         "labelled": ~is_click & ~is_duplicate & (F.col("label") == 1),
         "clicks": is_click,
         "unmatched": is_click & ~F.col("_is_matched"),
+        "forgotten": is_forgotten & ~is_duplicate,
     }
     counts = rows.groupBy("event_date").agg(*(F.count_if(conditions[n]) for n in Counts._fields))
     return {day: Counts(*numbers) for day, *numbers in counts.collect()}

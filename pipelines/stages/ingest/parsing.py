@@ -21,7 +21,7 @@ from pipelines.io.names import (
     optional,
     stored,
 )
-from pipelines.io.sources.listing import File
+from pipelines.io.sources.file import File
 from pipelines.io.sources.reading import open_tables
 from pipelines.io.sources.roles import with_role
 from pipelines.io.sources.settings import Source

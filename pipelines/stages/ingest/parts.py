@@ -29,6 +29,7 @@ class Part(BaseModel):
     first: int = 0  # the earliest time, in epoch seconds
     last: int = 0
     finer: dict[str, int] = {}  # for each of `UNITS`, how many times are not a multiple of it
+    hours: list[int] = []  # the number of rows in each hour of the clock
 
 
 def summary() -> list[Column]:
@@ -49,6 +50,7 @@ def summary() -> list[Column]:
         "first": F.coalesce(F.min(seconds), F.lit(0)),
         "last": F.coalesce(F.max(seconds), F.lit(0)),
         "finer": F.map_from_arrays(F.lit(list(UNITS)), F.array(*finer)),
+        "hours": F.array(*(F.count_if(F.hour(time) == hour) for hour in range(24))),
     }
     return [value.alias(name) for name, value in aggregates.items()]
 
@@ -76,5 +78,10 @@ def merged(parts: Sequence[Part]) -> Part:
             "first": min(part.first for part in parts),
             "last": max(part.last for part in parts),
             "finer": dict(finer),
+            "hours": rows_by_hour(parts),
         }
     )
+
+
+def rows_by_hour(parts: Iterable[Part]) -> list[int]:
+    return [sum(counts) for counts in zip([0] * 24, *(part.hours for part in parts), strict=True)]

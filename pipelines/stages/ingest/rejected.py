@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.engine.ledger import Row
+from pipelines.io.forgotten import forgotten_in
 from pipelines.io.frames import small_frame, sql_text, union
 from pipelines.io.sources.table import FILE
 from pipelines.stages.ingest.index import LogIndex
@@ -20,14 +21,18 @@ SCHEMA = pa.schema(
 
 
 def rejected_rows(spark: SparkSession, index: LogIndex, parts: Collection[Part]) -> DataFrame:
-    """Return all bad rows, of any day, from the files in which these parts have a bad row."""
+    """Return all bad rows, of any day, from the files in which these parts have a bad row.
+
+    A row that mentions a forgotten user has no `raw`.
+    """
     frames = [small_frame(spark, [], SCHEMA)]
     for side in index.files:
         if files := index.files_holding([part for part in parts if part.example], side):
             rows = index.parsed(spark, side, files).where(F.col("_reason").isNotNull())
             rows = rows.select("event_date", F.lit(side), FILE, "_reason", "_raw")
             frames.append(rows.toDF(*SCHEMA.names))
-    return union(frames)
+    forgotten = len(frames) > 1 and forgotten_in(index.config.warehouse)
+    return forgotten.blanked(union(frames), "raw") if forgotten else union(frames)
 
 
 def undated_rows_condition(index: LogIndex) -> str:

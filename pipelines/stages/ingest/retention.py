@@ -2,7 +2,7 @@
 log."""
 
 from collections.abc import Collection, Mapping
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from pipelines.engine.ledger import Record
@@ -11,6 +11,8 @@ from pipelines.runtime.days import listed
 from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.index import LogIndex
 from pipelines.stages.ingest.parsing import roles_of, source_of
+from pipelines.stages.ingest.parts import rows_by_hour
+from pipelines.stages.ingest.rotation import has_lost_whole_files, is_cut_by_age, is_oldest
 
 
 class Sources(NamedTuple):
@@ -19,6 +21,12 @@ class Sources(NamedTuple):
     rows: dict[str, dict[str, int]]  # row counts by log and day, then by file
     meaning: str  # a fingerprint of the roles and the time zone
     content: dict[str, int] | None = None  # a hash of the rows, by log and day
+    hours: dict[str, list[int]] = {}  # row counts by log and day, then by hour
+
+
+def log_and_day(key: str) -> tuple[str, date]:
+    side, day = key.split()
+    return side, date.fromisoformat(day)
 
 
 def recorded_sources(record: Record) -> Sources:
@@ -36,7 +44,8 @@ def sources_of(index: LogIndex, day: date) -> Sources:
     roles = [roles_of(config.log, side) for side in index.files]
     filters = {side: w for side in index.files if (w := source_of(config.log, side).where)}
     meaning = fingerprint([*roles, filters] if filters else roles, config.timezone)
-    return Sources(rows, meaning, index.content(day))
+    hours = {key: rows_by_hour(index.parts[log_and_day(key)]) for key in rows}
+    return Sources(rows, meaning, index.content(day), hours)
 
 
 def event_days(
@@ -54,7 +63,7 @@ def event_days(
     kept_days, left_out = set(), set()
     for day, record in built.items():
         sources = recorded_sources(record)
-        if day in fingerprints and (force or not was_rotated(index, day, sources)):
+        if day in fingerprints and (force or not was_rotated(index, day, built)):
             if not force and has_lost_only_earlier_days(index, day, built):
                 fingerprints[day] = record.fingerprint
             continue
@@ -88,8 +97,7 @@ def has_lost_only_earlier_days(index: LogIndex, day: date, built: Mapping[date, 
         return False
     current_content = index.content(day)
     changed_days = {
-        date.fromisoformat(key.split()[1])
-        for key, _ in recorded_content.items() ^ current_content.items()
+        log_and_day(key)[1] for key, _ in recorded_content.items() ^ current_content.items()
     }
     return (
         index.fingerprint(recorded_content) == built[day].fingerprint
@@ -108,24 +116,26 @@ def rotated_days(
         if day in built
         and (recorded := recorded_sources(built[day]))
         and recorded.meaning == sources_of(index, day).meaning
-        and (day not in index.days or was_rotated(index, day, recorded))
+        and (day not in index.days or was_rotated(index, day, built))
     }
 
 
-def was_rotated(index: LogIndex, day: date, recorded: Sources) -> bool:
-    """Return whether the day lost rows to the log's rotation, rather than to a correction.
+def was_rotated(index: LogIndex, day: date, built: Mapping[date, Record]) -> bool:
+    """Return whether a day that is still in the log has lost rows to its rotation.
 
-    Lost rows count as rotated if they went with files that no new ones replace, or are most of the
-    day's rows, or belong to the log's oldest day.
+    Whole files count as rotated where the log begins, or after a day that has lost files too, as
+    when one of its folders is kept for a shorter time. Any other loss is a deletion.
     """
-    current = sources_of(index, day)
-    for log_and_day, before in recorded.rows.items():
-        after = current.rows.get(log_and_day, {})
-        removed_rows = sum(rows for file, rows in before.items() if file not in index.file_names)
-        added_rows = sum(rows for file, rows in after.items() if file not in before)
-        min_rows = sum(before.values()) * (1 if day == index.first_day else 0.5)
-        if removed_rows > added_rows or (
-            current.meaning == recorded.meaning and sum(after.values()) < min_rows
-        ):
+    recorded, earlier = recorded_sources(built[day]), built.get(day - timedelta(1))
+    is_same_reading = sources_of(index, day).meaning == recorded.meaning
+    earlier_files = set().union(*recorded_sources(earlier).rows.values()) if earlier else set()
+    for key, before in recorded.rows.items():
+        (side, dated), rows = log_and_day(key), sum(before.values())
+        is_reached = is_oldest(index, side, dated, rows) or bool(
+            earlier_files - before.keys() - index.file_names
+        )
+        if is_reached and has_lost_whole_files(index, side, dated, before):
+            return True
+        if is_same_reading and is_cut_by_age(index, side, dated, rows, recorded.hours.get(key, ())):
             return True
     return False

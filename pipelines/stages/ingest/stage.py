@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from pipelines.config import Config
 from pipelines.engine.ledger import Row
 from pipelines.engine.stage import Inputs, Output, Stage, Workspace
+from pipelines.io.forgotten import IS_FORGOTTEN, forgotten_in
 from pipelines.io.frames import materialize, on_days, union
 from pipelines.io.names import EVENT_COLUMNS, OPTIONAL_COLUMNS
 from pipelines.io.sources.table import explain_read_errors
@@ -51,14 +52,16 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
         log_columns = [
             name for name in rows.columns if name[0] != "_" and name not in EVENT_COLUMNS
         ]
-        rows = materialize(rows.select(*EVENT_COLUMNS, *log_columns, *MARKS), workspace.scratch)
+        rows = rows.select(*EVENT_COLUMNS, *log_columns, *MARKS)
+        rows = materialize(with_forgotten_blanked(rows, config.warehouse), workspace.scratch)
     counts = dict.fromkeys(days, Counts()) | limits.count_by_day(rows)
     refuse_lost_rows(index, counts)
     for day in checked_days:
         limits.refuse_duplicates(counts[day], log, f"on {day}")
         is_first = day - timedelta(1) not in index.days
         limits.refuse_unmatched(counts[day], log, f"on {day}", is_first)
-    events = rows.where("NOT _is_click AND NOT _is_duplicate").drop(*MARKS)
+    events = rows.where(f"NOT (_is_click OR _is_duplicate OR {IS_FORGOTTEN})")
+    events = events.drop(*MARKS, IS_FORGOTTEN)
     if log.position:
         columns = [name for name in log_columns if name not in OPTIONAL_COLUMNS]
         for warning in check_position_bases(events.where(on_days(checked_days)), columns):
@@ -69,6 +72,15 @@ def build(config: Config, inputs: Inputs, workspace: Workspace) -> Output:
     report(outcomes.values(), counts.values(), log)
     rejected = rejected_rows(spark, index, parts).where(on_target_days)
     return Output({"events": events, "rejected": rejected}, outcomes)
+
+
+def with_forgotten_blanked(rows: DataFrame, warehouse: str) -> DataFrame:
+    """Mark the rows of forgotten users, and leave of them only what the day's counts need."""
+    if not (forgotten := forgotten_in(warehouse)):
+        return rows.withColumn(IS_FORGOTTEN, F.lit(False))
+    personal = [name for name in rows.columns if name not in ("event_date", "label", *MARKS)]
+    blanked = {name: F.when(~F.col(IS_FORGOTTEN), F.col(name)) for name in personal}
+    return forgotten.marked(rows, F.col("user_id")).withColumns(blanked)
 
 
 def read_days(
@@ -166,7 +178,7 @@ def outcome(index: LogIndex, day: date, counts: Counts) -> Row:
     bad, bad_clicks = (sum(p.bad for p in index.on(day, side)) for side in (IMPRESSIONS, CLICKS))
     row_counts = {
         "rows_in": counts.rows + bad,
-        "rows_out": counts.rows - counts.duplicates,
+        "rows_out": counts.rows - counts.duplicates - counts.forgotten,
         "duplicates": counts.duplicates,
         "rejected": bad,
         "sources": sources_of(index, day)._asdict(),
@@ -186,7 +198,9 @@ def report(outcomes: Collection[Row], counts: Collection[Counts], log: Log) -> N
         return sum(outcome[name] for outcome in outcomes)
 
     rows, kept, duplicates, bad = map(total, ("rows_in", "rows_out", "duplicates", "rejected"))
-    say(f"  {rows:,} rows = {kept:,} kept + {duplicates:,} duplicates + {bad:,} rejected")
+    erased = sum(day_counts.forgotten for day_counts in counts)
+    others = f" + {erased:,} of forgotten users" * bool(erased)
+    say(f"  {rows:,} rows = {kept:,} kept + {duplicates:,} duplicates + {bad:,} rejected{others}")
     if log.clicks:
         rows, lost, bad = map(total, ("clicks_in", "clicks_unmatched", "clicks_rejected"))
         matched = rows - lost - bad

@@ -21,6 +21,8 @@ from pipelines.runtime.fingerprint import fingerprint
 from pipelines.stages.ingest.index import LogIndex, index_log
 from pipelines.stages.ingest.limits import refuse_bad_days
 from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS
+from pipelines.stages.ingest.parts import rows_by_hour
+from pipelines.stages.ingest.rotation import is_cut_by_age
 from pipelines.stages.ingest.undated import undated_parts
 from pipelines.stages.outcomes.settings import OutcomeLog
 from pipelines.stages.outcomes.values import in_log
@@ -55,17 +57,12 @@ class OutcomeLogs:
     indexes: Mapping[str, LogIndex]  # by the outcome that names the log
 
     def is_rotated(self, name: str, day: date, record: Record | None) -> bool:
-        """Return whether the day has lost rows since `record` because old files were deleted.
-
-        That is assumed if it has lost most of them, or if no earlier day is left.
-        """
-        index, recorded = self.indexes[name], record.details["sources"] if record else {}
-        first_day = min((other for _, other in index.parts if other), default=date.max)
-        rows, least_share = (
-            sum(p.rows for p in index.on(day, CLICKS)),
-            1 if day <= first_day else 0.5,
-        )
-        return name in recorded and rows < least_share * recorded[name]["rows"]
+        """Return whether the day has lost all its rows since `record`, or its oldest ones."""
+        if not (recorded := record.details["sources"].get(name) if record else None):
+            return False
+        index, rows = self.indexes[name], recorded["rows"]
+        is_gone = rows > 0 and not index.on(day, CLICKS)
+        return is_gone or is_cut_by_age(index, CLICKS, day, rows, recorded.get("hours", ()))
 
     def contents(self, built: Mapping[date, Record], day: date) -> dict[str, dict]:
         """Return what each log holds for the day, as `runs` is to record it.
@@ -79,6 +76,7 @@ class OutcomeLogs:
                 contents[name] = {
                     "rows": sum(part.rows for part in parts),
                     "hash": sum(part.content for part in parts),
+                    "hours": rows_by_hour(parts),
                     "meanings": meanings(index.config, name),
                 }
         return contents

@@ -35,13 +35,15 @@ def applies(config: Config) -> bool:
 
 def depends_on(config: Config, dimensions: Sequence[int]) -> object:
     """Return the settings that decide the values. A log's path is not among them."""
-    ignored = {"log": {"path", "max_unmatched_share"}}
+    ignored = {"log": {"path", "table", "max_unmatched_share"}}
     outcomes = {name: each.model_dump(exclude=ignored) for name, each in config.outcomes.items()}
     return outcomes, config.train.weight
 
 
 def event_columns_of(config: Config, log_columns: Collection[str]) -> Columns:
-    return Columns(config.log.path, {*log_columns, "user_id", "item_id"}, partial(resolve, config))
+    return Columns(
+        config.log.origin, {*log_columns, "user_id", "item_id"}, partial(resolve, config)
+    )
 
 
 def check_columns(config: Config, log_columns: Collection[str]) -> None:
@@ -99,7 +101,9 @@ def from_own_log(
     if (rows := logs.rows(workspace.spark, owner, inputs.days.keys() - rotated)) is None:
         return
     settings, entries = index.config.log.clicks, index.entries.values()
-    columns = Columns(settings.path, {name for entry in entries for name in entry.columns}, stored)
+    columns = Columns(
+        settings.origin, {name for entry in entries for name in entry.columns}, stored
+    )
     rows = with_values(rows.drop("label"), outcomes, columns)
 
     events, keys = inputs.table("events"), []

@@ -64,7 +64,11 @@ def audience(
     tables, which `entity_table` opens by name. Refuse more than `MAX_ITEMS` items.
     """
     spark, config, settings = window.sparkSession, layout.config, layout.config.recommend
-    candidates = read_candidates(spark, settings.candidates) if settings.candidates else None
+    candidates = (
+        read_candidates(spark, settings.candidates, config.warehouse)
+        if settings.candidates
+        else None
+    )
     logged = logged_columns(config, layout.lookups)
     context = {name: F.lit(value) for name, value in context_of(config).items()}
     for name in sorted(context.keys() & encoder.names(ITEM, PAIR)):
@@ -108,7 +112,7 @@ def audience(
     if settings.popularity:
         supplied_popularity = read_popularity(spark, settings.popularity)
         if items.join(supplied_popularity, "item_id", "left_semi").isEmpty():
-            raise DibError(f"{settings.popularity.path} has no item of the catalogue")
+            raise DibError(f"{settings.popularity.origin} has no item of the catalogue")
         items = items.drop("_forecast").join(supplied_popularity, "item_id", "left")
     item_rows = items.select(
         "item_id",

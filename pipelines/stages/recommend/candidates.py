@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from pipelines.io.forgotten import forgotten_in
 from pipelines.io.frames import union
 from pipelines.io.names import mentioned_columns
 from pipelines.io.sources.listing import list_files
@@ -37,7 +38,7 @@ def read_roles(
         frames.append(table.frame.select(*texts, FILE, MALFORMED))
     rows = union(frames).dropna("all", subset=[*roles, MALFORMED]) if frames else None
     if rows is None or rows.isEmpty():
-        raise DibError(f"{where}.path: {source.path} has no rows")
+        raise DibError(f"{where}: {source.origin} has no rows")
     is_partial = F.array_size(F.array_compact(F.array(*roles))) < len(roles)
     for row in rows.where(F.col(MALFORMED).isNotNull() | is_partial).take(1):
         row_text = row[MALFORMED] or str({name: row[name] for name in roles})
@@ -45,10 +46,15 @@ def read_roles(
     return rows.drop(MALFORMED)
 
 
-def read_candidates(spark: SparkSession, source: Candidates) -> DataFrame:
-    """Return the distinct candidates: `item_id` and, if each user has their own, `user_id`."""
+def read_candidates(spark: SparkSession, source: Candidates, warehouse: str) -> DataFrame:
+    """Return the distinct candidates: `item_id` and, if each user has their own, `user_id`.
+
+    Users whom the `warehouse` has forgotten get none.
+    """
     roles = {"item": source.item} | ({"user": source.user} if source.user else {})
     rows = read_roles(spark, source, "recommend.candidates", roles)
+    if source.user and (forgotten := forgotten_in(warehouse)):
+        rows = forgotten.without(rows, "user")
     return rows.select(*(F.col(name).alias(f"{name}_id") for name in roles)).distinct()
 
 
@@ -67,8 +73,8 @@ def read_popularity(spark: SparkSession, source: Popularity) -> DataFrame:
         F.min(value).alias("least"), F.max(value).alias("most")
     )
     for row in items.where("least < most").take(1):
-        raise DibError(f"{source.path} has rows that disagree for {source.item} {row.item_id}")
+        raise DibError(f"{source.origin} has rows that disagree for {source.item} {row.item_id}")
     if not (largest := items.agg(F.max("most")).collect()[0][0]):
-        raise DibError(f"{source.path}: every {source.value} is 0")
+        raise DibError(f"{source.origin}: every {source.value} is 0")
     forecast = F.greatest(F.col("most") / largest, F.lit(MIN_FORECAST))
     return items.select("item_id", forecast.alias("_forecast"))

@@ -73,9 +73,7 @@ def connected(
 ) -> Iterator[Collectives]:
     """Connect this rank to the others for a `with` block, and wait for them all at its end."""
     # Horovod would make even a lone rank wait for its cycle at every step.
-    collectives = (
-        join(rendezvous, backend, heartbeat) if len(rendezvous.hosts) > 1 else Collectives()
-    )
+    collectives = join(rendezvous, backend, heartbeat) if rendezvous.ranks > 1 else Collectives()
     heartbeat.begin_work()
     yield ReportingCollectives(collectives, heartbeat)
     # A failure skips the rest. If this rank disconnected, the others would seem to have failed too.
@@ -97,29 +95,30 @@ def join(rendezvous: RendezvousClient, backend: str | None, heartbeat: Heartbeat
         )
     heartbeat.move(waits_for="the others to start")
     if all(rendezvous.wait_for_all_ranks("has Horovod", has_horovod)):
-        os.environ.update(
-            horovod_environment(rendezvous.rank, rendezvous.hosts, rendezvous.address)
-        )
+        hosts = rendezvous.wait_for_all_ranks("host", address_towards(rendezvous.address))
+        os.environ.update(horovod_environment(rendezvous, hosts))
         return HorovodCollectives()
     os.environ["GLOO_SOCKET_IFNAME"] = interface = interface_towards(rendezvous.address)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
     # Otherwise torch would poll the store each second for a timeout that never comes.
     os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
     return TorchCollectives(
-        RendezvousStore(rendezvous), rendezvous.rank, len(rendezvous.hosts), NO_TIMEOUT
+        RendezvousStore(rendezvous), rendezvous.rank, rendezvous.ranks, NO_TIMEOUT
     )
 
 
-def horovod_environment(rank: int, hosts: list[str], driver: tuple[str, int]) -> dict[str, str]:
+def horovod_environment(rendezvous: RendezvousClient, hosts: list[str]) -> dict[str, str]:
     """Return the environment variables that tell Horovod its rank and where to find the others.
 
-    `hosts` has each rank's host, and `driver` is the address of the rendezvous server.
+    `hosts` has each rank's host.
     """
+    rank, driver = rendezvous.rank, rendezvous.address
     local_ranks = [hosts[:other].count(host) for other, host in enumerate(hosts)]
     settings = {
         "CONTROLLER": "gloo",
         "CPU_OPERATIONS": "gloo",
-        "GLOO_RENDEZVOUS_ADDR": driver[0],
+        # Horovod pastes this at the start of its URLs, so the rest of each falls after the token.
+        "GLOO_RENDEZVOUS_ADDR": f"{driver[0]}:{driver[1]}/{rendezvous.token}/",
         "GLOO_RENDEZVOUS_PORT": driver[1],
         "GLOO_IFACE": interface_towards(driver),
         "GLOO_TIMEOUT_SECONDS": int(NO_TIMEOUT.total_seconds()),
@@ -136,11 +135,15 @@ def horovod_environment(rank: int, hosts: list[str], driver: tuple[str, int]) ->
     return {f"HOROVOD_{name}": str(value) for name, value in settings.items()}
 
 
+def address_towards(address: tuple[str, int]) -> str:
+    """Return the IP address from which this host reaches `address`."""
+    with socket.create_connection(address, timeout=30) as connection:
+        return connection.getsockname()[0]
+
+
 def interface_towards(address: tuple[str, int]) -> str:
     """Return the name of the network interface through which this host reaches `address`."""
-    with socket.create_connection(address, timeout=30) as connection:
-        local_ip = connection.getsockname()[0]
-    interfaces = psutil.net_if_addrs().items()
+    local_ip, interfaces = address_towards(address), psutil.net_if_addrs().items()
     return next(
         name for name, addresses in interfaces if any(a.address == local_ip for a in addresses)
     )

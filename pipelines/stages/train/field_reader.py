@@ -20,9 +20,8 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.io.delta_files import read_files
+from pipelines.io.delta_files import HAS_OTHER_NAMES, read_files
 from pipelines.runtime import storage
-from pipelines.runtime.errors import DibError
 
 ROW_LOCATION = FILE, ROW = "_file", "_row"
 
@@ -30,13 +29,16 @@ ROW_LOCATION = FILE, ROW = "_file", "_row"
 def with_row_location(table: DataFrame, days: str) -> DataFrame:
     """Return the rows that meet the SQL condition `days`, with the `ROW_LOCATION` columns.
 
-    Those give the Parquet file that stores each row, and the row's index in that file.
+    Those give the Parquet file that stores each row, and the row's index in that file. Under
+    Delta's column mapping only Spark can tell a file's columns, so the row itself takes the
+    index's place, which is slower.
     """
-    table = table.where(days)
+    table, metadata = table.where(days), F.col("_metadata")
+    if any(HAS_OTHER_NAMES in field.metadata for field in table.schema):
+        return table.withColumns({FILE: metadata["file_path"], ROW: F.struct("*")})
     # Delta numbers rows only where it may mark some as deleted. Elsewhere its files are the table.
     if "row_index" not in table.select("_metadata.*").columns:
         table = read_files(table, table.inputFiles()).where(days)
-    metadata = F.col("_metadata")
     return table.withColumns({FILE: metadata["file_path"], ROW: metadata["row_index"]})
 
 
@@ -54,6 +56,16 @@ def with_fields(batches: Iterable[pa.RecordBatch], names: Collection[str]) -> It
     Yield a table for each run of rows from one row group, without the location columns. A column
     that the rows already have is not read.
     """
+    for are_carried, group in groupby(batches, lambda batch: pa.types.is_struct(batch[ROW].type)):
+        yield from (carried_fields if are_carried else stored_fields)(group, names)
+
+
+def carried_fields(batches: Iterable[pa.RecordBatch], names: Collection[str]) -> Iterator[pa.Table]:
+    for rows in map(pa.table, batches):
+        yield joined(rows, pa.Table.from_struct_array(rows[ROW]), names)
+
+
+def stored_fields(batches: Iterable[pa.RecordBatch], names: Collection[str]) -> Iterator[pa.Table]:
     pieces = (piece for batch in batches for piece in by_row_group(batch))
     for (uri, group), group_pieces in groupby(pieces, itemgetter(0)):
         rows = pa.Table.from_batches(map(itemgetter(1), group_pieces))
@@ -61,14 +73,24 @@ def with_fields(batches: Iterable[pa.RecordBatch], names: Collection[str]) -> It
         lacking = [name for name in names if name not in rows.column_names]
         text_columns = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
         with open_file(uri) as opened:
-            file = pq.ParquetFile(opened, metadata=metadata, read_dictionary=text_columns)
+            file = pq.ParquetFile(
+                opened, metadata=metadata, read_dictionary=text_columns, pre_buffer=True
+            )
             stored = file.read_row_group(group, lacking, use_threads=False)
         indexes = np.asarray(rows[ROW]) - starts[group]
         if stored.num_columns and not np.array_equal(indexes, np.arange(len(stored))):
             stored = stored.take(indexes)
-        # A file written before a field was declared has no such column.
-        columns = dict.fromkeys(lacking, pa.nulls(len(rows))) | as_dict(stored)
-        yield pa.table(as_dict(rows.drop_columns(list(ROW_LOCATION))) | columns)
+        yield joined(rows, stored, names)
+
+
+def joined(rows: pa.Table, fields: pa.Table, names: Collection[str]) -> pa.Table:
+    """Replace the rows' location by those of `names` that they lack, which are taken from `fields`.
+
+    A file written before a field was declared has no such column, so it is null.
+    """
+    own, stored = as_dict(rows.drop_columns(list(ROW_LOCATION))), as_dict(fields)
+    lacking = (name for name in names if name not in own)
+    return pa.table(own | {n: stored[n] if n in stored else pa.nulls(len(rows)) for n in lacking})
 
 
 def by_row_group(batch: pa.RecordBatch) -> Iterator[tuple[tuple[str, int], pa.RecordBatch]]:
@@ -90,9 +112,6 @@ def footer(uri: str) -> tuple[pq.FileMetaData, list[int]]:
     """
     with open_file(uri) as opened:
         metadata = pq.read_metadata(opened)
-    # Under column mapping, a column that was added later is stored as `col-<uuid>`.
-    if any(column.path.startswith("col-") for column in metadata.schema):
-        raise DibError(f"{uri} has other column names than its table; turn column mapping off")
     sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
     return metadata, list(accumulate(sizes, initial=0))
 

@@ -1,17 +1,19 @@
-"""Run the ranks as the tasks of a Spark barrier stage.
+"""Run the ranks as the tasks of one Spark stage.
 
 `horovod.spark.run` starts three times slower, listens on every interface, and loses tracebacks.
 Here the driver serves the rendezvous and watches the ranks, on the address that Spark uses.
+The ranks wait for each other there, since Spark refuses a barrier stage under dynamic allocation.
 """
 
 import os
+import secrets
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any
 
 from py4j.protocol import Py4JError
-from pyspark import RDD, BarrierTaskContext, SparkContext
+from pyspark import RDD, SparkContext
 from pyspark.sql import SparkSession
 
 from pipelines.runtime.console import say
@@ -37,12 +39,14 @@ def check_slots(spark: SparkSession, ranks: int) -> None:
     context = spark.sparkContext
     setting = context.getConf().get
     cpus = int(setting("spark.task.cpus") or 1)
+    is_dynamic = (setting("spark.dynamicAllocation.enabled") or "").lower() == "true"
+    executors = setting(
+        "spark.dynamicAllocation.maxExecutors" if is_dynamic else "spark.executor.instances"
+    )
     if is_one_process(str(context.master)):
         cores: int | None = context.defaultParallelism
-    elif setting("spark.executor.instances") and setting("spark.executor.cores"):
-        cores = int(setting("spark.executor.instances") or 0) * int(
-            setting("spark.executor.cores") or 0
-        )
+    elif executors and setting("spark.executor.cores"):
+        cores = int(executors) * int(setting("spark.executor.cores") or 0)
     else:
         cores = int(setting("spark.cores.max") or 0) or None
     if cores and ranks > cores // cpus:
@@ -84,35 +88,32 @@ def run_ranks[Result](
     threads = (
         context.defaultParallelism // ranks if is_local else int(setting("spark.task.cpus") or 1)
     )
-    token = uuid.uuid4().hex
+    # The token reaches the ranks inside their tasks. Unlike the tag, Spark shows it nowhere.
+    token, tag = secrets.token_hex(16), uuid.uuid4().hex
 
-    def task(_: object) -> Iterator[Result]:
-        barrier = BarrierTaskContext.get()
-        rank = barrier.partitionId()
-        hosts = [info.address.rpartition(":")[0] for info in barrier.getTaskInfos()]
+    def task(rank: int, _: object) -> Iterator[Result]:
         with Heartbeat((host, watch_port), token, rank, stall_seconds) as heartbeat:
             import torch
 
             from pipelines.stages.train.backends import connected
 
             torch.set_num_threads(max(threads, 1))
-            with connected(
-                RendezvousClient((host, rendezvous_port), rank, hosts), backend, heartbeat
-            ) as collectives:
+            client = RendezvousClient((host, rendezvous_port), token, rank, ranks)
+            with connected(client, backend, heartbeat) as collectives:
                 result = work(collectives, heartbeat.send)
         yield result
 
     pool = ThreadPoolExecutor(1)
     try:
         with (
-            RendezvousServer(bind_address) as rendezvous,
+            RendezvousServer(bind_address, token) as rendezvous,
             Watch(bind_address, token, ranks, stall_seconds) as watch,
         ):
             rendezvous_port, watch_port = rendezvous.port, watch.port
-            stage = context.parallelize(range(ranks), ranks).barrier().mapPartitions(task)
-            return wait_for_ranks(pool.submit(collect, stage, token), watch, on_news)
+            stage = context.parallelize(range(ranks), ranks).mapPartitionsWithIndex(task)
+            return wait_for_ranks(pool.submit(collect, stage, tag), watch, on_news)
     except BaseException as error:
-        cancel(context, token)
+        cancel(context, tag)
         if isinstance(error, RankError) and error.trace:
             say(error.trace)
         raise
@@ -121,10 +122,7 @@ def run_ranks[Result](
 
 
 def collect(stage: RDD, tag: str) -> list:
-    """Run the barrier stage as a Spark job that `tag` can cancel, and return its results.
-
-    Spark never retries a barrier stage that is the last of its job, as this one is.
-    """
+    """Run the stage as a Spark job that `tag` can cancel, and return its results."""
     stage.context.addJobTag(tag)
     return stage.collect()
 

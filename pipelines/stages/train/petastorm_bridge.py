@@ -82,8 +82,7 @@ def read_in_order(locations: Sequence[str], rank: int, ranks: int) -> Any:
     """
 
     def open_file(number: str) -> IO[bytes]:
-        # On S3, reading ahead would fetch the other ranks' rows too.
-        return storage.open_file(locations[int(number.lstrip("/"))], cache_type="none")
+        return storage.open_file(locations[int(number.lstrip("/"))])
 
     return petastorm.make_batch_reader(
         [f"file:///{number}" for number in range(len(locations))],

@@ -1,13 +1,15 @@
 """The rendezvous, where ranks find each other.
 
 It is a key-value store on the driver, which speaks the HTTP protocol that Horovod expects.
+Horovod can send no header of ours, so each request's path begins with the training's secret token.
 """
 
+import hmac
 import json
 import socket
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
@@ -41,8 +43,9 @@ class Service(ThreadingTCPServer):
 class RendezvousServer(Service):
     """Keeps the values that the ranks put, in the driver's memory."""
 
-    def __init__(self, host: str) -> None:
+    def __init__(self, host: str, token: str) -> None:
         super().__init__(host, RendezvousHandler)
+        self.token = token
         self.values: dict[str, bytes] = {}
 
     def handle_error(self, *_: object) -> None:
@@ -51,6 +54,19 @@ class RendezvousServer(Service):
 
 class RendezvousHandler(BaseHTTPRequestHandler):
     server: RendezvousServer
+    timeout = 30  # a connection that says nothing does not keep its thread
+
+    def parse_request(self) -> bool:
+        """Read the request's head, and refuse it before its body unless it has the token."""
+        if not super().parse_request():
+            return False
+        given = self.path.removeprefix("/").partition("/")[0]
+        if not (is_allowed := hmac.compare_digest(given.encode(), self.server.token.encode())):
+            self.send_error(HTTPStatus.FORBIDDEN)
+        return is_allowed
+
+    def log_message(self, *_: Any) -> None:
+        """Log nothing, since a path holds the token."""
 
     def do_GET(self) -> None:
         self.answer(self.server.values.get(self.path))
@@ -82,8 +98,9 @@ class RendezvousClient:
     """
 
     address: tuple[str, int]
+    token: str = field(repr=False)
     rank: int
-    hosts: list[str]  # by rank
+    ranks: int
 
     def put(self, key: str, value: bytes) -> None:
         self.request("PUT", key, value)
@@ -97,11 +114,11 @@ class RendezvousClient:
     def wait_for_all_ranks(self, name: str, value: Any = None) -> list[Any]:
         """Wait for every rank to call this with `name`, and return their values in rank order."""
         self.put(f"{name}/{self.rank}", json.dumps(value).encode())
-        return [json.loads(self.get(f"{name}/{rank}")) for rank in range(len(self.hosts))]
+        return [json.loads(self.get(f"{name}/{rank}")) for rank in range(self.ranks)]
 
     def request(self, method: str, key: str, value: bytes | None = None) -> bytes | None:
         """Send one HTTP request. Return the response's body, or None if it is not a success."""
         with closing(HTTPConnection(*self.address)) as connection:
-            connection.request(method, f"/dib/{quote(key)}", value)
+            connection.request(method, f"/{self.token}/dib/{quote(key)}", value)
             response = connection.getresponse()
             return response.read() if response.status == HTTPStatus.OK else None

@@ -8,7 +8,8 @@ depend on the number of ranks, and each rank's share of a chunk is the same to w
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -104,10 +105,13 @@ def write_shards(
         *(f"_{name}" for name in head_columns(heads)),
         "_ids",
     )
-    write = partial(write_chunk, folder, ranks)
-    written = rows.groupBy("_split", "_chunk").applyInArrow(
-        lambda table: write(table), "split string, chunk long, rows long, weight double"
-    )
+
+    def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for chunk in tables_by_chunk(batches):
+            yield from write_chunk(folder, ranks, chunk).to_batches()
+
+    rows = rows.repartition("_split", "_chunk").sortWithinPartitions("_split", "_chunk")
+    written = rows.mapInArrow(write, "split string, chunk long, rows long, weight double")
     chunk_totals = sorted(written.collect())
     shard_sets = {}
     for split in counts:
@@ -116,6 +120,19 @@ def write_shards(
         weight = sum(row.weight for row in split_chunks)
         shard_sets[split] = ShardSet(f"{folder}/{split}", ranks, sizes, weight, heads)
     return shard_sets
+
+
+def tables_by_chunk(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Yield each chunk's rows as one table, from batches that are sorted by split and chunk."""
+
+    def runs(batch: pa.RecordBatch) -> Iterator[tuple[tuple, pa.RecordBatch]]:
+        splits, chunks = np.asarray(batch["_split"]), np.asarray(batch["_chunk"])
+        starts = np.flatnonzero((splits[1:] != splits[:-1]) | (chunks[1:] != chunks[:-1])) + 1
+        for start, stop in pairwise([0, *starts, len(batch)]):
+            yield (splits[start], chunks[start]), batch[start:stop]
+
+    for _, pieces in groupby(chain.from_iterable(map(runs, batches)), itemgetter(0)):
+        yield pa.Table.from_batches(map(itemgetter(1), pieces))
 
 
 def write_chunk(folder: str, ranks: int, table: pa.Table) -> pa.Table:

@@ -51,6 +51,7 @@ MODELS = pa.schema(
 # Reader options and Spark settings can hold credentials.
 UNRECORDED = {
     "spark": True,
+    "mlflow": True,
     "recommend": True,
     "audit": True,
     "log": {"options": True, "clicks": {"options"}},

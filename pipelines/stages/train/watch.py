@@ -40,6 +40,7 @@ class Rank:
     moved: float = 0  # when it last made progress
     dump: str = ""  # from faulthandler
     shown_news: str | None = None
+    is_lost: bool = False  # true once Spark has given up on the task that ran it
 
     def __str__(self) -> str:
         is_remote = self.host and not self.host.startswith("127.")
@@ -55,7 +56,8 @@ class Rank:
         """Return the exception to raise for this rank, which has failed or died."""
         if not self.beat.error:
             fatal = re.search(r"Fatal Python error: (.+)", self.dump)
-            cause = fatal[1] if fatal else "it was killed, perhaps for lack of memory"
+            killed = "it was killed, perhaps for lack of memory"
+            cause = fatal[1] if fatal else "Spark lost its executor" if self.is_lost else killed
             return RankError(f"{self} died: {cause}", self.last_known_stack())
         kind, message, trace = self.beat.error
         if kind == "DibError":
@@ -158,9 +160,12 @@ class Listener(StreamRequestHandler):
         with suppress(OSError, ValueError):  # a death can cut the connection or a beat short
             # A lifeline says nothing, and so stays here until it closes.
             if rank := watch.by_greeting.get(self.rfile.readline(100)):
-                rank.host = self.client_address[0]
-                self.follow(rank)
-        if rank and rank.beat.phase != "finished":
+                if rank.host:  # Spark has started it again, but the others cannot take it back
+                    rank.is_lost = True
+                else:
+                    rank.host = self.client_address[0]
+                    self.follow(rank)
+        if rank and (rank.is_lost or rank.beat.phase != "finished"):
             watch.ended.append(rank)
             watch.has_failure.set()
         watch.connections.discard(self.request)

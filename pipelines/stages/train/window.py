@@ -113,7 +113,7 @@ def check_labels(
     """Refuse a training window that has no click, and say which setting to check."""
     if by_day.clicks.any():
         return
-    where, count = f"{config.log.path} on {listed(window)}", by_day.rows.sum()
+    where, count = f"{config.log.origin} on {listed(window)}", by_day.rows.sum()
     setting = "log.clicks.key" if config.log.clicks else "log.label"
     if count:
         reason = f"all {count:,} rows have label 0; check {setting}"

@@ -19,6 +19,7 @@ from pipelines.stages.train.device import task_device
 from pipelines.stages.train.launcher import check_slots, chosen_backend
 from pipelines.tools.onboarding.data_checks import check_data
 from pipelines.tools.onboarding.findings import Findings, Tell
+from pipelines.tracking import client_of
 
 
 def check(conf: Path, overrides: Sequence[str], tell: Tell) -> list[str]:
@@ -40,6 +41,9 @@ def check(conf: Path, overrides: Sequence[str], tell: Tell) -> list[str]:
     with findings.of("write access") as remarks:
         check_writing(config)
         remarks.append(config.warehouse)
+    if config.mlflow:
+        with findings.of("MLflow"):
+            client_of(config).get_experiment_by_name(config.mlflow.experiment)
     with findings.of("Spark and Delta") as remarks:
         spark = start_spark(config.spark, config.train.workers, config.locations)
         prepare(spark, config.timezone)

@@ -12,7 +12,8 @@ from dib_serving.kinds import KINDS
 from pipelines.config import Config
 from pipelines.io.frames import union
 from pipelines.io.names import CONTEXT, mentioned_columns, optional, stored
-from pipelines.io.sources.listing import File, list_files
+from pipelines.io.sources.file import File
+from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.reading import require_text
 from pipelines.io.sources.roles import with_role
 from pipelines.io.sources.table import FILE, Table
@@ -106,7 +107,7 @@ def check_data(spark: SparkSession, config: Config, findings: Findings) -> None:
         if columns:
             check_rules(spark, config, columns)
         if candidates := config.recommend.candidates:
-            read_candidates(spark, candidates)
+            read_candidates(spark, candidates, config.warehouse)
         if popularity := config.recommend.popularity:
             read_popularity(spark, popularity)
 
@@ -212,23 +213,23 @@ def check_fields(
     for number, dimension in enumerate(config.dimensions):
         with findings.of(where := f"dimensions.{number}") as remarks:
             read_dimension(spark, dimension, list_files(dimension, where), where, ())
-            remarks.append(dimension.path)
+            remarks.append(dimension.origin)
     if not columns:
         return
     if events:
         with findings.of("the log's values"):
-            check_values(events, columns, config, config.log.path)
-            refuse_rounded_ids(events, categorical_among(columns, config), config.log.path)
+            check_values(events, columns, config, config.log.origin)
+            refuse_rounded_ids(events, categorical_among(columns, config), config.log.origin)
     lookups = []
     with findings.of("fields"):
         lookups = open_dimensions(spark, config, columns, partial(findings.problem, "fields"))
     for lookup in lookups:
-        with findings.of(f"the rows of {lookup.settings.path}") as remarks:
+        with findings.of(f"the rows of {lookup.settings.origin}") as remarks:
             rows = lookup.frame.limit(DIMENSION_ROWS).localCheckpoint()
             check_dimension_rows(replace(lookup, frame=rows))
-            check_values(rows, lookup.columns, config, lookup.settings.path)
+            check_values(rows, lookup.columns, config, lookup.settings.origin)
             names = [*lookup.key, *categorical_among(lookup.columns, config)]
-            refuse_rounded_ids(rows, names, lookup.settings.path)
+            refuse_rounded_ids(rows, names, lookup.settings.origin)
             key = [n if n in columns else ROLE_ALIASES.get(n, n) for n in lookup.log_key]
             if events and set(key) <= set(events.columns):
                 keyed = typed(events, key, config)
@@ -269,7 +270,7 @@ def check_keys(events: DataFrame, lookup: Lookup, config: Config) -> str:
     limit = config.audit.max_unmatched_keys
     if unmatched > limit * total:
         raise DibError(
-            f"{lookup.settings.path}: {message}, more than audit.max_unmatched_keys ({limit:g}) "
+            f"{lookup.settings.origin}: {message}, more than audit.max_unmatched_keys ({limit:g}) "
             "allows; check key and log_key"
         )
     return message

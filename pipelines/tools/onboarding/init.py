@@ -98,7 +98,7 @@ def init(
         raise DibError(f"there is no role {role!r}; {suggest(role, ROLE_NOTES)}")
     if keys and len(keys) != len(sources):
         raise DibError("give --key once for each dimension, in their order, or not at all")
-    s3.connect({}, paths := [source.path for source in (log, *sources)])
+    s3.connect({}, paths := [source.path for source in (log, *sources) if source.path])
     with activity("Sampling the files"):
         prepare(spark := start_spark({}, 1, paths), "UTC")
         expected = header_names().union(*map(mentioned_columns, [*role_flags.values(), *keys]))
@@ -112,6 +112,8 @@ def init(
 
     def portable(source: Source) -> dict:
         """Return the source's config, with a relative path if it lies under the config's folder."""
+        if not source.path:
+            return source.model_dump(exclude_defaults=True)
         is_near = Path(source.path).is_relative_to(out.resolve().parent)
         path = os.path.relpath(source.path, out.resolve().parent) if is_near else source.path
         return source.model_dump(exclude_defaults=True) | {"path": path}

@@ -14,7 +14,8 @@ from pyspark.sql import functions as F
 
 from pipelines.io.frames import union
 from pipelines.io.names import slug
-from pipelines.io.sources.listing import File, list_files
+from pipelines.io.sources.file import File
+from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.reading import open_tables
 from pipelines.io.sources.roles import with_role
 from pipelines.io.sources.settings import Source
@@ -113,14 +114,14 @@ def draw(spark: SparkSession, source: Source, key: str, expected: Collection[str
     with explain_read_errors():
         counts = [frame.count() for frame in frames]
     if not sum(counts):
-        raise DibError(f"{source.path} has no rows that fit its header")
+        raise DibError(f"{source.origin} has no rows that fit its header")
     share = min(SAMPLE_ROWS / sum(counts), 1.0)
     rows = union(frames).sample(fraction=share, seed=0).toArrow().to_pandas()
     spellings = {slug(name): name for table in tables for name in table.frame.columns}
     rows = rows[list(dict.fromkeys([*(name for name in spellings if name in rows), *rows]))]
     is_whole = len(files) <= FILES and max(counts) < NEARLY_ALL * SCANNED_ROWS / len(tables)
     return with_parsed_text(
-        Sample(spark, source.path, rows, pd.DataFrame(), spellings, is_whole), rows
+        Sample(spark, source.origin, rows, pd.DataFrame(), spellings, is_whole), rows
     )
 
 

@@ -14,6 +14,7 @@ from pipelines.runtime.days import DAYS_PER_JOB, days_between, stretches
 from pipelines.runtime.errors import DibError
 from pipelines.state import State, load_state, preparing_to_write
 from pipelines.tools.operations.states import DayState, explained, state_of
+from pipelines.tracking import track
 
 FORCED = DayState("forced")
 
@@ -59,6 +60,7 @@ def backfill(
     answer(describe_plan(run, stages, steps))
     if not is_dry:
         build_needed(run, stages, force, days_per_job)
+        track(config, run.models)
     return run
 
 

@@ -9,6 +9,7 @@ from pipelines.engine.runner import build_needed
 from pipelines.runtime import s3, storage
 from pipelines.stages.export.stage import export_folder
 from pipelines.tools.operations.in_service import run_in_service
+from pipelines.tracking import track
 
 
 def export(config: Config, day: date, out: str | None = None, force: bool = False) -> str:
@@ -19,6 +20,7 @@ def export(config: Config, day: date, out: str | None = None, force: bool = Fals
     if not storage.exists(f"{folder}/{MANIFEST}"):
         run.ledger.assume("export", [day], DROPPED)
     build_needed(run, stages, force)
+    track(config, run.models)
     if out and not storage.exists(f"{out}/{model.model_id}/{MANIFEST}"):
         for name in sorted(storage.names(folder), key=MANIFEST.__eq__):
             storage.copy(f"{folder}/{name}", f"{out}/{model.model_id}/{name}")

@@ -42,7 +42,7 @@ def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
     if not hours_in_use(warehouse):  # a base that is in use is replaced every few days
         for name in storage.names(warehouse.path(CACHE, BASES)):
             remove_unused(warehouse, f"{CACHE}/{BASES}/{name}", WEEK_HOURS)
-    for table in (name for name in warehouse.tables() if name in TABLES or name.endswith(SUFFIX)):
+    for table in own_tables(warehouse):
         with activity(f"Compacting and vacuuming {table}", table=table):
             warehouse.compact(table)
             hours = max(keep_hours, hours_in_use(warehouse), hours_trained_on(models, table))
@@ -50,6 +50,11 @@ def maintain(config: Config, keep_hours: int = WEEK_HOURS) -> None:
                 warehouse.vacuum(table, hours)
             else:
                 say(f"  Not vacuumed: a job or the model in service read it {hours:.0f} hours ago")
+
+
+def own_tables(warehouse: Warehouse) -> list[str]:
+    """Return the warehouse's tables, except any that somebody else keeps in its folder."""
+    return [name for name in warehouse.tables() if name in TABLES or name.endswith(SUFFIX)]
 
 
 def hours_in_use(warehouse: Warehouse) -> float:

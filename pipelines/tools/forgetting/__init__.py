@@ -1,0 +1,1 @@
+"""`dib forget`, which erases users from the warehouse."""
