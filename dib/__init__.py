@@ -23,7 +23,6 @@ from pipelines.stages import SUMMARIES
 from pipelines.tools.experiments.abtest import Readout, abtest
 from pipelines.tools.experiments.compare import compare, needs_lists
 from pipelines.tools.experiments.contenders import contender
-from pipelines.tools.experiments.tune import tune_into
 from pipelines.tools.experiments.workbench import workbench
 from pipelines.tools.operations.backfill import backfill
 from pipelines.tools.operations.maintain import WEEK_HOURS, maintain
@@ -136,6 +135,8 @@ class Project:
     @settings_restored()
     def tune(self, day: Day, out: str | Path, trials: int = 30) -> Project:
         """Search for training settings, write them to `out`, and return that config's project."""
+        from pipelines.tools.experiments.tune import tune_into
+
         tune_into(self.config, self.conf, as_date(day), trials, Path(out))
         return Project(out)
 

@@ -128,7 +128,7 @@ def load_state(
         rollbacks=models.rollbacks(),
         log_rows=rows_by_day(index, ledger.records["ingest"], rotated) if config.log.time else {},
         held_back=models.held_back(),
-        contents={"outcomes": partial(outcome_logs.contents, dict(ledger.records["outcomes"]))},
+        contents={"outcomes": partial(outcome_logs.hashes, dict(ledger.records["outcomes"]))},
     )
     dead_locks = notice_deaths(ledger)
     return State(config, models, index, given, dimensions, outcome_logs, undated, dead_locks)

@@ -18,10 +18,16 @@ from pipelines.io.frames import broadcast_if_small, escape_glob
 from pipelines.io.sources.values import identifier
 from pipelines.runtime import storage
 
-FILE = "_forgotten/users.parquet"
+FOLDER = "_forgotten"
+FILE = f"{FOLDER}/users.parquet"
 IS_FORGOTTEN = "_is_forgotten"
-# An id within a line of text is taken to be one of its fields, or one of its words.
-FIELD, WORD = r'[^,;|\t"]+', r"""[^\s,;|"'{}\[\]():=/]+"""
+# An id within a line of text is taken to be what one of these matches.
+PIECES = (
+    r'[^,;|"\x00-\x1f]+',  # a field of a row
+    r'(?<=: )[^,;|"\x00-\x1f]+',  # the first field of a row that a message quotes
+    r"(?<=')[^']+(?=')",  # a value that a message quotes
+    r"""[^\s,;|"'{}\[\]():=/&?\x00-\x1f]+""",  # a word
+)
 
 
 class Forgotten(NamedTuple):
@@ -54,7 +60,7 @@ class Forgotten(NamedTuple):
         """
         text = F.col(column)
         values = F.map_values(F.from_json(text, "map<string, string>"))
-        parts = (F.regexp_extract_all(text, F.lit(pattern), 0) for pattern in (FIELD, WORD))
+        parts = (F.regexp_extract_all(text, F.lit(pattern), 0) for pattern in PIECES)
         candidates = F.concat(F.coalesce(values, F.array()), *parts)
         pieces = rows.select(text, F.explode(candidates).alias("_piece"))
         pieces = pieces.withColumn("_piece", identifier(F.col("_piece")))

@@ -14,19 +14,24 @@ from pipelines.io.sources.table import Table
 from pipelines.io.warehouse import retry_conflicts
 from pipelines.runtime import storage
 from pipelines.runtime.errors import DibError
+from pipelines.runtime.settings import NAME_PART, quoted
 
 WRITER_KEY = "dib.predict"  # in the metadata of `event_date`, it marks a table as ours to replace
 
 
 def is_name(target: str) -> bool:
     """Return whether this is a table's name, as `shop.candidates` is, and not a path."""
-    is_dotted = re.fullmatch(r"\w+(\.\w+){1,2}", target)
+    is_dotted = re.fullmatch(rf"(?:{NAME_PART})(?:\.(?:{NAME_PART})){{1,2}}", target)
     return bool(is_dotted and not known_format(target) and not storage.exists(target))
 
 
 def source_at(target: str, **settings: object) -> Source:
-    """Return the source that a command's argument stands for: a catalog's table, or files."""
-    return Source.model_validate({"table" if is_name(target) else "path": target} | settings)
+    """Return the source that a command's argument stands for: a catalog's table, or files.
+
+    Where it comes with a format or with columns, it is a path.
+    """
+    is_table = is_name(target) and not (settings.get("format") or settings.get("columns"))
+    return Source.model_validate({"table" if is_table else "path": target} | settings)
 
 
 def read_outside(
@@ -40,9 +45,10 @@ def read_outside(
 def refuse_other_data(spark: SparkSession, target: str, key: str) -> None:
     """Refuse a `target` that holds anything but what `replace_day` has written."""
     if is_name(target):
-        if not spark.catalog.databaseExists(schema := target.rpartition(".")[0]):
-            raise DibError(f"{key}: Spark's catalog has no schema {schema}")
-        fields = spark.table(target).schema.fields if spark.catalog.tableExists(target) else None
+        if not spark.catalog.databaseExists(schema := quoted(target).rpartition("`.`")[0] + "`"):
+            raise DibError(f"{key}: Spark's catalog has no schema {schema.replace('`', '')}")
+        name = quoted(target)
+        fields = spark.table(name).schema.fields if spark.catalog.tableExists(name) else None
     elif delta_table(url := Source(path=target).origin):
         fields = spark.read.format("delta").load(url).schema.fields
     else:
@@ -58,6 +64,6 @@ def replace_day(rows: DataFrame, target: str, day: date) -> None:
     writer = rows.withMetadata("event_date", {WRITER_KEY: 1}).write
     writer = writer.options(replaceWhere=on_days([day]), mergeSchema="true")
     if is_name(target):
-        writer.saveAsTable(target, "delta", "overwrite", "event_date")
+        writer.saveAsTable(quoted(target), "delta", "overwrite", "event_date")
     else:
         writer.save(Source(path=target).origin, "delta", "overwrite", "event_date")

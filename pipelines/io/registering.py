@@ -1,5 +1,6 @@
 """Registers the warehouse's tables in Spark's catalog, as external tables."""
 
+import re
 from collections.abc import Mapping
 
 from py4j.protocol import Py4JJavaError
@@ -7,7 +8,6 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from pipelines.io.sources.catalog import described
-from pipelines.io.sources.file import without_host
 from pipelines.runtime.console import say
 from pipelines.runtime.errors import DibError, describe
 from pipelines.runtime.settings import quoted
@@ -30,9 +30,7 @@ def register(spark: SparkSession, schema: str, folders: Mapping[str, str]) -> No
                 spark.sql(
                     f"CREATE TABLE IF NOT EXISTS {quoted(name)} USING delta LOCATION '{location}'"
                 )
-            elif without_host(other := described(spark, name).get("Location", "")) != without_host(
-                url
-            ):
+            elif place_of(other := described(spark, name).get("Location", "")) != place_of(url):
                 raise DibError(
                     f"catalog: {schema}.{table} is another table, at {other or 'no path'}; drop "
                     "it, or name another schema"
@@ -42,3 +40,8 @@ def register(spark: SparkSession, schema: str, folders: Mapping[str, str]) -> No
             f"catalog: cannot register tables in {schema}; is its catalog set up under `spark`? "
             f"{describe(error)}"
         ) from None
+
+
+def place_of(url: str) -> str:
+    """Return the same text for each way of spelling a folder's URL."""
+    return re.sub("^s3a:", "s3:", re.sub("^file:/+", "/", url)).rstrip("/")

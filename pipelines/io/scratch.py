@@ -55,5 +55,5 @@ def require_shared(warehouse: Warehouse) -> None:
         if not all(tasks.map(os.path.exists).collect()):
             raise DibError(
                 f"the executors cannot see {warehouse.root}; a bare path is on the driver's disk, "
-                "so give a shared mount, or a URL such as s3a://bucket/dib or hdfs:///dib"
+                "so give a shared mount, or a URL such as s3a://bucket/dib"
             )

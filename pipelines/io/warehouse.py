@@ -8,7 +8,7 @@ from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from pipelines.config import Config
@@ -55,7 +55,8 @@ class Warehouse:
         the tables are registered."""
         self.get_spark, self.root, self.catalog = get_spark, root, catalog
         self.locks = Locks(self.path("_claims"))
-        self._details: dict[str, Row] = {}  # by table
+        # By table, whether it has column mapping, and whether it can be read as plain Parquet.
+        self._kinds: dict[str, tuple[bool, bool]] = {}
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -115,11 +116,14 @@ class Warehouse:
     ) -> DataFrame:
         """Read these days of a table. Queries on them are planned faster than those on `read`."""
         frame = self.read(table, version)
-        if table not in self._details:
-            self._details[table] = detail_of(self.spark, self.path(table))
-        if (detail := self._details[table]).properties.get(MAPPING_MODE, "none") != "none":
+        if table not in self._kinds:
+            detail = detail_of(self.spark, self.path(table))
+            mapping = detail.properties.get(MAPPING_MODE, "none")
+            self._kinds[table] = mapping != "none", is_plain(frame, detail)
+        is_mapped, is_parquet = self._kinds[table]
+        if is_mapped:
             frame = frame.withMetadata("event_date", {FORMAT_KEY: FORMAT, HAS_OTHER_NAMES: True})
-        elif is_plain(frame, detail):
+        elif is_parquet:
             wanted = {table, *(f"event_date={day}" for day in days)}  # `runs` has no partitions
             frame = read_files(frame, [f for f in frame.inputFiles() if f.split("/")[-2] in wanted])
         return frame.where(on_days(days))

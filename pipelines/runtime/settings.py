@@ -25,6 +25,8 @@ def locate(path: str, info: ValidationInfo) -> str:
     A `file://` URL counts as a local path. Any other URL only loses its trailing slashes.
     """
     path = path.removeprefix("file://")
+    if path.startswith("hdfs:///"):
+        raise ValueError("name HDFS's host or name service too, as in hdfs://namenode/folder")
     if "://" in path:
         return path.rstrip("/")
     folder = (info.context or {}).get("folder", ".")

@@ -1,7 +1,7 @@
 """Reads and writes plain files, whether they are local or behind a Hadoop URL."""
 
 import uuid
-from typing import IO
+from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
@@ -37,6 +37,11 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
 def exists(location: str) -> bool:
     fs, path = filesystem(location)
     return fs.exists(path)
+
+
+def stamp(info: dict[str, Any]) -> str:
+    """Return a text that changes when a file does: its size, modification time and ETag."""
+    return "/".join(str(info.get(key, "")) for key in ("size", "mtime", "ETag", "etag"))
 
 
 def names(folder: str) -> list[str]:

@@ -128,3 +128,5 @@ def test_a_forgotten_user_is_in_no_file_and_never_comes_back(spark, settings, tm
     assert lists.count() == LOG.user.nunique() - 1
     model = project.table("models", DAY).collect()[0]
     assert model.continued and json.loads(model.history)
+    Project(conf, "train.seed=1").backfill(YESTERDAY, YESTERDAY, "score")  # on the erased rows
+    assert places_of(warehouse, GONE) == set()

@@ -105,7 +105,7 @@ def site(host, tmp_path):
 def test_after_a_cut_link_a_rerun_gives_the_tables_of_an_undisturbed_run(site):
     click_log(600).to_csv(site.folder / "log.csv", index=False)
     site.s3(f"put('{site.folder}/log.csv', 'dib/log.csv')")
-    train = {"epochs": 8, "workers": 2, "checkpoint_seconds": 0.2, "stall_seconds": 30}
+    train = {"epochs": 8, "workers": 2, "checkpoint_seconds": 0.2, "stall_seconds": 60}
     sections = TINY | {"train": train, "spark": QUICK_SPARK | {"sql.shuffle.partitions": "2"}}
     write_config(site.folder, {"path": "s3a://dib/log.csv", "position": "slot"}, **sections)
     expected = site.tables_after("score", "calm")

@@ -22,6 +22,7 @@ def test_a_model_is_logged_once_the_server_is_back_and_forgets_too(spark, tmp_pa
     assert "MLflow is not up to date" in capsys.readouterr().err
     with pytest.raises(DibError, match="cannot change the exports in MLflow"):
         project.forget("3")
+    assert not project.table("events").where("user_id = '3'").count()
 
     programs = service("mlflow")
     command = [programs / "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
@@ -49,7 +50,7 @@ def test_a_model_is_logged_once_the_server_is_back_and_forgets_too(spark, tmp_pa
 
         rows, before = table(tmp_path, "features"), downloaded("before")
         assert list(Scorer(before).score(rows)) == list(Scorer(folder).score(rows))
-        assert project.forget(["3", "4"]) == 2
+        assert project.forget(["3", "4"]) == 1
         after = downloaded("after")
         assert list(Scorer(after).score(rows)) == list(Scorer(folder).score(rows))
         vocabularies = [Scorer(copy).encoder.values[0] for copy in (before, after)]

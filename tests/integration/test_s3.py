@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import uuid
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -132,8 +133,12 @@ def test_reading_a_little_of_a_file_fetches_little(endpoint, bucket, monkeypatch
     for name, value in credentials(endpoint).items():
         monkeypatch.setenv(name, value)
     storage.write(f"s3://{bucket}/file", bytes(2**22))
-    with storage.open_file(f"s3://{bucket}/file") as file:
-        assert len(file.read(10)) == file.cache.total_requested_bytes == 10
+    with (
+        patch("s3fs.core._fetch_range", wraps=s3fs.core._fetch_range) as fetch,
+        storage.open_file(f"s3://{bucket}/file") as file,
+    ):
+        file.read(10)
+    assert [call.args[4:6] for call in fetch.call_args_list] == [(0, 10)]
 
 
 def test_the_config_alone_can_name_the_server_and_the_keys(endpoint, bucket, tmp_path):

@@ -67,7 +67,7 @@ def test_a_name_is_registered_once_and_never_taken_from_another_table(spark, sho
         register(spark, "shop", {"metrics": folder})
     assert spark.table("shop.metrics").count() == 3
     with pytest.raises(DibError, match=r"shop\.metrics is another table"):
-        register(spark, "shop", {"metrics": str(tmp_path)})
+        register(spark, "shop", {"metrics": f"s3a://another-bucket{folder}"})
     with pytest.raises(DibError, match=r"cannot register tables in missing\.dib"):
         register(spark, "missing.dib", {"metrics": folder})
 

@@ -25,7 +25,7 @@ def hash_of(text):
 def test_the_list_grows_and_keeps_its_users_out_without_naming_them(spark, tmp_path):
     assert forgotten_in(str(tmp_path)) is None
     add_forgotten(str(tmp_path), ["ann b@example.com"])
-    add_forgotten(str(tmp_path), ["70707", 'é"x'])
+    add_forgotten(str(tmp_path), ["70707", 'é"x', "urn:u:4=="])
     forgotten = forgotten_in(str(tmp_path))
     assert b"example" not in (tmp_path / FILE).read_bytes()
 
@@ -40,9 +40,10 @@ def test_the_list_grows_and_keeps_its_users_out_without_naming_them(spark, tmp_p
         '{"a":{"u":70707.0',
         "user is '70707': no",
     ]
+    mentions += ["keys like ['urn:u:4==']", "bad: urn:u:4==,5", "a\x0170707\x01", "?u=70707&p=1"]
     others = ['{"u":"707070"}', "ann b,c@example.com", None]
     blanked = forgotten.blanked(frame(*mentions, *others), "raw")
-    assert_df_equality(blanked, frame(*[None] * 4, *others), ignore_row_order=True)
+    assert_df_equality(blanked, frame(*[None] * 8, *others), ignore_row_order=True)
 
 
 def test_a_released_model_and_export_take_an_erased_user_for_a_stranger(tmp_path):

@@ -11,6 +11,7 @@ from pipelines.stages.ingest.entries import Entry
 from pipelines.stages.ingest.index import LogIndex
 from pipelines.stages.ingest.parts import Part
 from pipelines.stages.ingest.retention import event_days, sources_of
+from pipelines.stages.outcomes.logs import OutcomeLogs
 from tests.pipeline.logs import DAY, click_log, make_config
 
 LOG = click_log(2000).assign(day=lambda rows: rows.time.dt.day, file="log")
@@ -20,12 +21,12 @@ BY_DEVICE = LOG.assign(
 )
 
 
-def index_of(config, log):
+def index_of(config, log, side="impressions"):
     entries = {}
     for file, rows in log.groupby("file"):
         parts = [
             Part(
-                side="impressions",
+                side=side,
                 file=file,
                 day=date(2026, 3, day),
                 timed=False,
@@ -37,8 +38,8 @@ def index_of(config, log):
             )
             for day, held in rows.groupby("day")
         ]
-        entries[f"impressions:{file}"] = Entry(stamp="", parts=parts)
-    files = {"impressions": [File(file, "csv", "") for file in set(log.file)]}
+        entries[f"{side}:{file}"] = Entry(stamp="", parts=parts)
+    files = {side: [File(file, "csv", "") for file in set(log.file)]}
     return LogIndex(config, DAY, files, entries, {})
 
 
@@ -79,3 +80,35 @@ def test_a_folder_that_is_kept_for_a_shorter_time_loses_nothing(tmp_path):
 def test_rows_that_go_from_the_middle_of_the_log_are_deleted_however_many(tmp_path):
     assert kept_days(tmp_path, HOURLY, HOURLY.query("file != '03-12'")) == []
     assert kept_days(tmp_path, LOG, LOG.query("day != 3 or user < 5")) == []
+
+
+def test_a_late_row_that_outlives_its_hour_does_not_make_a_cut_a_deletion(tmp_path):
+    late = LOG[(LOG.day == 1) & (LOG.time.dt.hour == 5)].index[0]
+    after = LOG[(LOG.time >= "2026-03-01 09:00") | (LOG.index == late)]
+    assert kept_days(tmp_path, LOG, after) == [1]
+
+
+def test_a_bot_that_tripled_a_day_goes_and_so_does_a_file_after_a_gap(tmp_path):
+    day = LOG[LOG.day == 3]
+    assert kept_days(tmp_path, pd.concat([LOG, day, day, day], ignore_index=True), LOG) == []
+    gapped = HOURLY[HOURLY.day != 2]
+    assert kept_days(tmp_path, gapped, gapped.query("file != '03-12'")) == []
+
+
+@pytest.mark.parametrize(
+    ("left", "is_kept"),
+    [
+        ("user != 3", False),
+        ("time >= '2026-03-01 03:00'", True),
+        ("file != '1p'", True),
+        ("day > 1", True),
+    ],
+)
+def test_an_outcomes_own_log_is_judged_alike(tmp_path, left, is_kept):
+    config, first = make_config(tmp_path), date(2026, 3, 1)
+    before, after = (
+        OutcomeLogs({"order": index_of(config, log, "clicks")})
+        for log in (BY_DEVICE, BY_DEVICE.query(left))
+    )
+    record = Record("", 0, {}, None, {"sources": before.contents({}, first)})
+    assert after.is_rotated("order", first, record) == is_kept

@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import PurePosixPath
-from typing import Any
 
 from pipelines.io.sources.catalog import catalog_table
 from pipelines.io.sources.file import DELTA_COMMIT, File
@@ -59,7 +58,7 @@ def list_files(source: Source, key: str) -> list[File]:
         url = source.path.removesuffix(path) + name
         partitions = tuple(re.findall("/([^/=]+)=[^/]*(?=/)", relative_path))
         file_format = source.format or format_of(name, key)
-        files.append(File(url, file_format, stamp(infos[name]), partitions))
+        files.append(File(url, file_format, storage.stamp(infos[name]), partitions))
     return files
 
 
@@ -70,7 +69,7 @@ def delta_table(url: str) -> File | None:
         return None
     entries = {entry["name"]: entry for entry in fs.ls(f"{path}/_delta_log", detail=True)}
     latest = max((name for name in entries if re.search(f"{DELTA_COMMIT}$", name)), default=None)
-    return File(url, "delta", latest + stamp(entries[latest])) if latest else None
+    return File(url, "delta", latest + storage.stamp(entries[latest])) if latest else None
 
 
 def is_data(relative_path: str) -> bool:
@@ -92,11 +91,6 @@ def check_name(name: str, relative_path: str, key: str) -> None:
         raise DibError(f"{key}.path: {name} is still being copied; wait, or remove it")
     if ARCHIVES.search(base):
         raise DibError(f"{key}.path: Spark cannot unpack {name}; it reads {COMPRESSIONS}")
-
-
-def stamp(info: dict[str, Any]) -> str:
-    """Return a text that changes when the file does: its size, modification time and ETag."""
-    return "/".join(str(info.get(key, "")) for key in ("size", "mtime", "ETag", "etag"))
 
 
 def known_format(name: str) -> str | None:

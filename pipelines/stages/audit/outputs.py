@@ -43,6 +43,9 @@ def prediction_faults(audited: AuditTarget, scores: Scores, audits_model: bool) 
     """
     yield from score_faults(audited, scores, "score")
     if scores.rows != (events := audited.rows_on(audited.day)):
+        # Users may have been forgotten since `runs` recorded that number.
+        events = audited.history.table("features", [audited.day]).count()
+    if scores.rows != events:
         yield f"{scores.rows:,} rows were scored, of {events:,}"
     yield from too_few(audited, "rows", scores.rows, audited.usual_rows(), "a usual day has")
     if audits_model:

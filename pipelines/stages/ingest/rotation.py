@@ -4,10 +4,15 @@ Rotated rows stay in the warehouse. Deleted ones must not.
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date
 
+from pipelines.runtime.days import span
 from pipelines.stages.ingest.index import LogIndex
 from pipelines.stages.ingest.parts import rows_by_hour
+
+LATE_SHARE = (
+    0.1  # this share of the rotated hours' rows may be left, since they came in later files
+)
 
 
 def is_cut_by_age(index: LogIndex, side: str, day: date, rows: int, hours: Sequence[int]) -> bool:
@@ -21,17 +26,24 @@ def is_cut_by_age(index: LogIndex, side: str, day: date, rows: int, hours: Seque
         return False
     if sum(now) < rows / 2:
         return True
-    first = next(hour for hour, count in enumerate(now) if count)
-    has_lost_its_start = any(hours[:first]) if hours else first > 0
-    return has_lost_its_start and all(now[h] >= hours[h] for h in range(first + 1, len(hours)))
+    if not hours:
+        return now[0] == 0
+    cut = max(hour for hour, count in enumerate(hours) if now[hour] < count)
+    return sum(now[:cut]) < LATE_SHARE * sum(hours[:cut])
 
 
 def is_oldest(index: LogIndex, side: str, day: date, rows: int) -> bool:
-    """Return whether little is left of the day before one that had `rows` rows.
+    """Return whether little is left of the week before a day that had `rows` rows.
 
-    A few rows may be, since late ones come in newer files.
+    That is judged by the fullest day now too, since the rows may have been a bot's.
     """
-    return sum(part.rows for part in index.on(day - timedelta(1), side)) < rows / 2
+    sizes = {
+        other: sum(part.rows for part in parts)
+        for (other_side, other), parts in index.parts.items()
+        if other_side == side and other
+    }
+    little = min(rows, max(sizes.values(), default=rows)) / 2
+    return all(sizes.get(other, 0) < little for other in span(day, -7, -1))
 
 
 def has_lost_whole_files(index: LogIndex, side: str, day: date, before: Mapping[str, int]) -> bool:

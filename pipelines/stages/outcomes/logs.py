@@ -22,7 +22,7 @@ from pipelines.stages.ingest.index import LogIndex, index_log
 from pipelines.stages.ingest.limits import refuse_bad_days
 from pipelines.stages.ingest.parsing import CLICKS, IMPRESSIONS
 from pipelines.stages.ingest.parts import rows_by_hour
-from pipelines.stages.ingest.rotation import is_cut_by_age
+from pipelines.stages.ingest.rotation import has_lost_whole_files, is_cut_by_age, is_oldest
 from pipelines.stages.ingest.undated import undated_parts
 from pipelines.stages.outcomes.settings import OutcomeLog
 from pipelines.stages.outcomes.values import in_log
@@ -62,7 +62,12 @@ class OutcomeLogs:
             return False
         index, rows = self.indexes[name], recorded["rows"]
         is_gone = rows > 0 and not index.on(day, CLICKS)
-        return is_gone or is_cut_by_age(index, CLICKS, day, rows, recorded.get("hours", ()))
+        if is_gone or is_cut_by_age(index, CLICKS, day, rows, recorded.get("hours", ())):
+            return True
+        files = recorded.get("files", {})
+        return is_oldest(index, CLICKS, day, rows) and has_lost_whole_files(
+            index, CLICKS, day, files
+        )
 
     def contents(self, built: Mapping[date, Record], day: date) -> dict[str, dict]:
         """Return what each log holds for the day, as `runs` is to record it.
@@ -77,9 +82,17 @@ class OutcomeLogs:
                     "rows": sum(part.rows for part in parts),
                     "hash": sum(part.content for part in parts),
                     "hours": rows_by_hour(parts),
+                    "files": {part.file: part.rows for part in parts},
                     "meanings": meanings(index.config, name),
                 }
         return contents
+
+    def hashes(self, built: Mapping[date, Record], day: date) -> dict[str, dict]:
+        """Return as much of `contents` as decides the day's outcomes."""
+        return {
+            name: {key: content[key] for key in ("rows", "hash", "meanings")}
+            for name, content in self.contents(built, day).items()
+        }
 
     def rows(self, spark: SparkSession, name: str, days: Collection[date]) -> DataFrame | None:
         """Return the log's good rows of these days, less redeliveries. Refuse too many bad ones.

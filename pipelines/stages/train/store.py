@@ -97,24 +97,38 @@ def load_part(folder: str, name: str) -> tuple[str, bytes]:
     return load_description(folder, name), storage.read(f"{folder}/{name}.safetensors")
 
 
-@lru_cache(maxsize=1)
-def load_encoder(folder: str) -> Encoder:
-    """Load the encoder in `folder`.
+def version_of(folder: str) -> str:
+    """Return a text that changes if the model in `folder` does, as when a user is forgotten."""
+    filesystem, path = storage.filesystem(f"{folder}/{ENCODER_FILES[0]}")
+    try:
+        return storage.stamp(filesystem.info(path))
+    except FileNotFoundError:
+        raise DibError(f"the model's files are missing from {folder}") from None
 
-    It is cached, so an executor's Python worker loads it once. A folder's content never changes.
-    """
+
+def load_encoder(folder: str) -> Encoder:
+    """Load the encoder in `folder`. It is cached, so an executor's Python worker loads it once."""
+    return cached_encoder(folder, version_of(folder))
+
+
+def load_model(folder: str, device: str = "cpu") -> Model:
+    """Load the model in `folder`. All Python workers of an executor share a large one's table."""
+    return cached_model(folder, version_of(folder), device)
+
+
+@lru_cache(maxsize=1)
+def cached_encoder(folder: str, version: str) -> Encoder:
     return Encoder.loads(*load_part(folder, "encoder"))
 
 
 @lru_cache(maxsize=1)
-def load_model(folder: str, device: str = "cpu") -> Model:
-    """Load the model in `folder`. All Python workers of an executor share a large one's table."""
+def cached_model(folder: str, version: str, device: str) -> Model:
     from dib_model import checkpoint
 
     description = load_description(folder, "model")
     read = partial(checkpoint.whole_state, description, load_weights(folder))
     is_large = checkpoint.layout_of(description).offsets[-1] >= SHARED_FROM_ROWS
-    state = mapped(fingerprint(folder), read) if is_large and TaskContext.get() else read()
+    state = mapped(fingerprint(folder, version), read) if is_large and TaskContext.get() else read()
     return checkpoint.model_with(description, state).to(device)
 
 

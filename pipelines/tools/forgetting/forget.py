@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from safetensors.numpy import load, save
 
 from dib_model.batch import ITEM, ITEM_ID
 from dib_serving.kinds.base import hashed
@@ -20,7 +21,7 @@ from pipelines.config import Config
 from pipelines.engine.ledger import Ledger
 from pipelines.engine.recovery import notice_deaths, save_findings
 from pipelines.io.erasing import blank_matching, delete_matching, erase_history
-from pipelines.io.forgotten import Forgotten, add_forgotten
+from pipelines.io.forgotten import FOLDER, Forgotten, add_forgotten
 from pipelines.io.locks import EVERYTHING
 from pipelines.io.scratch import CACHE, CHECKPOINTS, EXPORTS
 from pipelines.io.warehouse import Warehouse, open_warehouse
@@ -29,11 +30,11 @@ from pipelines.runtime.console import activity, say
 from pipelines.runtime.errors import DibError
 from pipelines.stages.ingest.entries import blank_examples
 from pipelines.stages.ingest.index import Cache
-from pipelines.stages.train.store import load_encoder, load_model
 from pipelines.tools.forgetting.models import Hashes, erase_values, fields_of
 from pipelines.tools.forgetting.users import as_stored
 from pipelines.tools.operations.maintain import own_tables
 
+PENDING = f"{FOLDER}/pending.safetensors"
 TEXT_COLUMNS = {"rejected": "raw", "runs": "error"}  # these may quote a row of the log
 WHOLE_WITH = {"model_files": "model.json", "serving": MANIFEST}
 
@@ -52,13 +53,12 @@ def forget(config: Config, users: Iterable[object]) -> int:
         save_findings(ledger, notice_deaths(ledger))
         with activity("Erasing from models and exports"):
             folders = whole_folders(warehouse)
-            hashes = hashes_to_erase(warehouse, forgotten, ids, folders)
+            hashes = with_pending(warehouse, hashes_to_erase(warehouse, forgotten, ids, folders))
             changed = sum(erase_values(folder, hashes) for folder in folders)
-            load_encoder.cache_clear()
-            load_model.cache_clear()
-            tracking.rewrite_exports(config, partial(erase_values, hashes=hashes))
         found = erase_from_tables(warehouse, forgotten, ids)
         clear_working_files(warehouse, forgotten)
+        tracking.rewrite_exports(config, partial(erase_values, hashes=hashes))
+        storage.remove(warehouse.path(PENDING))
     say(f"Forgot {len(ids):,} users: {found:,} had rows, and {changed} models or exports changed")
     return found
 
@@ -101,6 +101,18 @@ def hashes_to_erase(
         for name, found in own.groupby("field").hash:
             hashes[name] = np.union1d(found, hashes.get(name, found))
     return hashes
+
+
+def with_pending(warehouse: Warehouse, hashes: Hashes) -> Hashes:
+    """Add the hashes of an attempt that failed, and keep all until this one has succeeded.
+
+    The rows that they came from may be gone by the next attempt.
+    """
+    location = warehouse.path(PENDING)
+    pending = load(storage.read(location)) if storage.exists(location) else {}
+    both = pending | {n: np.union1d(new, pending.get(n, new)) for n, new in hashes.items()}
+    storage.write(location, save(both))
+    return both
 
 
 def erase_from_tables(warehouse: Warehouse, forgotten: Forgotten, ids: Collection[str]) -> int:

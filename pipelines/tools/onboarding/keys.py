@@ -14,8 +14,9 @@ OVERLAP = 0.5  # the share of the log's values that a key with another name must
 
 
 def stem(path: str) -> str:
-    """Return the slug of a path's last part without its extensions, or else "dimension"."""
-    return slug(PurePosixPath(path).name.partition(".")[0]) or "dimension"
+    """Return the slug of the last part of a table's name, or of a path without its extensions."""
+    name = PurePosixPath(path).name.partition(".")[0] if "/" in path else path.rpartition(".")[2]
+    return slug(name) or "dimension"
 
 
 def find_key(
