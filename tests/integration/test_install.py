@@ -62,10 +62,21 @@ def test_a_git_url_installs_the_same_files_and_requirements_as_the_wheel(venv, r
 
 
 def test_the_demo_runs_without_horovod_or_the_checkout(venv, tmp_path):
-    assert not list(venv.glob("lib/python*/site-packages/horovod*"))
+    for package in ("horovod", "delta"):
+        assert not list(venv.glob(f"lib/python*/site-packages/{package}*"))
     cache = str(tmp_path / "cache")  # so that Delta's jars are fetched too
     demo = run(venv / "bin/dib", "demo", "--rows", "10000", cwd=tmp_path, XDG_CACHE_HOME=cache)
     assert "Debiasing closes" in demo.stdout
+
+
+def test_pip_leaves_a_clusters_own_spark_and_delta(venv, tmp_path):
+    pins = ("pyspark==3.5.10", "delta-spark==3.3.3")
+    run(sys.executable, "-m", "venv", "cluster", cwd=tmp_path)
+    run("cluster/bin/pip", "install", *pins, cwd=tmp_path)
+    (wheel,) = venv.glob("dib-*.whl")
+    plan = run("cluster/bin/pip", "install", "--dry-run", wheel, cwd=tmp_path).stdout
+    added = plan.splitlines()[-1].removeprefix("Would install ").split()
+    assert "dib-0.1.0" in added and not [name for name in added if "spark" in name]
 
 
 def test_two_ranks_fall_back_on_torch_unless_horovod_is_demanded(venv, tmp_path):

@@ -80,11 +80,12 @@ def test_a_published_day_stays_under_new_settings(built, capsys):
 def test_a_notebooks_session_keeps_its_settings(spark, built):
     spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
     spark.conf.unset("spark.sql.ansi.enabled")
-    before, project = spark.conf.getAll, Project(built / "dib.yaml")
+    before, project = spark.sql("SET").collect(), Project(built / "dib.yaml")
     assert project.table("models").count() == 1
     with pytest.raises(DibError, match="has no table"):
         project.table("modles")
-    assert spark.conf.getAll == before and spark.conf.get("spark.sql.ansi.enabled") == "true"
+    assert spark.sql("SET").collect() == before
+    assert ("spark.sql.session.timeZone", "Asia/Tokyo") in before
 
 
 def test_a_run_that_is_killed_before_it_records_its_work_is_recovered_from(copy, tmp_path):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, distributed
 
 from dib_model.collectives import Collectives, HorovodCollectives, TorchCollectives
+from pipelines.runtime import spark_versions  # noqa: F401 (Spark 3.5 needs it to pickle a result)
 from pipelines.runtime.errors import DibError
 from pipelines.stages.train.heartbeat import Heartbeat
 from pipelines.stages.train.rendezvous import RendezvousClient
