@@ -219,7 +219,7 @@ def add_to_class_path(class_name: str, package: str) -> list[str]:
 
 def add_avro(spark: SparkSession) -> None:
     """Give the running session Spark's Avro reader, unless it has it."""
-    if not resource("org/apache/spark/sql/avro/AvroFileFormat.class"):
+    if not resource("org/apache/spark/sql/v2/avro/AvroDataSourceV2.class"):
         for jar in package_jars(avro_package()):
             spark.sql(f"ADD JAR '{jar.as_uri()}'")
 

@@ -92,7 +92,7 @@ def test_the_rules_hold_wherever_the_options_come_from(folder, source):
 def test_workers_share_one_mapped_copy_of_a_large_table(shared_spark, folder):
     def mapped_from(_):
         least, store.SHARED_FROM_ROWS = store.SHARED_FROM_ROWS, 0
-        table = store.load_model.__wrapped__(folder).table.weight
+        table = store.cached_model.__wrapped__(folder, "", "cpu").table.weight
         store.SHARED_FROM_ROWS = least
         with open("/proc/self/maps") as maps:
             ranges = [(line.split()[0].split("-"), line.split()[-1]) for line in maps]
