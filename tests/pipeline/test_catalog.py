@@ -5,6 +5,7 @@ import pytest
 from pipelines.io.registering import register
 from pipelines.io.sources.listing import list_files
 from pipelines.io.sources.settings import Source
+from pipelines.io.sources.tables import read_table
 from pipelines.runtime.errors import DibError
 from pipelines.runtime.session import start_spark
 from pipelines.stages.ingest.index import index_log, list_log
@@ -40,7 +41,9 @@ def test_a_table_gives_what_its_rows_do_as_files(spark, shop, tmp_path, kind):
     assert not indexed(spark, tmp_path, table=name).scanned["impressions"]
 
     old = list(tmp_path.glob("a shop/raw_log/day=*/part*"))
+    (listed,) = list_files(Source(table=name), "log")
     append(LOG[LOG.day == DAY])
+    assert kind != "delta" or read_table(spark, listed, {}).count() == sum(LOG.day < DAY)
     night = indexed(spark, tmp_path, table=name)
     if kind != "view":
         (table,) = night.scanned["impressions"]

@@ -26,7 +26,8 @@ def current_snapshot(spark: SparkSession, name: str) -> int | None:
 def at_snapshot(spark: SparkSession, table: File, metadata: str = "") -> DataFrame:
     """Open the table, or its metadata table of that name, at the snapshot that was listed."""
     name = ".".join(filter(None, [quoted(table.url), metadata]))
-    return spark.read.option("versionAsOf", table.stamp.partition("/")[0]).table(name)
+    # Spark 3.5 would ignore the reader's option `versionAsOf`.
+    return spark.sql(f"SELECT * FROM {name} VERSION AS OF {int(table.stamp.partition('/')[0])}")
 
 
 def data_files(spark: SparkSession, table: File) -> dict[str, str]:
