@@ -2,7 +2,7 @@
 # environment, as a cluster's own Spark lies over dib's packed one.
 case $PIXI_ENVIRONMENT_NAME in
   spark35) spark=3.5.10 delta=3.3.3 ;;
-  spark40) spark=4.0.6 delta=4.4.1 ;;
+  spark40) spark=4.0.5 delta=4.4.1 ;;
   spark41) spark=4.1.4 delta=4.4.1 ;;
   spark42) spark=4.2.1 delta=4.4.1 ;;
 esac
