@@ -98,12 +98,14 @@ def load_part(folder: str, name: str) -> tuple[str, bytes]:
 
 
 def version_of(folder: str) -> str:
-    """Return a text that changes if the model in `folder` does, as when a user is forgotten."""
-    filesystem, path = storage.filesystem(f"{folder}/{ENCODER_FILES[0]}")
+    """Return a text that changes if the arrays in `folder` do, as when a user is forgotten."""
+    filesystem, path = storage.filesystem(folder)
     try:
-        return storage.stamp(filesystem.info(path))
+        files = filesystem.ls(path, detail=True)
     except FileNotFoundError:
         raise DibError(f"the model's files are missing from {folder}") from None
+    arrays = (file for file in files if file["name"].endswith(".safetensors"))
+    return fingerprint(sorted(map(storage.stamp, arrays)))
 
 
 def load_encoder(folder: str) -> Encoder:
